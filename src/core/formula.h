@@ -1,0 +1,60 @@
+// What the formulas in ops/ have in common. A formula turns per-channel sums into per-channel
+// factors, and then maps every element. It is a struct with:
+//
+//   kInputs, kSums, kFactors, kResults   1 (x) or 2 (x and dy), and the lengths of the arrays below
+//   kCentering                           what is subtracted from x to give d
+//   Accumulate(sums, d, dy)              adds one element; adding zeros must change nothing
+//   Solve(channel, solution)             fills in the factors and results, and gives a Verdict
+//   Map(factors, d, dy)                  the output element
+//
+// Accumulate and Map work on scalars and on vectors. Solve may run more than once per channel, so
+// it has no side effects: what an operator stores, it takes from the final results.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "core/dtype.h"
+
+namespace mxop {
+
+enum class Centering {
+  kNone,
+  kGiven,      // by Center(channel)
+  kEstimated,  // from a few elements; Solve replaces it by the mean
+};
+
+enum class Verdict {
+  kReady,
+  kRecenter,  // the center was too far from the mean: sum again around the new one
+  kWiden,     // something left the range of A, or is NaN: start again in a wider type
+};
+
+template <class A, class Formula>
+struct Solution {
+  Total<A> sums[Formula::kSums + 1];  // one spare, since an array cannot be empty
+  A center;
+  A factors[Formula::kFactors];
+  Total<A> results[Formula::kResults + 1];
+};
+
+// The tests below use & and | so that loops over channels have no branches and vectorize.
+
+// Whether A holds this value with full precision.
+template <class A, class S>
+bool Fits(S value) {
+  const S size = std::abs(value);
+  return (size == 0) |
+         ((size >= std::numeric_limits<A>::min()) & (size <= std::numeric_limits<A>::max()));
+}
+
+// Whether a sum of squares taken in A neither overflowed nor lost anything to underflow.
+template <class A, class S>
+bool SoundSquares(S sum) {
+  return (sum >= std::sqrt(S(std::numeric_limits<A>::min()))) &
+         (sum <= std::numeric_limits<S>::max());
+}
+
+constexpr Verdict ReadyIf(bool in_range) { return in_range ? Verdict::kReady : Verdict::kWiden; }
+
+}  // namespace mxop

@@ -1,0 +1,73 @@
+#include "cpu/plan.h"
+
+#include <numeric>
+
+#include "cpu/parallel.h"
+
+namespace mxop::cpu {
+namespace {
+
+constexpr int64_t kShortRun = 256;          // elements
+constexpr int64_t kManyRows = 16;           // enough to pay for setting up a line
+constexpr int64_t kRunPanelBytes = 16384;   // two inputs of this size stay in L1
+constexpr int64_t kStripBytes = 384 << 10;  // two inputs of this size stay in L2
+constexpr int64_t kMinStripWidth = 128;
+constexpr int64_t kSlabElements = 1 << 15;
+constexpr int64_t kMaxPieces = 256;  // panels times slabs, where panels alone are fewer
+
+// The same channels in the same memory, with the longest possible contiguous pieces.
+View Simplify(View view) {
+  if (view.inner == 1 && view.groups > 1) return {1, 1, view.outer, view.channels()};
+  if (view.groups == 1) return {1, 1, view.channel_size(), view.lanes};
+  return view;
+}
+
+}  // namespace
+
+Plan::Plan(View view, int vector_lanes, int64_t element_bytes)
+    : view_(Simplify(view)),
+      panel_lanes_(view_.lanes),
+      rows_(view_.channel_size()),
+      stretch_rows_(view_.inner),
+      row_stride_(view_.lanes) {
+  if (group_stride() < kShortRun && view_.outer >= kManyRows) {
+    // Runs too short to read one by one: a line is several whole groups, and rows follow outer.
+    panel_groups_ = DivideUp(view_.groups, DivideUp(view_.groups, kMaxWidth / group_stride()));
+    repeats_ = view_.inner;
+    rows_ = stretch_rows_ = view_.outer;
+    row_stride_ = outer_stride();
+  } else if (view_.lanes == 1 || view_.lanes == vector_lanes) {
+    by_runs_ = true;
+    const int64_t group_bytes = rows_ * view_.lanes * element_bytes;
+    panel_groups_ = std::clamp<int64_t>(kRunPanelBytes / group_bytes, 1, kMaxWidth / view_.lanes);
+  } else {
+    ChooseLines(vector_lanes, element_bytes);
+  }
+  panels_ = DivideUp(view_.groups, panel_groups_) * strips_;
+
+  const int64_t panel_elements = view_.channel_size() * panel_groups_ * panel_lanes_;
+  const int64_t most_slabs = DivideUp(kMaxPieces, panels_);
+  const int64_t wanted_slabs = std::clamp<int64_t>(panel_elements / kSlabElements, 1, most_slabs);
+  slab_rows_ = RoundUp(DivideUp(rows_, wanted_slabs), 64 * rows_per_line_);
+  slabs_ = DivideUp(rows_, slab_rows_);
+}
+
+void Plan::ChooseLines(int vector_lanes, int64_t element_bytes) {
+  const int64_t lanes = view_.lanes;
+  if (lanes < kMinStripWidth) {
+    // Narrow rows are joined until a line is a whole number of vectors, and at least four.
+    const int64_t whole = vector_lanes / std::gcd<int64_t>(lanes, vector_lanes);
+    const int64_t joined = RoundUp(DivideUp(4 * vector_lanes, lanes), whole);
+    if (joined * lanes <= kMaxWidth && view_.inner >= joined && rows_ >= kManyRows * joined) {
+      repeats_ = rows_per_line_ = joined;
+    }
+    return;
+  }
+  // Wide rows are cut into strips that fit the cache. If none would, long lines read fastest.
+  const int64_t fitting = kStripBytes / (rows_ * element_bytes);
+  const int64_t widest = fitting < kMinStripWidth || fitting > kMaxWidth ? kMaxWidth : fitting;
+  panel_lanes_ = std::min(lanes, RoundUp(DivideUp(lanes, DivideUp(lanes, widest)), 32));
+  strips_ = DivideUp(lanes, panel_lanes_);
+}
+
+}  // namespace mxop::cpu

@@ -1,0 +1,93 @@
+// How a view is cut into pieces of work.
+//
+// A panel is a set of neighbouring channels, finished before the next is begun so that its second
+// pass finds it in cache. A slab is a range of a panel's rows, summed by one thread. Neither
+// depends on the thread count, and so neither do the results.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/view.h"
+
+namespace mxop::cpu {
+
+// The most channels in a panel, and the most elements in a line.
+inline constexpr int kMaxWidth = 1024;
+
+struct Panel {
+  int64_t first_channel;
+  int64_t offset;  // of its first element
+  int groups;
+  int lanes;
+
+  int channels() const { return groups * lanes; }
+};
+
+struct Slab {
+  int64_t outer;  // this and inner locate the first row
+  int64_t inner;
+  int64_t rows;
+};
+
+class Plan {
+ public:
+  // The view must not be empty.
+  Plan(View view, int vector_lanes, int64_t element_bytes);
+
+  // Whether each group is read by itself, with its sums in registers (runs.h). Otherwise the panel
+  // is read a line at a time, with a sum for each position in the line (columns.h).
+  bool by_runs() const { return by_runs_; }
+
+  // For columns: how often a line holds each channel, and how many rows make up a line.
+  int repeats() const { return repeats_; }
+  int rows_per_line() const { return rows_per_line_; }
+
+  const View& view() const { return view_; }
+  int64_t group_stride() const { return view_.inner * view_.lanes; }
+  int64_t outer_stride() const { return view_.groups * group_stride(); }
+  int64_t row_stride() const { return row_stride_; }
+  int64_t panels() const { return panels_; }
+  int64_t slabs() const { return slabs_; }
+
+  Panel PanelAt(int64_t index) const {
+    const int64_t group = index / strips_ * panel_groups_, lane = index % strips_ * panel_lanes_;
+    return {group * view_.lanes + lane, group * group_stride() + lane,
+            int(std::min(panel_groups_, view_.groups - group)),
+            int(std::min(panel_lanes_, view_.lanes - lane))};
+  }
+
+  Slab SlabAt(int64_t index) const {
+    const int64_t first = index * slab_rows_;
+    return {first / stretch_rows_, first % stretch_rows_, std::min(slab_rows_, rows_ - first)};
+  }
+
+  // Calls visit(offset, rows) for each stretch of evenly spaced rows in the slab.
+  template <class Visitor>
+  __attribute__((always_inline)) void ForEachStretch(Slab slab, Visitor&& visit) const {
+    for (; slab.rows > 0; ++slab.outer, slab.inner = 0) {
+      const int64_t rows = std::min(slab.rows, stretch_rows_ - slab.inner);
+      visit(slab.outer * outer_stride() + slab.inner * row_stride_, rows);
+      slab.rows -= rows;
+    }
+  }
+
+ private:
+  void ChooseLines(int vector_lanes, int64_t element_bytes);
+
+  View view_;
+  bool by_runs_ = false;
+  int repeats_ = 1;
+  int rows_per_line_ = 1;
+  int64_t panel_groups_ = 1;
+  int64_t panel_lanes_;
+  int64_t strips_ = 1;  // panels side by side within one group
+  int64_t panels_;
+  int64_t rows_;
+  int64_t stretch_rows_;
+  int64_t row_stride_;
+  int64_t slab_rows_;
+  int64_t slabs_;
+};
+
+}  // namespace mxop::cpu

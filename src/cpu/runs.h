@@ -1,0 +1,110 @@
+// Reads a panel a group at a time. A run is contiguous, and every vector of it meets the same
+// channels: one channel in all lanes, or one channel per lane.
+#pragma once
+
+#include "cpu/plan.h"
+#include "cpu/streams.h"
+
+namespace mxop::cpu {
+
+// Adds `count` elements from `index` on to totals[sum][lane].
+template <class T, class A, class Formula>
+MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
+                        Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
+  constexpr int kChains = 4;       // independent sums, to hide the latency of an addition
+  constexpr int kChainSteps = 16;  // additions in A before a sum moves to the wider total
+  constexpr int kStep = kChains * kLanes<A>;
+  const int64_t end = index + count;
+  while (end - index >= kStep) {
+    Vec<A> chains[kChains][Formula::kSums] = {};
+    const int64_t steps = std::min<int64_t>(kChainSteps, (end - index) / kStep);
+    for (int64_t step = 0; step < steps; ++step, index += kStep) {
+      for (int chain = 0; chain < kChains; ++chain) {
+        streams.PrefetchInputs(index + chain * kLanes<A> + kPrefetchAhead<T>);
+        streams.Accumulate(index + chain * kLanes<A>, Whole(), center, chains[chain]);
+      }
+    }
+    for (int k = 0; k < Formula::kSums; ++k) {
+      AddToTotals<A>(totals[k], (chains[0][k] + chains[1][k]) + (chains[2][k] + chains[3][k]));
+    }
+  }
+  if (index == end) return;
+  Vec<A> rest[Formula::kSums] = {};
+  ForEachVector<A>(end - index, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), rest);
+  });
+  for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], rest[k]);
+}
+
+template <class T, class A, class Formula>
+MXOP_INLINE void MapRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
+                        Vec<A> center, const Vec<A>* factors) {
+  ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    streams.PrefetchInputs(index + i + kPrefetchAhead<T>);
+    streams.PrefetchOutput(index + i + kPrefetchAhead<T>);
+    streams.Map(index + i, extent, center, factors);
+  });
+}
+
+template <class T, class A, class Formula>
+class Runs {
+ public:
+  using V = Vec<A>;
+  using S = Total<A>;
+
+  Runs(const Plan& plan, const Operands& operands) : plan_(plan), streams_(operands) {}
+
+  void Prepare(const Panel& panel, const Coefficients<A, Formula>& coefficients) {
+    panel_ = panel;
+    coefficients_ = &coefficients;
+  }
+
+  // Sum k of channel c goes to sums[k * stride + c].
+  __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
+    const Streams<T, A, Formula> streams = streams_;
+    const Panel panel = panel_;
+    for (int group = 0; group < panel.groups; ++group) {
+      const int64_t base = panel.offset + group * plan_.group_stride();
+      const V center = ForGroup(coefficients_->centers, group);
+      S totals[Formula::kSums][kLanes<A>] = {};
+      plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
+        SumRun(streams, base + offset, rows * panel.lanes, center, totals);
+      });
+      for (int k = 0; k < Formula::kSums; ++k) {
+        if (panel.lanes == 1) {
+          sums[k * stride + group] = TreeSum<kLanes<A>>(totals[k]);
+        } else {
+          std::memcpy(sums + k * stride + group * kLanes<A>, totals[k], sizeof totals[k]);
+        }
+      }
+    }
+  }
+
+  __attribute__((noinline)) void Map(Slab slab) const {
+    const Streams<T, A, Formula> streams = streams_;
+    const Panel panel = panel_;
+    const int64_t group_stride = plan_.group_stride();
+    plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
+      for (int group = 0; group < panel.groups; ++group) {
+        V factors[Formula::kFactors];
+        for (int k = 0; k < Formula::kFactors; ++k) {
+          factors[k] = ForGroup(coefficients_->factors[k], group);
+        }
+        MapRun(streams, panel.offset + offset + group * group_stride, rows * panel.lanes,
+               ForGroup(coefficients_->centers, group), factors);
+      }
+    });
+  }
+
+ private:
+  MXOP_INLINE V ForGroup(const A* values, int group) const {
+    return panel_.lanes == 1 ? Broadcast(values[group]) : Load<A>(values + group * kLanes<A>);
+  }
+
+  const Plan& plan_;
+  Streams<T, A, Formula> streams_;
+  Panel panel_{};
+  const Coefficients<A, Formula>* coefficients_ = nullptr;
+};
+
+}  // namespace mxop::cpu

@@ -1,0 +1,290 @@
+// Vectors of the instruction set that this file is compiled for. All intrinsics are here.
+//
+// long double counts as a vector of one lane, so the kernels also run in it. Its range holds the
+// square of any double, which makes it the slow path for data that overflows or underflows.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "core/dtype.h"
+
+#define MXOP_INLINE inline __attribute__((always_inline))
+#define MXOP_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace mxop::cpu {
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+using Wide = long double;
+
+template <class A>
+inline constexpr bool kIsWide = std::is_same_v<A, Wide>;
+
+template <class A>
+inline constexpr int kLanes = kIsWide<A> ? 1 : kVectorBytes / sizeof(A);
+
+template <class Element, int kCount>
+struct VectorOf {
+  typedef Element type __attribute__((vector_size(kCount * sizeof(Element))));
+};
+
+template <>
+struct VectorOf<Wide, 1> {
+  using type = Wide;
+};
+
+template <class A>
+using Vec = typename VectorOf<A, kLanes<A>>::type;
+
+using Bits16 = VectorOf<uint16_t, kLanes<float>>::type;
+using Bits32 = Vec<uint32_t>;
+
+template <class To, class From>
+MXOP_INLINE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class A>
+MXOP_INLINE Vec<A> Broadcast(A value) {
+  return value - Vec<A>{};
+}
+
+// ---- 16-bit floats, rounded to nearest even
+
+MXOP_INLINE Vec<float> Expand(Bits16 bits, Half) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(-1, __m256i(bits));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(__m128i(bits));
+#else
+  const Bits32 half = __builtin_convertvector(bits, Bits32);
+  const Vec<int32_t> size = Vec<int32_t>(half & 0x7fff);
+  const Bits32 normal = Bits32(size << 13) + ((127 - 15) << 23);
+  const Bits32 subnormal = Bits32(__builtin_convertvector(size, Vec<float>) * 0x1p-24f);
+  const Bits32 result = size >= 0x7c00 ? normal | 0x7f800000 : size < 0x400 ? subnormal : normal;
+  return Vec<float>(result | (half & 0x8000) << 16);
+#endif
+}
+
+MXOP_INLINE Bits16 Shrink(Vec<float> values, Half) {
+#if defined(__AVX512F__)
+  return Bits16(_mm512_maskz_cvtps_ph(-1, values, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  return Bits16(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#else
+  const Bits32 bits = Bits32(values) & 0x7fffffff;
+  const Vec<float> size = Vec<float>(bits);
+  const Bits32 normal = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  // Floats just above 0.5 are as far apart as subnormal halves, so this addition rounds.
+  const Bits32 subnormal = Bits32(size + 0.5f) - BitCast<uint32_t>(0.5f);
+  const Bits32 special = size != size ? Bits32{} + 0x7e00 : Bits32{} + 0x7c00;
+  const Bits32 result = size < 0x1p-14f ? subnormal : size < 0x1p16f ? normal : special;
+  return __builtin_convertvector(result | (Bits32(values) >> 16 & 0x8000), Bits16);
+#endif
+}
+
+MXOP_INLINE Vec<float> Expand(Bits16 bits, Bfloat16) {
+  return Vec<float>(__builtin_convertvector(bits, Bits32) << 16);
+}
+
+MXOP_INLINE Bits16 Shrink(Vec<float> values, Bfloat16) {
+  const Bits32 bits = Bits32(values);
+  const Bits32 rounded = values != values ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+  return __builtin_convertvector(rounded >> 16, Bits16);
+}
+
+template <class T>
+inline constexpr bool kIs16Bit = std::is_class_v<T>;
+
+// Converts one value between any two element types.
+template <class To, class From>
+MXOP_INLINE To Convert(From value) {
+  if constexpr (kIs16Bit<From>) {
+    return Convert<To>(Expand(Bits16{value.bits}, From())[0]);
+  } else if constexpr (kIs16Bit<To>) {
+    return To{Shrink(Vec<float>{float(value)}, To())[0]};
+  } else if constexpr (std::is_integral_v<To>) {
+    // Through int64, so that a value out of range wraps.
+    return To(_mm_cvttsd_si64(_mm_set_sd(value)));
+  } else {
+    return To(value);
+  }
+}
+
+// ---- Loads and stores. A Part touches only its first `count` lanes, and loads zeros in the rest.
+
+struct Whole {};
+
+struct Part {
+  int count;  // fewer than a vector's lanes
+};
+
+template <class V>
+MXOP_INLINE auto FirstLanes(int count) {
+  using Mask = decltype(V{} < V{});
+  using Lane = std::decay_t<decltype(Mask{}[0])>;
+  static constexpr Lane kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Mask indices;
+  std::memcpy(&indices, kIndices, sizeof indices);
+  return indices < Lane(count);
+}
+
+template <class V, class T>
+MXOP_INLINE V Read(const T* from, Whole) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V, class T>
+MXOP_INLINE void Write(T* to, V value, Whole) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <class V, class T>
+MXOP_INLINE V Read(const T* from, Part part) {
+#if defined(__AVX512F__)
+  const uint32_t words = (1u << (part.count * sizeof(T) / 2)) - 1;
+  if constexpr (kIs16Bit<T>) {
+    return V(_mm256_maskz_loadu_epi16(words, from));
+  } else {
+    return V(_mm512_maskz_loadu_epi16(words, from));
+  }
+#elif defined(__AVX2__)
+  const auto* words = reinterpret_cast<const int*>(from);
+  if constexpr (kIs16Bit<T>) {
+    // Masked moves take pairs, so the last element comes by itself.
+    const V pairs = V(_mm_maskload_epi32(words, __m128i(FirstLanes<V>(part.count & ~1))));
+    const V last = (V{} + from[part.count - 1].bits) & V(FirstLanes<V>(part.count));
+    return FirstLanes<V>(part.count - 1) ? pairs : last;
+  } else {
+    return V(_mm256_maskload_epi32(words, __m256i(FirstLanes<V>(part.count))));
+  }
+#else
+  using Lane = std::decay_t<decltype(V{}[0])>;
+  V value{};
+  for (int lane = 0; lane < int(sizeof(V) / sizeof(T)) - 1; ++lane) {
+    if (lane < part.count) value[lane] = BitCast<Lane>(from[lane]);
+  }
+  return value;
+#endif
+}
+
+template <class V, class T>
+MXOP_INLINE void Write(T* to, V value, Part part) {
+#if defined(__AVX512F__)
+  const uint32_t words = (1u << (part.count * sizeof(T) / 2)) - 1;
+  if constexpr (kIs16Bit<T>) {
+    _mm256_mask_storeu_epi16(to, words, __m256i(value));
+  } else {
+    _mm512_mask_storeu_epi16(to, words, __m512i(value));
+  }
+#elif defined(__AVX2__)
+  auto* words = reinterpret_cast<int*>(to);
+  if constexpr (kIs16Bit<T>) {
+    _mm_maskstore_epi32(words, __m128i(FirstLanes<V>(part.count & ~1)), __m128i(value));
+    to[part.count - 1].bits = value[part.count - 1];
+  } else {
+    _mm256_maskstore_epi32(words, __m256i(FirstLanes<V>(part.count)), __m256i(value));
+  }
+#else
+  for (int lane = 0; lane < int(sizeof(V) / sizeof(T)) - 1; ++lane) {
+    if (lane < part.count) to[lane] = BitCast<T>(value[lane]);
+  }
+#endif
+}
+
+template <class A, class T, class Extent = Whole>
+MXOP_INLINE Vec<A> Load(const T* from, Extent extent = {}) {
+  if constexpr (kIsWide<A>) {
+    return Convert<A>(*from);
+  } else if constexpr (kIs16Bit<T>) {
+    return Expand(Read<Bits16>(from, extent), T());
+  } else {
+    static_assert(std::is_same_v<A, T>);
+    return Read<Vec<A>>(from, extent);
+  }
+}
+
+template <class A, class T, class Extent = Whole>
+MXOP_INLINE void Store(T* to, Vec<A> value, Extent extent = {}) {
+  if constexpr (kIsWide<A>) {
+    *to = Convert<T>(value);
+  } else if constexpr (kIs16Bit<T>) {
+    Write(to, Shrink(value, T()), extent);
+  } else {
+    Write(to, value, extent);
+  }
+}
+
+template <class V>
+MXOP_INLINE V ZeroBeyond(V value, Whole) {
+  return value;
+}
+
+template <class V>
+MXOP_INLINE V ZeroBeyond(V value, Part part) {
+  return FirstLanes<V>(part.count) ? value : V{};
+}
+
+// Calls visit(index, extent) for each vector of [0, count).
+template <class A, class Visitor>
+MXOP_INLINE void ForEachVector(int64_t count, Visitor&& visit) {
+  int64_t index = 0;
+  for (; index + kLanes<A> <= count; index += kLanes<A>) visit(index, Whole());
+  if constexpr (kLanes<A> > 1) {
+    if (index < count) visit(index, Part{int(count - index)});
+  }
+}
+
+// ---- Sums
+
+// Adds each lane of `value` to its own total.
+template <class A>
+MXOP_INLINE void AddToTotals(Total<A>* totals, Vec<A> value) {
+  using S = Total<A>;
+  if constexpr (std::is_same_v<A, S>) {
+    Store<S>(totals, Load<S>(totals) + value);
+  } else {
+#if defined(__AVX512F__)
+    const Vec<S> low = _mm512_maskz_cvtps_pd(-1, _mm512_maskz_extractf32x8_ps(-1, value, 0));
+    const Vec<S> high = _mm512_maskz_cvtps_pd(-1, _mm512_maskz_extractf32x8_ps(-1, value, 1));
+#elif defined(__AVX2__)
+    const Vec<S> low = _mm256_cvtps_pd(_mm256_castps256_ps128(value));
+    const Vec<S> high = _mm256_cvtps_pd(_mm256_extractf128_ps(value, 1));
+#else
+    const Vec<S> low = _mm_cvtps_pd(value);
+    const Vec<S> high = _mm_cvtps_pd(_mm_movehl_ps(value, value));
+#endif
+    AddToTotals<S>(totals, low);
+    AddToTotals<S>(totals + kLanes<S>, high);
+  }
+}
+
+// Sums kCount values by halves, which takes few steps and has a fixed order.
+template <int kCount, class S>
+MXOP_INLINE S TreeSum(const S* values) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    using V = typename VectorOf<S, kCount / 2>::type;
+    S halved[kCount / 2];
+    Write(halved, Read<V>(values, Whole()) + Read<V>(values + kCount / 2, Whole()), Whole());
+    return TreeSum<kCount / 2>(halved);
+  }
+}
+
+}  // namespace mxop::cpu

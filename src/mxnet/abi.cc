@@ -1,0 +1,118 @@
+// Compiled with -fno-access-control.
+#include "mxnet/abi.h"
+
+#include <dlfcn.h>
+#include <mxnet/c_api.h>
+
+#include <stdexcept>
+
+// Exported by libmxnet, but missing from the headers that it ships.
+namespace mxnet {
+
+class MKLDNNStream {
+ public:
+  static MKLDNNStream* Get();
+  void Submit(bool cleanup);
+};
+
+namespace engine {
+
+class OpenMP {
+ public:
+  static OpenMP* Get();
+  int GetRecommendedOMPThreadCount(bool exclude_reserved) const;
+};
+
+}  // namespace engine
+}  // namespace mxnet
+
+namespace mxop::abi {
+namespace {
+
+// What libmxnet's std::unordered_map lacks.
+constexpr size_t kSingleBucketBytes = sizeof(void*);
+
+// Symbols that only a build like the wheels has. They are bound lazily, so a missing one would end
+// the process at its first use.
+constexpr const char* kTelltaleSymbols[] = {
+    "_ZN4nnvm2Op3GetERKSs",  // Op::Get, with the pre-C++11 std::string
+    "_ZN5mxnet12MKLDNNStream6SubmitEb",
+    "_ZN5mxnet7NDArray16CreateMKLDNNDataERKN4dnnl6memory4descE",
+    "_ZNK5mxnet6engine6OpenMP28GetRecommendedOMPThreadCountEb",
+};
+
+// Since GCC 4.9, the buckets of an empty map are inside the map itself.
+bool HasGcc48Maps() {
+  SymbolHandle symbol = nullptr;
+  if (MXSymbolCreateVariable("probe", &symbol) != 0) return false;
+  const nnvm::Node& node = *static_cast<nnvm::Symbol*>(symbol)->outputs[0].node;
+  const char* map = reinterpret_cast<const char*>(&node.attrs.dict);
+  const char* buckets;
+  std::memcpy(&buckets, map, sizeof buckets);
+  const bool own_bucket = buckets == map + sizeof node.attrs.dict - kSingleBucketBytes;
+  MXSymbolFree(symbol);
+  return !own_bucket;
+}
+
+// Empty if the build is supported.
+std::string DescribeUnsupportedBuild() {
+  int version = 0;
+  MXGetVersion(&version);
+  const std::string name = "MXNet " + std::to_string(version / 10000) + "." +
+                           std::to_string(version / 100 % 100) + "." +
+                           std::to_string(version % 100);
+  if (version / 100 != MXNET_VERSION / 100) return name;
+  if (!HasFeature("MKLDNN")) return name + " built without MKLDNN";
+  if (HasFeature("INT64_TENSOR_SIZE")) return name + " built with INT64_TENSOR_SIZE";
+  for (const char* symbol : kTelltaleSymbols) {
+    if (!dlsym(RTLD_DEFAULT, symbol)) return name + " built without the symbol " + symbol;
+  }
+  return HasGcc48Maps() ? "" : name + " built with a compiler newer than GCC 4.8";
+}
+
+}  // namespace
+
+bool HasFeature(const std::string& name) {
+  const LibFeature* features = nullptr;
+  size_t count = 0;
+  if (MXLibInfoFeatures(&features, &count) != 0) return false;
+  for (size_t i = 0; i < count; ++i) {
+    if (name == features[i].name) return features[i].enabled;
+  }
+  return false;
+}
+
+void CheckBuild() {
+  static const std::string found = DescribeUnsupportedBuild();
+  if (found.empty()) return;
+  throw std::runtime_error("found " + found +
+                           ", but mxop supports only the Linux x86-64 wheels of mxnet and "
+                           "mxnet-cu112, versions 1.9.0 and 1.9.1");
+}
+
+const dmlc::any* AttributeMap(const std::string& key) { return nnvm::Op::GetAttrMap(key); }
+
+size_t SlotIndex(const nnvm::Op& op) { return op.index_; }
+
+NodeLinks& LinksOf(nnvm::Node& node) {
+  char* links = reinterpret_cast<char*>(&node) + sizeof(nnvm::NodeAttrs) - kSingleBucketBytes;
+  return *reinterpret_cast<NodeLinks*>(links);
+}
+
+const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array) {
+  // The start of mxnet::MKLDNNMemory. MKLDNN's own accessors are not exported.
+  struct Memory {
+    std::shared_ptr<mkldnn::memory> memory;
+    mkldnn::memory::desc descriptor;
+  };
+  if (!array.IsMKLDNNData()) return nullptr;
+  return &reinterpret_cast<const Memory*>(array.ptr_->mkl_mem_.get())->descriptor;
+}
+
+void MakePlainInPlace(const mxnet::NDArray& array) { array.ptr_->Reorder2Default(); }
+
+void FlushMkldnn() { mxnet::MKLDNNStream::Get()->Submit(true); }
+
+int ThreadCount() { return mxnet::engine::OpenMP::Get()->GetRecommendedOMPThreadCount(true); }
+
+}  // namespace mxop::abi

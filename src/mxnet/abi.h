@@ -1,0 +1,150 @@
+// Everything that depends on how libmxnet was compiled, and not only on its headers.
+//
+// The MXNet 1.9 wheels were built with GCC 4.8, whose standard library differs from today's in two
+// ways that no compiler flag undoes:
+//
+// - std::function passes by-value arguments by value, where it now passes references. Functions
+//   must cross in either direction through ForMxnet and FromMxnet.
+// - std::unordered_map is one word shorter. Looking up NodeAttrs::dict is safe, as is assigning to
+//   a value in it, but every later member of NodeAttrs and nnvm::Node lies elsewhere than the
+//   headers say. Never create or copy either, and reach those members through LinksOf.
+//
+// Nothing here may be called until CheckBuild has passed.
+#pragma once
+
+#include <mxnet/ndarray.h>
+#include <mxnet/op_attr_types.h>
+#include <nnvm/op_attr_types.h>
+
+#include <cstring>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace mxop::abi {
+
+// Throws std::runtime_error unless the loaded libmxnet is one that this file describes. Uses only
+// the C API, which every build has.
+void CheckBuild();
+
+// One of the names in mx.runtime.Features.
+bool HasFeature(const std::string& name);
+
+// ---- Functions
+
+// How both versions of std::function are laid out.
+template <class Result, class... Args>
+struct RawFunction {
+  void* storage[2];
+  void* manager;
+  Result (*invoke)(const void* storage, Args...);
+};
+
+// The function is never freed, since the registry lasts as long as the process.
+template <class Result, class... Args>
+std::function<Result(Args...)> ForMxnet(std::function<Result(Args...)> function) {
+  using Function = std::function<Result(Args...)>;
+  // A reference_wrapper is one pointer, which is stored in place.
+  Function result = std::ref(*new Function(std::move(function)));
+  RawFunction<Result, Args...> raw;
+  static_assert(sizeof raw == sizeof result);
+  std::memcpy(&raw, &result, sizeof raw);
+  raw.invoke = [](const void* storage, Args... args) -> Result {
+    return (**static_cast<Function* const*>(storage))(std::forward<Args>(args)...);
+  };
+  std::memcpy(static_cast<void*>(&result), &raw, sizeof raw);
+  return result;
+}
+
+template <class Result, class... Args>
+std::function<Result(Args...)> FromMxnet(std::function<Result(Args...)> function) {
+  if (!function) return nullptr;
+  return [function](Args... args) -> Result {
+    RawFunction<Result, Args...> raw;
+    std::memcpy(&raw, &function, sizeof raw);
+    return raw.invoke(&function, std::forward<Args>(args)...);
+  };
+}
+
+template <class Plain>
+Plain ForMxnet(Plain value) {
+  return value;
+}
+
+template <class Plain>
+Plain FromMxnet(Plain value) {
+  return value;
+}
+
+// ---- Operator attributes. Op::set_attr cannot be used, as it hands libmxnet a std::function.
+
+// Each slot is a value and a priority, and priority 0 means absent.
+template <class Value>
+using Slots = std::vector<std::pair<Value, int>>;
+
+const dmlc::any* AttributeMap(const std::string& key);
+size_t SlotIndex(const nnvm::Op& op);
+
+// Null if no operator has this attribute, as for GPU kernels in a CPU build.
+template <class Value>
+Slots<Value>* SlotsOf(const std::string& key) {
+  struct OpMap {
+    std::string name;
+    Slots<Value> slots;
+  };
+  const dmlc::any* map = AttributeMap(key);
+  if (!map) return nullptr;
+  const void* typed = &dmlc::get<nnvm::OpMap<Value>>(*map);
+  return &static_cast<OpMap*>(const_cast<void*>(typed))->slots;
+}
+
+// Empty or false if the operator lacks the attribute.
+template <class Value>
+Value GetAttribute(const nnvm::Op& op, const std::string& key) {
+  const Slots<Value>* slots = SlotsOf<Value>(key);
+  if (!slots || SlotIndex(op) >= slots->size()) return Value();
+  const auto& [value, priority] = (*slots)[SlotIndex(op)];
+  return priority ? FromMxnet(value) : Value();
+}
+
+// An empty or false value removes the attribute.
+template <class Value>
+void SetAttribute(const nnvm::Op& op, const std::string& key, Value value) {
+  Slots<Value>* slots = SlotsOf<Value>(key);
+  if (!slots && !value) return;
+  CHECK(slots) << "MXNet has no operator attribute " << key;
+  if (SlotIndex(op) >= slots->size()) slots->resize(SlotIndex(op) + 1);
+  constexpr int kDefaultPriority = 10;
+  (*slots)[SlotIndex(op)] =
+      value ? std::pair(ForMxnet(std::move(value)), kDefaultPriority) : std::pair(Value(), 0);
+}
+
+// ---- Graph nodes
+
+// The members of nnvm::Node that follow attrs.
+struct NodeLinks {
+  std::vector<nnvm::NodeEntry> inputs;
+  std::vector<nnvm::ObjectPtr> control_deps;
+  dmlc::any info;
+};
+
+NodeLinks& LinksOf(nnvm::Node& node);
+
+// ---- Arrays
+
+// How MKLDNN laid out the memory behind this array, or null if it is plain.
+const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array);
+
+// Reorders the memory behind this array, which the caller must have the right to write.
+void MakePlainInPlace(const mxnet::NDArray& array);
+
+// Runs the reorders that NDArray's MKLDNN methods have queued, and frees what they hold.
+void FlushMkldnn();
+
+// ---- Threads
+
+// How many threads MXNet would use here. That is 1 in a forked child.
+int ThreadCount();
+
+}  // namespace mxop::abi

@@ -1,0 +1,48 @@
+// Reads an operator's arguments, and words its errors.
+//
+// Arguments are read from their text on every call. NodeAttrs::parsed keeps stock's own struct,
+// which quantization, operator fusion and the GPU kernels rely on.
+#pragma once
+
+#include <mxnet/base.h>
+#include <mxnet/tuple.h>
+#include <nnvm/node.h>
+
+#include <sstream>
+#include <string>
+#include <vector>
+
+namespace mxop {
+
+template <class... Parts>
+[[noreturn]] void Refuse(const nnvm::NodeAttrs& attrs, const Parts&... cause) {
+  std::ostringstream message;
+  message << attrs.op->name << ": ";
+  (message << ... << cause);
+  throw dmlc::Error(message.str());
+}
+
+std::string DTypeName(int dtype);
+
+const std::string* FindArgument(const nnvm::NodeAttrs& attrs, const std::string& name);
+
+// One finite number, or several in the way that Python prints a tuple, a list or a numpy array.
+std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, const std::string& name, double fallback);
+
+double Number(const nnvm::NodeAttrs& attrs, const std::string& name, double fallback);
+
+// "eps", which must not be negative.
+double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
+
+bool Flag(const nnvm::NodeAttrs& attrs, const std::string& name, bool fallback);
+
+// Inference: fills in what is unknown of `*given`, and refuses what disagrees with `expected`.
+void AssignShape(const nnvm::NodeAttrs& attrs, const char* what, mxnet::TShape* given,
+                 const mxnet::TShape& expected);
+void AssignDType(const nnvm::NodeAttrs& attrs, const char* what, int* given, int expected);
+
+// Infers the dtype that the data and the first output share, and returns it, or -1 if unknown.
+int InferDataDType(const nnvm::NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out,
+                   bool allow_integers = false);
+
+}  // namespace mxop

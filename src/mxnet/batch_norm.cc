@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <string_view>
+
+#include "cpu/kernels.h"
+#include "mxnet/arguments.h"
+#include "mxnet/arrays.h"
+#include "mxnet/registry.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::NDArray;
+using mxnet::TShape;
+using nnvm::NodeAttrs;
+
+enum Input { kData, kGamma, kBeta, kMovingMean, kMovingVar, kInputCount };
+enum ForwardOutput { kOut, kMean, kInvstd };
+// The inputs of the forward pass follow these.
+enum BackwardInput { kDy, kSavedMean, kSavedInvstd, kForwardInputs };
+
+constexpr const char* kInputNames[] = {"data", "gamma", "beta", "moving_mean", "moving_var"};
+constexpr const char* kOutputNames[] = {"out", "mean", "var"};
+constexpr double kDefaultEps = 1e-3;
+constexpr double kDefaultMomentum = 0.9;
+
+int AxisOf(const NodeAttrs& attrs, const TShape& shape) {
+  const int axis = Number(attrs, "axis", 1);
+  if (axis < -shape.ndim() || axis >= shape.ndim()) {
+    Refuse(attrs, "axis ", axis, " is out of range for data of shape ", shape);
+  }
+  return axis < 0 ? axis + shape.ndim() : axis;
+}
+
+bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
+  Epsilon(attrs, kDefaultEps);
+  Number(attrs, "momentum", kDefaultMomentum);
+  const TShape& shape = in->at(kData);
+  if (!mxnet::ndim_is_known(shape)) return false;
+  const TShape per_channel(1, shape[AxisOf(attrs, shape)]);
+  for (int input = kGamma; input < kInputCount; ++input) {
+    TShape& given = in->at(input);
+    // Stock takes a parameter such as (1, C, 1, 1) as flat.
+    if (mxnet::shape_is_known(given) && int64_t(given.Size()) == per_channel[0])
+      given = per_channel;
+    AssignShape(attrs, kInputNames[input], &given, per_channel);
+  }
+  for (int output : {kOut, kMean, kInvstd}) {
+    AssignShape(attrs, kOutputNames[output], &out->at(output),
+                output == kOut ? shape : per_channel);
+  }
+  return true;
+}
+
+bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
+  const int dtype = InferDataDType(attrs, in, out);
+  if (dtype == -1) return false;
+  const int parameter = int(ComputeDType(DType(dtype)));
+  for (int input = kGamma; input < kInputCount; ++input) {
+    AssignDType(attrs, kInputNames[input], &in->at(input), parameter);
+  }
+  for (int output : {kMean, kInvstd}) {
+    AssignDType(attrs, kOutputNames[output], &out->at(output), parameter);
+  }
+  return true;
+}
+
+BatchNormArgs SharedArgs(const Call& call, const Arrangement& arranged, const NDArray* inputs) {
+  BatchNormArgs args{};
+  args.operands = arranged.operands();
+  args.eps = Epsilon(call.attrs, kDefaultEps);
+  args.frozen = !call.context.is_train || Flag(call.attrs, "use_global_stats", false);
+  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : DataOf(inputs[kGamma]);
+  args.moving_mean = DataOf(inputs[kMovingMean]);
+  args.moving_var = DataOf(inputs[kMovingVar]);
+  return args;
+}
+
+// To save memory, MXNET_BACKWARD_DO_MIRROR runs a copy of the node on the same batch again.
+bool IsMirror(const NodeAttrs& attrs) {
+  constexpr std::string_view kSuffix = "_mirror";
+  const std::string_view name = attrs.name;
+  return name.size() > kSuffix.size() && name.substr(name.size() - kSuffix.size()) == kSuffix &&
+         (FindArgument(attrs, "__force_mirroring__") ||
+          dmlc::GetEnv("MXNET_BACKWARD_DO_MIRROR", 0));
+}
+
+void FillWithOnes(const NDArray& array) {
+  if (DTypeOf(array) == DType::kFloat64) {
+    std::fill_n(static_cast<double*>(DataOf(array)), array.shape().Size(), 1);
+  } else {
+    std::fill_n(static_cast<float*>(DataOf(array)), array.shape().Size(), 1);
+  }
+}
+
+void Forward(const Call& call) {
+  const NDArray& x = call.inputs[kData];
+  const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, x, call.outputs[kOut],
+                                            call.requests[kOut]);
+  BatchNormArgs args = SharedArgs(call, arranged, call.inputs.data());
+  args.beta = DataOf(call.inputs[kBeta]);
+  args.momentum = IsMirror(call.attrs) ? 1 : Number(call.attrs, "momentum", kDefaultMomentum);
+  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
+  args.invstd = OutputOf(call.outputs[kInvstd], mxnet::kWriteTo).data;
+  // Stock does this under the same condition, and tools that read checkpoints count on it.
+  if (!args.gamma && call.requests[kMean] != mxnet::kNullOp) FillWithOnes(call.inputs[kGamma]);
+  cpu::ActiveKernels().batch_norm_forward(args, call.threads);
+}
+
+void Backward(const Call& call) {
+  const NDArray* inputs = &call.inputs[kForwardInputs];
+  const NDArray& x = inputs[kData];
+  const NDArray dy = call.Gradient(x.shape(), x.dtype());
+  const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, dy,
+                                            call.outputs[kData], call.requests[kData]);
+  BatchNormArgs args = SharedArgs(call, arranged, inputs);
+  args.mean = DataOf(call.inputs[kSavedMean]);
+  args.invstd = DataOf(call.inputs[kSavedInvstd]);
+  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
+  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
+  cpu::ActiveKernels().batch_norm_backward(args, call.threads);
+}
+
+void Define(Definition& definition) {
+  definition.infer_shape = InferShape;
+  definition.infer_type = InferType;
+  definition.forward = Forward;
+  definition.backward = Backward;
+}
+
+}  // namespace
+
+const Operator kBatchNorm = {
+    "BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
+    "Batch normalization along any axis, like BatchNorm.\n\n"
+    "Computes (data - mean) / sqrt(var + eps) * gamma + beta. In training, mean and var are the\n"
+    "batch's, and each forward pass updates moving_mean and moving_var. In inference, or with\n"
+    "use_global_stats, the moving statistics are used instead.",
+    Define};
+
+}  // namespace mxop

@@ -1,0 +1,78 @@
+// What mx.library.load calls.
+#include <mxnet/c_api.h>
+#include <mxnet/ndarray.h>
+
+// After the others, or it declares DLPack's types a second time.
+#include <mxnet/lib_api.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+#include <sstream>
+
+#include "cpu/kernels.h"
+#include "mxnet/abi.h"
+#include "mxnet/registry.h"
+
+namespace mxop {
+namespace {
+
+const Operator* const kOperators[] = {&kL2Normalization, &kBatchNorm, &kNormalize, &kToTensor};
+
+const nnvm::Op* FindOp(const std::string& name) { return dmlc::Registry<nnvm::Op>::Find(name); }
+
+// Takes aliases too, such as _npx_batch_norm.
+const Operator* OperatorNamed(const std::string& name) {
+  std::string valid;
+  for (const Operator* op : kOperators) {
+    if (FindOp(name) == FindOp(op->stock_name)) return op;
+    valid += std::string(valid.empty() ? "" : ", ") + op->stock_name;
+  }
+  throw std::runtime_error("MXOP_REPLACE names '" + name +
+                           "'; valid values: all, none, or a comma-separated list of " + valid);
+}
+
+std::set<const Operator*> OperatorsToReplace() {
+  const char* variable = std::getenv("MXOP_REPLACE");
+  std::string list = variable ? variable : "";
+  if (list.empty() || list == "all") return {std::begin(kOperators), std::end(kOperators)};
+  if (list == "none") return {};
+  std::replace(list.begin(), list.end(), ',', ' ');
+  std::istringstream names(list);
+  std::set<const Operator*> chosen;
+  for (std::string name; names >> name;) chosen.insert(OperatorNamed(name));
+  return chosen;
+}
+
+// Checks all that can fail before it changes anything.
+void Initialize() {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  abi::CheckBuild();
+  // Asks the registry, since the first load may have been of another copy of this library.
+  if (FindOp(kOperators[0]->explicit_name)) return;
+  const std::set<const Operator*> replaced = OperatorsToReplace();
+  cpu::ActiveKernels();
+  // The engine's threads read the registry without a lock.
+  if (MXNDArrayWaitAll() != 0) {
+    throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
+  }
+  for (const Operator* op : kOperators) Register(*op, replaced.count(op));
+}
+
+}  // namespace
+}  // namespace mxop
+
+mxnet::ext::MXReturnValue initialize(int) {
+  try {
+    mxop::Initialize();
+    return mxnet::ext::MX_SUCCESS;
+  } catch (const std::exception& error) {
+    mxnet::ext::MXerrorMsgs::get()->add("mxop", 0) << error.what();
+    return mxnet::ext::MX_FAIL;
+  }
+}
+
+// For the tests and the benchmark. Valid after a successful load.
+extern "C" const char* mxop_instruction_set() { return mxop::cpu::ActiveKernels().instruction_set; }

@@ -1,0 +1,113 @@
+#include <cmath>
+
+#include "cpu/kernels.h"
+#include "mxnet/arguments.h"
+#include "mxnet/arrays.h"
+#include "mxnet/registry.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::NDArray;
+using mxnet::TShape;
+using nnvm::NodeAttrs;
+
+constexpr struct {
+  const char* name;
+  double fallback;
+} kMean{"mean", 0}, kStd{"std", 1};
+
+int ChannelAxis(const TShape& shape) { return shape.ndim() - 3; }
+
+// Stock's parser needs commas, which a numpy array is printed without. The text is rewritten so
+// that a saved graph opens without mxop.
+void AddCommas(std::string& text) {
+  if (text.find(',') != std::string::npos) return;
+  const size_t begin = text.find_first_not_of("([ \t\r\n");
+  std::istringstream words(text.substr(begin, text.find_last_not_of(")] \t\r\n") + 1 - begin));
+  std::string joined;
+  for (std::string word; words >> word;) joined += (joined.empty() ? "" : ", ") + word;
+  if (joined.find(',') != std::string::npos) text = "(" + joined + ")";
+}
+
+void Parse(const Parser& stock, NodeAttrs* attrs) {
+  for (const auto& [name, fallback] : {kMean, kStd}) {
+    Numbers(*attrs, name, fallback);
+    if (FindArgument(*attrs, name)) AddCommas(attrs->dict.at(name));
+  }
+  for (const double std : Numbers(*attrs, kStd.name, kStd.fallback)) {
+    if (std::isinf(1 / std)) Refuse(*attrs, "std must not be zero, but is ", attrs->dict.at("std"));
+  }
+  stock(attrs);
+}
+
+bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
+  const TShape& shape = in->front();
+  if (!mxnet::ndim_is_known(shape)) return false;
+  if (shape.ndim() != 3 && shape.ndim() != 4) {
+    Refuse(attrs, "data must have shape (C, H, W) or (N, C, H, W), but has shape ", shape);
+  }
+  const int64_t channels = shape[ChannelAxis(shape)];
+  for (const auto& [name, fallback] : {kMean, kStd}) {
+    const int64_t count = Numbers(attrs, name, fallback).size();
+    if (count != 1 && count != channels && channels != -1) {
+      Refuse(attrs, name, " has ", count, " values, but data of shape ", shape,
+             " needs one, or one for each of its ", channels, " channels");
+    }
+  }
+  AssignShape(attrs, "out", &out->front(), shape);
+  return true;
+}
+
+bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
+  return InferDataDType(attrs, in, out, true) != -1;
+}
+
+void Run(const Call& call, const NDArray& input, std::vector<double> mean) {
+  if (call.requests[0] == mxnet::kNullOp) return;
+  const auto arranged = Arrangement::ByAxis(ChannelAxis(input.shape()), input, input,
+                                            call.outputs[0], call.requests[0]);
+  cpu::ActiveKernels().normalize(
+      {arranged.operands(), std::move(mean), Numbers(call.attrs, kStd.name, kStd.fallback)},
+      call.threads);
+}
+
+void Forward(const Call& call) {
+  Run(call, call.inputs[0], Numbers(call.attrs, kMean.name, kMean.fallback));
+}
+
+void Backward(const Call& call) {
+  const NDArray& x = call.inputs[1];
+  Run(call, call.Gradient(x.shape(), x.dtype()), {0});
+}
+
+// Stock's GPU kernels would return garbage for what only our shape check lets through.
+mxnet::FCompute WithStockLimits(const mxnet::FCompute& kernel, const mxnet::FInferShape& check) {
+  if (!kernel) return nullptr;
+  return [=](const NodeAttrs& attrs, const auto& context, const auto& inputs, const auto& requests,
+             const auto& outputs) {
+    mxnet::ShapeVector in{inputs[0].shape_}, out{inputs[0].shape_};
+    check(attrs, &in, &out);
+    kernel(attrs, context, inputs, requests, outputs);
+  };
+}
+
+void Define(Definition& definition) {
+  definition.gpu_forward = WithStockLimits(definition.gpu_forward, definition.infer_shape);
+  definition.parse = [stock = definition.parse](NodeAttrs* attrs) { Parse(stock, attrs); };
+  definition.infer_shape = InferShape;
+  definition.infer_type = InferType;
+  definition.forward = Forward;
+  definition.backward = Backward;
+}
+
+}  // namespace
+
+const Operator kNormalize = {
+    "_image_normalize", "mxop_normalize", "_backward_image_normalize",
+    "Computes (data - mean) / std on images of shape (C, H, W) or (N, C, H, W), like\n"
+    "image.normalize.\n\n"
+    "mean and std each hold one value or one per channel, for any number of channels.",
+    Define};
+
+}  // namespace mxop

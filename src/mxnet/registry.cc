@@ -1,0 +1,167 @@
+#include "mxnet/registry.h"
+
+#include <string>
+
+#include "mxnet/abi.h"
+#include "mxnet/arguments.h"
+
+namespace mxop {
+
+using mxnet::NDArray;
+using mxnet::OpContext;
+using mxnet::OpReqType;
+using mxnet::TBlob;
+using nnvm::NodeAttrs;
+using nnvm::Op;
+
+namespace {
+
+Op& FindOrAdd(const std::string& name) {
+  return dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(name);
+}
+
+template <class Value>
+void CopyAttribute(const Op& from, const Op& to, const char* key) {
+  abi::SetAttribute(to, key, abi::GetAttribute<Value>(from, key));
+}
+
+// What an explicit operator shares with stock's: its arguments, inputs, outputs and resources.
+void CopyInterface(const Op& from, Op& to) {
+  to.arguments = from.arguments;
+  to.num_inputs = from.num_inputs;
+  to.num_outputs = from.num_outputs;
+  to.get_num_inputs = from.get_num_inputs;
+  to.get_num_outputs = from.get_num_outputs;
+  CopyAttribute<nnvm::FListInputNames>(from, to, "FListInputNames");
+  CopyAttribute<nnvm::FListOutputNames>(from, to, "FListOutputNames");
+  CopyAttribute<nnvm::FNumVisibleOutputs>(from, to, "FNumVisibleOutputs");
+  CopyAttribute<nnvm::FMutateInputs>(from, to, "FMutateInputs");
+  CopyAttribute<nnvm::FInplaceOption>(from, to, "FInplaceOption");
+  CopyAttribute<nnvm::FSetInputVarAttrOnCompose>(from, to, "FSetInputVarAttrOnCompose");
+  CopyAttribute<mxnet::FResourceRequest>(from, to, "FResourceRequest");
+  CopyAttribute<mxnet::FInferStorageType>(from, to, "FInferStorageType");
+}
+
+// Dense CPU arrays reach a kernel as they are. MXNet makes sparse ones dense first.
+bool InferStorage(const NodeAttrs&, int device, mxnet::DispatchMode* mode, std::vector<int>* in,
+                  std::vector<int>* out) {
+  bool dense = true;
+  for (std::vector<int>* storages : {in, out}) {
+    for (int& storage : *storages) {
+      if (storage == mxnet::kUndefinedStorage) storage = mxnet::kDefaultStorage;
+      dense &= storage == mxnet::kDefaultStorage;
+    }
+  }
+  *mode = !dense                             ? mxnet::DispatchMode::kFComputeFallback
+          : device == mshadow::cpu::kDevMask ? mxnet::DispatchMode::kFComputeEx
+                                             : mxnet::DispatchMode::kFCompute;
+  return true;
+}
+
+std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
+  std::vector<NDArray> arrays;
+  for (const TBlob& blob : blobs) arrays.emplace_back(blob, 0);
+  return arrays;
+}
+
+void SetKernels(Op& op, const Parser& parse, const std::function<void(const Call&)>& cpu,
+                const mxnet::FCompute& gpu) {
+  const auto on_arrays =
+      [cpu](const NodeAttrs& attrs, const OpContext& context, const std::vector<NDArray>& inputs,
+            const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs) {
+        try {
+          cpu({attrs, context, inputs, requests, outputs, abi::ThreadCount()});
+        } catch (const dmlc::Error&) {
+          throw;
+        } catch (const std::exception& error) {
+          Refuse(attrs, error.what());
+        }
+      };
+  const auto on_blobs = [on_arrays](const NodeAttrs& attrs, const OpContext& context,
+                                    const std::vector<TBlob>& inputs,
+                                    const std::vector<OpReqType>& requests,
+                                    const std::vector<TBlob>& outputs) {
+    on_arrays(attrs, context, AsArrays(inputs), requests, AsArrays(outputs));
+  };
+  op.attr_parser = parse ? abi::ForMxnet(parse) : nullptr;
+  abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>", on_arrays);
+  abi::SetAttribute<mxnet::FCompute>(op, "FCompute<cpu>", on_blobs);
+  abi::SetAttribute(op, "FCompute<gpu>", gpu);
+  // Without this, MXNet copies each blocked input before the call.
+  abi::SetAttribute(op, "TIsMKLDNN", true);
+  if (!abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType")) {
+    abi::SetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType", InferStorage);
+  }
+  // Executors prefer a stateful kernel if there is one.
+  abi::SetAttribute<mxnet::FCreateOpState>(op, "FCreateOpState", nullptr);
+  abi::SetAttribute(op, "TIsLayerOpBackward", false);
+}
+
+// Only libmxnet can make nodes (abi.h), so stock makes the backward node and this redirects it.
+nnvm::FGradient Redirected(const nnvm::FGradient& gradient, const Op* backward) {
+  return [=](const nnvm::ObjectPtr& node, const std::vector<nnvm::NodeEntry>& output_gradients) {
+    static const Op* const zeros = Op::Get("zeros_like");
+    std::vector<nnvm::NodeEntry> gradients = gradient(node, output_gradients);
+    NodeAttrs& attrs = gradients.front().node->attrs;
+    if (attrs.op != zeros) attrs.op = backward;
+    return gradients;
+  };
+}
+
+void Install(const Definition& definition, Op& forward, Op& backward) {
+  SetKernels(forward, definition.parse, definition.forward, definition.gpu_forward);
+  SetKernels(backward, definition.parse, definition.backward, definition.gpu_backward);
+  abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
+  abi::SetAttribute(forward, "FInferType", definition.infer_type);
+  abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
+  abi::SetAttribute(backward, "TIsBackward", true);
+}
+
+}  // namespace
+
+NDArray Call::Gradient(const mxnet::TShape& shape, int dtype) const {
+  const NDArray& dy = inputs.front();
+  if (dy.shape().Size() != shape.Size()) {
+    Refuse(attrs, "the head gradient must have shape ", shape, ", but has shape ", dy.shape());
+  }
+  int given = dy.dtype();
+  AssignDType(attrs, "the head gradient", &given, dtype);
+  return dy.shape() == shape ? dy : dy.Reshape(shape);
+}
+
+void Register(const Operator& op, bool replace) {
+  Op& stock = FindOrAdd(op.stock_name);
+  Op& forward = FindOrAdd(op.explicit_name);
+  Op& backward = FindOrAdd(std::string("_backward_") + op.explicit_name);
+  Op& stock_backward = op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : backward;
+
+  Definition definition;
+  definition.parse = abi::FromMxnet(stock.attr_parser);
+  definition.infer_shape = abi::GetAttribute<mxnet::FInferShape>(stock, "FInferShape");
+  definition.infer_type = abi::GetAttribute<nnvm::FInferType>(stock, "FInferType");
+  definition.gradient = abi::GetAttribute<nnvm::FGradient>(stock, "FGradient");
+  definition.gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock, "FCompute<gpu>");
+  definition.gpu_backward = abi::GetAttribute<mxnet::FCompute>(stock_backward, "FCompute<gpu>");
+  op.define(definition);
+
+  forward.description = op.description;
+  CopyInterface(stock, forward);
+  CopyInterface(stock_backward, backward);
+  Install(definition, forward, backward);
+  if (replace) Install(definition, stock, stock_backward);
+}
+
+mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, const char* key) {
+  const auto create =
+      abi::GetAttribute<mxnet::FCreateOpState>(*Op::Get(forward_name), "FCreateOpState");
+  const auto compute = abi::GetAttribute<mxnet::FStatefulCompute>(*Op::Get(name), key);
+  if (!compute) return nullptr;
+  return [=](const NodeAttrs& attrs, const OpContext& context, const std::vector<TBlob>& inputs,
+             const std::vector<OpReqType>& requests, const std::vector<TBlob>& outputs) {
+    const TBlob& data = inputs.front();
+    compute(create(attrs, context.run_ctx.ctx, {data.shape_}, {data.type_flag_}), context, inputs,
+            requests, outputs);
+  };
+}
+
+}  // namespace mxop

@@ -1,0 +1,138 @@
+// y = (x - mean) * invstd * gamma + beta, where invstd = 1 / sqrt(var + eps)
+// dbeta = sum(dy)
+// dgamma = sum(dy * (x - mean)) * invstd
+// dx = (dy - (dbeta + (x - mean) * invstd * dgamma) / count) * invstd * gamma
+//
+// With frozen statistics, mean and var are the moving ones and dx = dy * invstd * gamma.
+//
+// Every sum is of d = x - center, with a center close to the mean. Raw sums of x and x^2 would
+// cancel when the mean is far above the spread.
+#pragma once
+
+#include "core/formula.h"
+#include "core/view.h"
+
+namespace mxop {
+
+// The per-channel arrays have the Compute type of the data.
+struct BatchNormArgs {
+  Operands operands;
+  double eps;
+  bool frozen;        // use the moving statistics, not the batch's
+  const void* gamma;  // null counts as ones
+  void* moving_mean;
+  void* moving_var;
+  void* mean;  // this and invstd go from the forward pass to the backward pass
+  void* invstd;
+
+  // Forward only.
+  const void* beta;
+  double momentum;
+
+  // Backward only.
+  Output dgamma;
+  Output dbeta;
+};
+
+// A constant channel with eps = 0 normalizes to 0.
+template <class S>
+S InverseStd(S variance_plus_eps) {
+  return variance_plus_eps == 0 ? S(0) : 1 / std::sqrt(variance_plus_eps);
+}
+
+// A term with no weight is left out, so that it cannot turn an infinity into NaN.
+template <class S>
+S MovingAverage(S moving, S batch, double momentum) {
+  return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
+}
+
+template <class P>
+struct BatchNormForwardFormula {
+  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 3;
+  static constexpr Centering kCentering = Centering::kEstimated;
+  enum Result { kMean, kVariance, kInvstd };
+  const P* gamma;
+  const P* beta;
+  double eps;
+  double count;
+
+  template <class V>
+  static void Accumulate(V* sums, V d, V) {
+    sums[0] += d;
+    sums[1] += d * d;
+  }
+
+  template <class A>
+  Verdict Solve(int64_t channel, Solution<A, BatchNormForwardFormula>& s) const {
+    using S = Total<A>;
+    const S offset = s.sums[0] / count;
+    const S difference = s.sums[1] / count - offset * offset;
+    const S variance = difference < 0 ? 0 : difference;
+    const S invstd = InverseStd(variance + eps);
+    const S scale = gamma[channel] * invstd;
+    const S mean = s.center + offset;
+    const S old_center = s.center;
+    s.center = mean;
+    s.factors[0] = scale;
+    s.factors[1] = beta[channel] - (offset - (s.center - old_center)) * scale;
+    s.results[kMean] = mean;
+    s.results[kVariance] = variance;
+    s.results[kInvstd] = invstd;
+    // A center within two standard deviations costs the variance about two bits.
+    const Verdict in_range = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
+    return SoundSquares<A>(variance + eps) & Fits<A>(scale) ? in_range : Verdict::kWiden;
+  }
+
+  template <class V>
+  static V Map(const V* factors, V d, V) {
+    return d * factors[0] + factors[1];
+  }
+};
+
+template <class P, bool kFrozen>
+struct BatchNormBackwardFormula {
+  static constexpr int kInputs = 2, kSums = 3, kFactors = 3, kResults = 2;
+  static constexpr Centering kCentering = Centering::kGiven;
+  enum Result { kDgamma, kDbeta };
+  const P* gamma;
+  const P* mean;
+  const P* invstd;
+  double count;
+
+  P Center(int64_t channel) const { return mean[channel]; }
+
+  template <class V>
+  static void Accumulate(V* sums, V d, V dy) {
+    sums[0] += dy;
+    sums[1] += dy * d;
+    if constexpr (!kFrozen) sums[2] += d;
+  }
+
+  template <class A>
+  Verdict Solve(int64_t channel, Solution<A, BatchNormBackwardFormula>& s) const {
+    using S = Total<A>;
+    // The saved mean was rounded to P, and the sum of d says by how much. Anything larger is not
+    // rounding: the forward pass ran in inference mode, and its mean stands, as in stock MXNet.
+    const S drift = s.sums[2] / count;
+    const S rounding = std::abs(S(s.center)) * std::numeric_limits<P>::epsilon();
+    const S offset = std::abs(drift) <= rounding ? drift : 0;
+    const S dbeta = s.sums[0];
+    const S dgamma = (s.sums[1] - offset * dbeta) * invstd[channel];
+    const S scale = S(gamma[channel]) * invstd[channel];
+    const S slope = dgamma * invstd[channel] / count;
+    s.factors[0] = scale;
+    s.factors[1] = slope;
+    s.factors[2] = dbeta / count - offset * slope;
+    s.results[kDgamma] = dgamma;
+    s.results[kDbeta] = dbeta;
+    return ReadyIf(Fits<A>(dbeta) & Fits<A>(s.sums[1]) & Fits<A>(drift) & Fits<A>(scale) &
+                   Fits<A>(slope));
+  }
+
+  template <class V>
+  static V Map(const V* factors, V d, V dy) {
+    return (kFrozen ? dy : dy - factors[2] - d * factors[1]) * factors[0];
+  }
+};
+
+}  // namespace mxop

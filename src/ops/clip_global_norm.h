@@ -1,0 +1,46 @@
+// norm = sqrt(sum of x^2 over every array)
+// x *= min(1, max_norm / (norm + 1e-8))
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "core/formula.h"
+
+namespace mxop {
+
+struct Span {
+  DType dtype;
+  void* data;
+  int64_t size;
+};
+
+struct ClipGlobalNormArgs {
+  std::vector<Span> spans;  // must not overlap
+  double max_norm;
+};
+
+// All arrays form one channel, so ClipFactor takes the place of Solve.
+struct ClipFormula {
+  static constexpr int kInputs = 1, kSums = 1, kFactors = 1;
+  static constexpr Centering kCentering = Centering::kNone;
+
+  template <class V>
+  static void Accumulate(V* sums, V x, V) {
+    sums[0] += x * x;
+  }
+
+  template <class V>
+  static V Map(const V* factors, V x, V) {
+    return x * factors[0];
+  }
+};
+
+// A norm that is not finite leaves the arrays alone, so that the caller can find the cause.
+template <class S>
+S ClipFactor(S norm, double max_norm) {
+  const S factor = max_norm / (norm + 1e-8);
+  return std::isfinite(norm) && factor < 1 ? factor : 1;
+}
+
+}  // namespace mxop

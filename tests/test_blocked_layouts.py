@@ -1,0 +1,110 @@
+"""Arrays as MKLDNN's convolutions leave them, such as nChw16c."""
+
+import itertools
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+import reference
+from operators import check, make_case, start_gradients
+from support import assert_close, blocked, from_mx, is_blocked, to_mx
+
+pytestmark = pytest.mark.kernels
+
+SHAPES = [
+    (4, 16, 6, 5),
+    (2, 48, 1, 1),
+    (20, 32, 3, 3),
+    (3, 32, 30, 31),
+    (2, 32, 9),
+    (2, 32, 3, 4, 5),
+]
+CASES = [
+    ("l2_normalization", {"mode": "instance"}),
+    ("l2_normalization", {"mode": "channel"}),
+    ("batch_norm", {"axis": 1}),
+    ("batch_norm", {"axis": 3}),
+    ("batch_norm", {"use_global_stats": True}),
+    ("normalize", {"mean": tuple(range(32)), "std": tuple(range(1, 33))}),
+]
+each_case = pytest.mark.parametrize(("operator", "arguments"), CASES, ids=lambda v: str(v)[:24])
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_batch_norm_on_every_axis(shape, train):
+    for axis in range(len(shape)):
+        case = make_case("batch_norm", shape, train=train, axis=axis)
+        case.inputs["x"], case.dy = blocked(case.inputs["x"]), blocked(case.dy)
+        assert is_blocked(check(case)["y"])
+
+
+@each_case
+@pytest.mark.parametrize("request_", ["write", "add", "null"])
+def test_every_mix_of_layouts(operator, arguments, request_):
+    for of_x, of_dy, of_dx in itertools.product([blocked, mx.nd.NDArray.copy], repeat=3):
+        case = make_case(operator, (3, 32, 4, 5), **arguments)
+        case.inputs["x"], case.dy = of_x(case.inputs["x"]), of_dy(case.dy)
+        gradients = start_gradients(case)
+        gradients["x"] = of_dx(gradients["x"])
+        check(case, requests={"x": request_}, gradients=gradients)
+
+
+@each_case
+@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.reshape(2, 32, 8, 5)])
+def test_a_slice_or_reshape(rng, operator, arguments, view):
+    x, dy = (view(blocked(to_mx(rng.normal(size=(4, 32, 4, 5)), "float32"))) for _ in "12")
+    case = make_case(operator, x.shape, **arguments)
+    case.inputs["x"], case.dy = x, dy
+    check(case)
+
+
+@each_case
+def test_in_place(operator, arguments):
+    case = make_case(operator, (3, 32, 4, 5), train=False, **arguments)
+    x, *parameters = case.inputs.values()
+    x = blocked(x)
+    case.function(mx.nd)(x, *parameters, out=x, **case.arguments)
+    assert_close(x, case.expected()["y"])
+
+
+def test_to_tensor():
+    case = make_case("to_tensor", (2, 32, 5, 16))
+    case.inputs["x"], case.dy = blocked(case.inputs["x"]), blocked(case.dy)
+    check(case)
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+@pytest.mark.parametrize("axis", [0, 1, 2, 3, -1])
+def test_training_batch_norm_after_a_convolution(rng, axis, hybridize):
+    net = mx.gluon.nn.HybridSequential()
+    convolution, norm = mx.gluon.nn.Conv2D(16, 3), mx.gluon.nn.BatchNorm(axis=axis)
+    net.add(convolution, norm)
+    net.initialize(mx.init.Normal(1))
+    net.hybridize(hybridize)
+    x, dy = (to_mx(rng.normal(size=shape), "float32") for shape in [(4, 3, 8, 8), (4, 16, 6, 6)])
+    with mx.autograd.record():
+        y = net(x)
+    y.backward(dy)
+
+    ones = np.ones(dy.shape[axis])
+    expected = reference.batch_norm(
+        from_mx(convolution(x)),
+        from_mx(dy),
+        ones,
+        0 * ones,
+        0 * ones,
+        ones,
+        True,
+        axis,
+        1e-5,
+        0.9,
+        False,
+    )
+    assert_close(y, expected["y"])
+    assert_close(norm.gamma.grad(), expected["dgamma"])
+    assert_close(norm.running_var.data(), expected["moving_var"])
+    windows = np.lib.stride_tricks.sliding_window_view(from_mx(x), (3, 3), (2, 3))
+    dweight = np.einsum("nchwij,nfhw->fcij", windows, expected["dx"].value)
+    np.testing.assert_allclose(convolution.weight.grad().asnumpy(), dweight, atol=1e-4)

@@ -1,0 +1,161 @@
+import shutil
+import subprocess
+
+import mxnet as mx
+import pytest
+
+import mxop
+from support import run_python
+
+LIBRARY = mxop.library_path()
+
+# Prints which stock operators are ours, each told by an answer that only ours gives.
+WHICH_ARE_OURS = """
+def ours(call):
+    try:
+        return bool(call())
+    except mx.MXNetError:
+        return False
+
+def batch_norm():
+    x, one = mx.nd.array([[1e20], [-1e20]]), lambda: mx.nd.ones(1)
+    with mx.autograd.train_mode():
+        return mx.nd.BatchNorm(x, one(), one(), one(), one())[0].asscalar() == 2
+
+def to_tensor():
+    x = mx.nd.ones((1, 1, 1))
+    x.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.image.to_tensor(x)
+    y.backward()
+    return x.grad.asnumpy().item() < 0.01
+
+x = mx.nd.array([[300, 400]], dtype="float16")
+assert mx.nd.mxop_l2_normalization(x).asnumpy().all()
+print(*[name for name, call in [
+    ("l2", lambda: mx.nd.L2Normalization(x).asnumpy().all()),
+    ("batch_norm", batch_norm),
+    ("normalize", lambda: mx.nd.image.normalize(mx.nd.ones((4, 1, 1)), 0, 1).size),
+    ("to_tensor", to_tensor),
+] if ours(call)])
+"""
+ALL = "l2 batch_norm normalize to_tensor"
+BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
+
+
+@pytest.mark.parametrize(
+    ("replace", "expected"),
+    [
+        ("", ALL),
+        ("all", ALL),
+        ("none", ""),
+        ("BatchNorm", "batch_norm"),
+        ("_npx_batch_norm,_image_to_tensor", "batch_norm to_tensor"),
+        ("L2Normalization, _image_normalize", "l2 normalize"),
+    ],
+)
+def test_a_bare_load_replaces_what_is_asked(replace, expected):
+    code = BARE_LOAD + WHICH_ARE_OURS + "assert 'mxop' not in sys.modules"
+    assert run_python(code, LIBRARY, MXOP_REPLACE=replace).stdout.strip() == expected
+
+
+def test_loading_many_times_and_from_two_copies(tmp_path):
+    copy = shutil.copy(LIBRARY, tmp_path)
+    code = "import mxop\n" + ("mxop.load()\n" + BARE_LOAD) * 4 + WHICH_ARE_OURS
+    assert run_python(code, copy).stdout.strip() == ALL
+
+
+def test_load_prints_nothing():
+    result = run_python("import mxop; mxop.load(); mxop.load()")
+    assert result.stdout + result.stderr == run_python("").stderr
+
+
+def test_explicit_operators_have_stocks_arguments():
+    for explicit, stock in [
+        (mx.nd.mxop_l2_normalization, mx.nd.L2Normalization),
+        (mx.nd.mxop_batch_norm, mx.nd.BatchNorm),
+        (mx.sym.mxop_normalize, mx.sym.image.normalize),
+        (mx.sym.mxop_to_tensor, mx.sym.image.to_tensor),
+    ]:
+        assert (
+            explicit.__doc__.partition("Parameters")[2] == stock.__doc__.partition("Parameters")[2]
+        )
+        assert "data :" in explicit.__doc__
+
+
+REFUSED = """
+try:
+    mx.library.load(sys.argv[1])
+except mx.MXNetError as error:
+    print(error)
+assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asnumpy().any()
+"""
+
+
+@pytest.mark.parametrize(
+    ("variable", "valid"),
+    [
+        ("MXOP_CPU", "baseline, avx2, avx512"),
+        ("MXOP_REPLACE", "L2Normalization, BatchNorm, _image_normalize, _image_to_tensor"),
+    ],
+)
+def test_an_unknown_setting_lists_the_valid_ones(variable, valid):
+    message = run_python(REFUSED, LIBRARY, **{variable: "Dropout"}).stdout
+    assert all(part in message for part in (variable, "'Dropout'", valid))
+
+
+FEATURES = """
+struct Feature { const char* name; bool on; } features[] = {{"MKLDNN", %d}, {"INT64_TENSOR_SIZE", %d}};
+int MXLibInfoFeatures(Feature** list, unsigned long* size) { *list = features; *size = 2; return 0; }
+"""
+NEWER_MAPS = """
+void* node[64]; void* entry[] = {node}; void* symbol[] = {entry};
+int MXSymbolCreateVariable(const char*, void** out) { node[2] = &node[8]; *out = symbol; return 0; }
+int MXSymbolFree(void*) { return 0; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("answers", "found"),
+    [
+        ("int MXGetVersion(int* out) { *out = 20000; return 0; }", "MXNet 2.0.0,"),
+        (FEATURES % (0, 0), "without MKLDNN"),
+        (FEATURES % (1, 1), "with INT64_TENSOR_SIZE"),
+        (NEWER_MAPS, "with a compiler newer than GCC 4.8"),
+    ],
+    ids=["version", "no MKLDNN", "int64", "newer compiler"],
+)
+def test_another_build_is_refused(tmp_path, answers, found):
+    """A preloaded library answers mxop's questions as another libmxnet would."""
+    stand_in = tmp_path / "other_build.so"
+    command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", stand_in]
+    subprocess.run(command, input=f'extern "C" {{ {answers} }}', text=True, check=True)
+    message = run_python(REFUSED, LIBRARY, LD_PRELOAD=str(stand_in)).stdout
+    assert found in message
+    assert "versions 1.9.0 and 1.9.1" in message
+
+
+def test_another_version_is_refused_before_the_library_is_opened(monkeypatch):
+    monkeypatch.setattr(mx, "__version__", "1.8.0")
+    with pytest.raises(mx.MXNetError, match=r"found MXNet 1\.8\.0.*1\.9\.0 and 1\.9\.1"):
+        mxop.load()
+
+
+@pytest.mark.parametrize("flags", ["None", "{}", "dict(static_alloc=True, static_shape=True)"])
+def test_loading_in_the_middle_of_a_training_step(flags):
+    run_python(f"""
+        import mxop, reference
+        net = mx.gluon.nn.HybridLambda(lambda F, x: F.L2Normalization(-(-(-(-x)))))
+        if {flags} is not None:
+            net.hybridize(**({flags} or dict()))
+        x = mx.nd.array([[1, 2, 3], [4, 5, 7]])
+        x.attach_grad()
+        expected = reference.l2_normalization(x.asnumpy().astype(float), np.ones((2, 3)))
+        for _ in range(2):
+            with mx.autograd.record():
+                y = net(x)
+            mxop.load()
+            y.backward()
+            np.testing.assert_allclose(y.asnumpy(), expected["y"].value, atol=1e-6)
+            np.testing.assert_allclose(x.grad.asnumpy(), expected["dx"].value, atol=1e-6)
+    """)

@@ -1,0 +1,70 @@
+"""Whole models built from stock blocks, compared with a process that has only stock MXNet."""
+
+import json
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+import models
+from support import run_python
+
+
+def in_stock(tmp_path, expression):
+    """Evaluates an expression that gives a list of numpy arrays."""
+    target = tmp_path / "stock.npz"
+    run_python(f"import models; np.savez(sys.argv[1], *{expression})", target)
+    return list(np.load(target).values())
+
+
+def assert_same(ours, stock, tolerance=1e-4):
+    assert len(ours) == len(stock) > 0
+    for actual, expected in zip(ours, stock):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "models.train_gluon(None)",
+        "models.train_gluon({})",
+        "models.train_gluon({'static_alloc': True, 'static_shape': True})",
+        "models.train_module()",
+        "models.train_in_numpy_mode()",
+        "models.backward_in_the_other_mode()",
+        "models.sparse_inputs()",
+        "models.predict_fused()",
+    ],
+)
+def test_agrees_with_stock(tmp_path, expression):
+    assert_same(eval(expression), in_stock(tmp_path, expression))
+
+
+def test_int8_quantization_agrees_with_stock(tmp_path):
+    # A last-bit difference in an input can move a value by one quantization step.
+    assert_same(models.predict_quantized(), in_stock(tmp_path, "models.predict_quantized()"), 1e-2)
+
+
+def test_an_exported_model_runs_without_mxop(tmp_path):
+    net = models.make_net(std=np.array([0.2, 0.3, 0.4]))
+    net.hybridize()
+    ours = net(models.images()).asnumpy()
+    net.export(str(tmp_path / "net"))
+    files = [str(tmp_path / "net-symbol.json"), "data", str(tmp_path / "net-0000.params")]
+    expression = f"[mx.gluon.SymbolBlock.imports(*{files})(models.images()).asnumpy()]"
+    assert_same([ours], in_stock(tmp_path, expression))
+
+
+def test_explicit_operators_export_and_import(tmp_path):
+    x = mx.sym.mxop_normalize(mx.sym.mxop_to_tensor(mx.sym.var("data")), mean=0.5, std=0.25)
+    symbol = mx.sym.mxop_l2_normalization(mx.sym.mxop_batch_norm(x, name="norm"), mode="channel")
+    text = symbol.tojson()
+    assert sum(node["op"].startswith("mxop_") for node in json.loads(text)["nodes"]) == 4
+
+    stock_text = text.replace('"mxop_normalize"', '"_image_normalize"')
+    stock_text = stock_text.replace('"mxop_to_tensor"', '"_image_to_tensor"')
+    stock_text = stock_text.replace('"mxop_batch_norm"', '"BatchNorm"')
+    stock_text = stock_text.replace('"mxop_l2_normalization"', '"L2Normalization"')
+    stock = in_stock(tmp_path, f"models.predict_json({stock_text!r})")
+    assert_same(models.predict_json(text), stock)

@@ -1,0 +1,130 @@
+"""What needs a process of its own: instruction sets, thread counts, engines and forks."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mxop._library import open_library
+from support import run_python
+
+NEEDS = {
+    "baseline": set(),
+    "avx2": {"avx2", "fma", "f16c"},
+    "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+}
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+AVAILABLE = [name for name, flags in NEEDS.items() if flags <= CPU_FLAGS]
+
+
+def active_instruction_set():
+    function = open_library().mxop_instruction_set
+    function.restype = ctypes.c_char_p
+    return function().decode()
+
+
+@pytest.mark.kernels
+def test_the_instruction_set_is_the_pinned_or_the_best_one():
+    assert active_instruction_set() == (os.environ.get("MXOP_CPU") or AVAILABLE[-1])
+
+
+@pytest.mark.parametrize("name", [name for name in AVAILABLE if name != active_instruction_set()])
+def test_kernels_on_another_instruction_set(name):
+    # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
+    mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-x", "-m", "kernels", Path(__file__).parent],
+        env={**os.environ, **mkldnn, "MXOP_CPU": name},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+DIGEST = """
+    import hashlib, mxop
+    from gluon_utils import clip_global_norm
+    from operators import make_case, run
+    mxop.load()
+    digest = hashlib.sha256()
+    for dtype in "float32", "float64":
+        for case in [
+            make_case("l2_normalization", (1, 500_003), dtype),
+            make_case("l2_normalization", (3, 300, 333), dtype, mode="channel"),
+            make_case("batch_norm", (5, 3, 30_001), dtype),
+            make_case("batch_norm", (100_001, 3), dtype),
+            make_case("batch_norm", (300, 50, 21), dtype),
+            make_case("normalize", (3, 200, 201), dtype, mean=0.3, std=0.7),
+        ]:
+            arrays = list(run(case).values())
+            digest.update(repr(clip_global_norm(arrays, 1)).encode())
+            for array in arrays:
+                digest.update(array.asnumpy().tobytes())
+    print(digest.hexdigest())
+"""
+
+
+def test_the_same_bits_for_any_thread_count_and_engine():
+    settings = [{"OMP_NUM_THREADS": count} for count in "127"]
+    settings += [{"MXNET_ENGINE_TYPE": "NaiveEngine"}, {"MXNET_MKLDNN_ENABLED": "0"}]
+    digests = {run_python(DIGEST, **setting).stdout for setting in settings}
+    assert len(digests) == 1
+
+
+def test_forked_workers_after_the_parent_has_run_kernels():
+    run_python("""
+        import mxop
+        from mxnet.gluon.data.vision import transforms
+        mxop.load()
+        transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+        images = mx.nd.full((6, 200, 200, 4), 255, dtype="uint8")
+        assert (transform(images).asnumpy() == 2).all()
+        dataset = mx.gluon.data.ArrayDataset(images).transform(transform)
+        batches = list(mx.gluon.data.DataLoader(dataset, 2, num_workers=2))
+        assert len(batches) == 3 and all((batch.asnumpy() == 2).all() for batch in batches)
+    """)
+
+
+def test_extra_memory_is_far_less_than_the_input():
+    """Counts the peak that each step adds to arrays that already exist."""
+    run_python("""
+        import mxop, re
+        from gluon_utils import clip_global_norm
+        from operators import make_case
+        from support import blocked
+        mxop.load()
+
+        def status(name):
+            mx.nd.waitall()
+            return int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+
+        def assert_small(step, arrays_made):
+            before = status("VmRSS")
+            open("/proc/self/clear_refs", "w").write("5")
+            step()
+            extra = (status("VmHWM") - before) / (x.size * 4) - arrays_made
+            assert extra < 0.25, (operator, arguments, extra)
+
+        for operator, arguments in [
+            ("l2_normalization", {"mode": "channel"}),
+            ("batch_norm", {"axis": 1}),
+            ("batch_norm", {"axis": 3}),
+            ("normalize", {}),
+        ]:
+            for layout in mx.nd.NDArray.copy, blocked:
+                case = make_case(operator, (16, 64, 96, 96), **arguments)
+                x, *parameters = case.inputs.values()
+                x = layout(x)
+                x.attach_grad()
+
+                def step():
+                    with mx.autograd.record():
+                        y = case.function(mx.nd)(x, *parameters, **case.arguments)
+                    y.backward(case.dy)
+
+                assert_small(step, arrays_made=1)
+        assert_small(lambda: clip_global_norm([x], 1), arrays_made=0)
+    """)

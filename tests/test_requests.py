@@ -1,0 +1,101 @@
+"""write, add and null gradients, and outputs in place, for every operator and front end."""
+
+import itertools
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from operators import FRONT_ENDS, check, make_case
+from support import assert_close, from_mx, to_mx
+
+pytestmark = pytest.mark.kernels
+
+REQUESTS = ["write", "add", "null"]
+CASES = [
+    ("l2_normalization", (3, 70), {}),
+    ("l2_normalization", (3, 5, 21), {"mode": "channel"}),
+    ("batch_norm", (3, 4, 21), {}),
+    ("batch_norm", (300, 3), {}),
+    ("normalize", (2, 3, 5, 7), {"mean": (1, 2, 3), "std": (4, 5, 6)}),
+    ("to_tensor", (3, 3, 3), {}),
+]
+each_case = pytest.mark.parametrize(("operator", "shape", "arguments"), CASES, ids=str)
+
+
+@each_case
+@pytest.mark.parametrize("explicit", [False, True])
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_data_gradient(operator, shape, arguments, dtype, front_end, explicit):
+    for request in REQUESTS:
+        case = make_case(operator, shape, dtype, explicit=explicit, **arguments)
+        check(case, front_end, {"x": request})
+
+
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+@pytest.mark.parametrize(
+    "arguments", [{}, {"axis": -1}, {"fix_gamma": True}, {"use_global_stats": True}], ids=str
+)
+def test_every_combination_for_batch_norm(arguments, front_end):
+    for requests in itertools.product(REQUESTS, repeat=3):
+        case = make_case("batch_norm", (3, 4, 21), **arguments)
+        check(case, front_end, dict(zip(("x", "gamma", "beta"), requests)))
+
+
+@each_case
+@pytest.mark.parametrize("shift", [0, 1, -3])
+def test_output_over_the_input(operator, shape, arguments, shift):
+    case = make_case(operator, shape, **arguments)
+    expected = case.expected()["y"]
+    x, *parameters = case.inputs.values()
+    memory = mx.nd.zeros(x.size + 8)
+    source, target = (memory[start : start + x.size].reshape(shape) for start in (4, 4 + shift))
+    source[:] = x
+    with mx.autograd.train_mode():
+        case.function(mx.nd)(source, *parameters, out=target, **case.arguments)
+    assert_close(target, expected)
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_nothing_is_written_around_an_unaligned_output(operator, shape, arguments, dtype):
+    case = make_case(operator, shape, dtype, train=False, **arguments)
+    size = int(np.prod(shape))
+    memory = to_mx(np.full(size + 40, 7), "float32" if operator == "to_tensor" else dtype)
+    target = memory[3 : 3 + size].reshape(shape)
+    case.function(mx.nd)(*case.inputs.values(), out=target, **case.arguments)
+    assert_close(target, case.expected()["y"])
+    assert (np.delete(from_mx(memory), slice(3, 3 + size)) == 7).all()
+
+
+@each_case
+@pytest.mark.parametrize("front_end", ["bind", "hybrid", "static"])
+def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
+    """Here MXNet's memory planner runs passes in place, and sums two gradients of one input."""
+    case = make_case(operator, shape, momentum=1) if operator == "batch_norm" else None
+    case = case or make_case(operator, shape, **arguments)
+    x, *parameters = map(mx.sym.var, case.inputs)
+    shared = -(-x)
+    first, second = (case.function(mx.sym)(shared, *parameters, **case.arguments) for _ in "12")
+    case.symbol = lambda: first * 0.5 + second * 0.5
+    check(case, front_end)
+
+
+@each_case
+def test_gradients_match_finite_differences(rng, operator, shape, arguments):
+    case = make_case(operator, shape, "float64", **arguments)
+    results = check(case)
+    # to_tensor returns float32, but it is linear, so a long step is exact.
+    step = 100 if operator == "to_tensor" else 1e-5
+
+    def loss(name, change):
+        inputs = {**case.inputs, name: case.inputs[name] + to_mx(change, "float64")}
+        with mx.autograd.train_mode():
+            y = case.function(mx.nd)(*inputs.values(), **case.arguments)
+        return (from_mx(y) * from_mx(case.dy)).sum()
+
+    for name in [name for name in ("x", "gamma", "beta") if name in case.inputs] * 3:
+        direction = rng.normal(size=case.inputs[name].shape)
+        slope = (loss(name, step * direction) - loss(name, -step * direction)) / (2 * step)
+        assert (from_mx(results[f"d{name}"]) * direction).sum() == pytest.approx(slope, rel=1e-5)
