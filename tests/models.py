@@ -89,10 +89,9 @@ def sparse_inputs():
     return [y.asnumpy(), x.grad.asnumpy(), mx.nd.image.to_tensor(x).asnumpy()]
 
 
-def _trained_symbol():
-    net = make_net()
+def _trained_symbol(net):
     for name, parameter in net.collect_params(".*running").items():
-        parameter.set_data(mx.nd.arange(16) / 32 + name.endswith("var"))
+        parameter.set_data(mx.nd.arange(parameter.shape[0]) / 32 + name.endswith("var"))
     symbol = net(mx.sym.var("data"))
     parameters = {name: parameter.data() for name, parameter in net.collect_params().items()}
     states = {name: parameters.pop(name) for name in symbol.list_auxiliary_states()}
@@ -106,19 +105,22 @@ def _predict(symbol, parameters, states, required_operator):
 
 
 def predict_fused():
-    symbol, parameters, states = _trained_symbol()
+    symbol, parameters, states = _trained_symbol(make_net())
     return _predict(symbol.get_backend_symbol("MKLDNN"), parameters, states, "_sg_mkldnn_conv")
 
 
 def predict_quantized():
+    net = nn.HybridSequential()
+    net.add(transforms.ToTensor(), transforms.Normalize(0.5, 0.25), nn.BatchNorm(in_channels=3))
+    net.add(nn.HybridLambda("L2Normalization"), nn.BatchNorm(in_channels=3))
+    net.initialize()
     quantized = quantization.quantize_model(
-        *_trained_symbol(),
+        *_trained_symbol(net),
         label_names=None,
         calib_mode="naive",
         calib_data=mx.io.NDArrayIter(images().astype("float32"), batch_size=6),
         quantized_dtype="auto",
         quantize_mode="full",
-        excluded_op_names=["Convolution"],  # takes only unsigned input
     )
     return _predict(*quantized, "_contrib_quantized_batch_norm")
 

@@ -5,8 +5,9 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-import reference
 from gluon_utils import clip_global_norm
+
+import reference
 from support import EPSILON, FLOATS, assert_close, blocked, from_mx, run_python, to_mx
 
 pytestmark = pytest.mark.kernels

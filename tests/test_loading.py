@@ -5,6 +5,7 @@ import mxnet as mx
 import pytest
 
 import mxop
+
 from support import run_python
 
 LIBRARY = mxop.library_path()
@@ -105,8 +106,9 @@ def test_an_unknown_setting_lists_the_valid_ones(variable, valid):
 
 
 FEATURES = """
-struct Feature { const char* name; bool on; } features[] = {{"MKLDNN", %d}, {"INT64_TENSOR_SIZE", %d}};
-int MXLibInfoFeatures(Feature** list, unsigned long* size) { *list = features; *size = 2; return 0; }
+struct Feature { const char* name; bool on; };
+Feature features[] = {{"MKLDNN", %d}, {"INT64_TENSOR_SIZE", %d}};
+int MXLibInfoFeatures(Feature** list, long* size) { *list = features; *size = 2; return 0; }
 """
 NEWER_MAPS = """
 void* node[64]; void* entry[] = {node}; void* symbol[] = {entry};

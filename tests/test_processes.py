@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mxop._library import open_library
+
 from support import run_python
 
 NEEDS = {

@@ -76,7 +76,7 @@ def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
     case = make_case(operator, shape, momentum=1) if operator == "batch_norm" else None
     case = case or make_case(operator, shape, **arguments)
     x, *parameters = map(mx.sym.var, case.inputs)
-    shared = -(-x)
+    shared = x * 2 / 2
     first, second = (case.function(mx.sym)(shared, *parameters, **case.arguments) for _ in "12")
     case.symbol = lambda: first * 0.5 + second * 0.5
     check(case, front_end)

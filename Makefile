@@ -1,0 +1,47 @@
+# Each target sets up .venv and builds the library first. PYTHON=... picks the interpreter.
+BIN := .venv/bin
+NATIVE := $(wildcard src/*/*.h src/*/*.cc)
+
+.PHONY: demo test test-packaging lint bench clean
+
+demo: .venv/built
+	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
+	@echo
+	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/digits.py
+
+test: .venv/built
+	$(BIN)/python -m pytest -q
+
+test-packaging: .venv/built
+	$(BIN)/python -m pytest -q -m packaging
+
+lint: .venv/linters
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/mypy
+
+# PyTorch gets an environment of its own, as it does not work with MXNet's old numpy.
+bench: .venv/built build/torch/installed
+	$(BIN)/python -m benchmarks --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info mxop/*.so gluon_utils/*.so
+
+$(BIN)/python:
+	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
+
+.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map gluon_utils/_enqueue.pyx | $(BIN)/python
+	@echo "Building mxop. The first time takes a few minutes."
+	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
+	$(BIN)/python -m pip install --quiet --editable '.[cpu,test]'
+	touch $@
+
+.venv/linters: .venv/built
+	$(BIN)/python -m pip install --quiet --editable '.[lint]'
+	touch $@
+
+build/torch/installed: | $(BIN)/python
+	$(BIN)/python -m venv build/torch
+	build/torch/bin/python -m pip install --quiet 'torch<=2.13.0' numpy
+	touch $@

@@ -1,0 +1,114 @@
+"""What is measured."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
+
+# The fewest reads and writes of a full-size array that one step can take.
+PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "to_tensor": 5, "clip": 3, "copy": 2}
+
+
+@dataclass(frozen=True)
+class Case:
+    operator: str
+    shape: tuple[int, ...]  # for clip: the number of arrays and the size of each
+    dtype: str = "float32"
+    mode: str = "instance"
+    axis: int = 1
+    model: str = ""
+    train: bool = True
+    against_torch: bool = True
+
+    @property
+    def label(self) -> str:
+        if self.operator == "clip":
+            return "clip " + (self.model or "{} arrays of {}".format(*self.shape))
+        detail = {"l2": self.mode, "batch_norm": f"axis {self.axis}"}.get(self.operator, "")
+        dtype = "" if self.dtype == "float32" else self.dtype
+        words = [self.model or self.operator, str(self.shape), detail, dtype]
+        return " ".join(filter(None, [*words, "" if self.train else "inference"]))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The sizes of the arrays to clip."""
+        return resnet50_sizes() if self.model else [self.shape[1]] * self.shape[0]
+
+    @property
+    def least_bytes(self) -> int:
+        size = sum(self.sizes) if self.operator == "clip" else math.prod(self.shape)
+        return size * ITEM_BYTES[self.dtype] * PASSES.get(self.operator, 0)
+
+
+def resnet50_sizes() -> list[int]:
+    """The sizes of its 161 parameters."""
+
+    def convolution(inputs: int, outputs: int, kernel: int) -> list[int]:
+        return [inputs * outputs * kernel**2, outputs, outputs]
+
+    sizes, inputs = convolution(3, 64, 7), 64
+    for width, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
+        sizes += convolution(inputs, 4 * width, 1)
+        for _ in range(blocks):
+            sizes += convolution(inputs, width, 1) + convolution(width, width, 3)
+            sizes += convolution(width, 4 * width, 1)
+            inputs = 4 * width
+    return [*sizes, inputs * 1000, 1000]
+
+
+COPY = Case("copy", (50_000_000,), against_torch=False)
+
+TABLE = [
+    Case("l2", (512, 100_000), "float16"),
+    Case("l2", (512, 100_000)),
+    Case("l2", (4096, 512)),
+    Case("l2", (32, 512, 38, 38), mode="channel"),
+    Case("batch_norm", (32, 64, 56, 56)),
+    Case("batch_norm", (32, 56, 56, 64), axis=-1),
+    Case("batch_norm", (32, 56, 56, 64), "float16", axis=-1),
+    Case("batch_norm", (16, 20, 128, 50), axis=2),
+    Case("batch_norm", (4096, 1024)),
+    # MXNet's own overhead is as long as PyTorch's whole step on one image.
+    Case("normalize", (3, 224, 224), against_torch=False),
+    Case("normalize", (64, 3, 224, 224)),
+    Case("clip", (), model="resnet50"),
+    Case("clip", (500, 256)),
+    Case("model", (8, 3, 112, 112), model="resnet18_v1", against_torch=False),
+]
+
+# Other kinds of shape, to show cliffs.
+SWEEP = [
+    Case("l2", (2, 4), against_torch=False),
+    Case("l2", (1, 10_000_019)),
+    Case("l2", (1_000_000, 3)),
+    Case("l2", (200_000, 17), "float16"),
+    Case("l2", (4099, 1001), "float64"),
+    Case("l2", (16, 3, 224, 224), mode="channel"),
+    Case("l2", (8, 256, 64, 64), mode="channel"),
+    Case("l2", (20_000, 32, 5), mode="channel"),
+    Case("l2", (64, 512, 7, 7), mode="spatial"),
+    Case("batch_norm", (2, 4), against_torch=False),
+    Case("batch_norm", (32, 3, 224, 224)),
+    Case("batch_norm", (32, 224, 224, 3), axis=-1),
+    Case("batch_norm", (32, 2048, 7, 7)),
+    Case("batch_norm", (8, 2048, 7, 7)),
+    Case("batch_norm", (64, 256, 14, 14)),
+    Case("batch_norm", (32, 128, 28, 28)),
+    Case("batch_norm", (32, 50_000)),
+    Case("batch_norm", (20_011, 101, 2)),
+    Case("batch_norm", (32, 64, 56, 56), "float64"),
+    Case("batch_norm", (32, 64, 56, 56), train=False),
+    Case("batch_norm", (32, 56, 56, 64), axis=-1, train=False),
+    Case("normalize", (3, 2, 2), against_torch=False),
+    Case("normalize", (1024, 3, 32, 32), "float16"),
+    Case("to_tensor", (224, 224, 3), "uint8", train=False, against_torch=False),
+    Case("to_tensor", (64, 224, 224, 3), "uint8", train=False),
+    Case("clip", (1, 4), against_torch=False),
+    Case("clip", (1, 30_000_000)),
+    Case("model", (8, 3, 112, 112), model="resnet18_v1", train=False, against_torch=False),
+    Case("model", (1, 3, 224, 224), model="mobilenetv2_1.0", train=False, against_torch=False),
+    Case("model", (8, 3, 112, 112), model="mobilenetv2_1.0", against_torch=False),
+]

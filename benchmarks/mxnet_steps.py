@@ -1,0 +1,92 @@
+"""One step of each case in MXNet. The same code runs with and without mxop."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable
+
+import mxnet as mx
+import numpy as np
+
+from benchmarks.cases import MEAN, STD, Case
+
+Step = Callable[[], object]
+
+
+def make_step(case: Case, preallocated: bool, clip: Callable[..., object]) -> Step:
+    if case.operator == "copy":
+        return _copy_step(case)
+    if case.operator == "clip":
+        step = _clip_step(case, clip)
+    elif case.operator == "model":
+        step = _model_step(case)
+    else:
+        step = _operator_step(case, preallocated)
+    return lambda: (step(), mx.nd.waitall())
+
+
+def _random(shape: tuple[int, ...], dtype: str) -> Any:
+    values = np.random.default_rng(0).random(shape, np.float32) * 10
+    return mx.nd.array((values if dtype == "uint8" else values - 5).astype(dtype), dtype=dtype)
+
+
+def _copy_step(case: Case) -> Step:
+    """memcpy into touched memory, with a share for each thread."""
+    threads = int(os.environ["OMP_NUM_THREADS"])
+    sources, targets = (np.array_split(np.ones(case.shape, case.dtype), threads) for _ in range(2))
+    pool = ThreadPoolExecutor(threads)
+    return lambda: list(pool.map(np.copyto, targets, sources))
+
+
+def _operator_step(case: Case, preallocated: bool) -> Step:
+    inputs = [_random(case.shape, case.dtype)]
+    if case.operator == "batch_norm":
+        dtype = "float64" if case.dtype == "float64" else "float32"
+        inputs += [mx.nd.ones(case.shape[case.axis], dtype=dtype) for _ in range(4)]
+    calls: dict[str, tuple[Any, dict[str, object]]] = {
+        "l2": (mx.nd.L2Normalization, {"mode": case.mode}),
+        "batch_norm": (mx.nd.BatchNorm, {"axis": case.axis, "fix_gamma": False, "eps": 1e-5}),
+        "normalize": (mx.nd.image.normalize, {"mean": MEAN, "std": STD}),
+        "to_tensor": (mx.nd.image.to_tensor, {}),
+    }
+    function, arguments = calls[case.operator]
+    out = function(*inputs, **arguments) if preallocated else None
+    if not case.train:
+        return lambda: function(*inputs, out=out, **arguments)
+    dy = inputs[0][::-1].copy()
+    for array in inputs[:3]:
+        array.attach_grad()
+
+    def step() -> None:
+        with mx.autograd.record():
+            y = function(*inputs, out=out, **arguments)
+        y.backward(dy)
+
+    return step
+
+
+def _clip_step(case: Case, clip: Callable[..., object]) -> Step:
+    arrays = [_random((size,), case.dtype) for size in case.sizes]
+    max_norm = 1.0
+
+    def step() -> None:
+        nonlocal max_norm
+        max_norm *= 0.9999  # so that every call has to scale
+        clip(arrays, max_norm, check_isfinite=False)
+
+    return step
+
+
+def _model_step(case: Case) -> Step:
+    net = mx.gluon.model_zoo.vision.get_model(case.model)
+    net.initialize(mx.init.Xavier())
+    net.hybridize(static_alloc=True)
+    x = _random(case.shape, case.dtype)
+
+    def step() -> None:
+        with mx.autograd.record():
+            y = net(x)
+        y.backward()
+
+    return step if case.train else lambda: net(x)

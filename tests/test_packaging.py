@@ -1,0 +1,75 @@
+"""Each way to install the project, used from outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+USE = """
+import sys, mxnet as mx, mxop, gluon_utils
+assert mxop.library_path().startswith(sys.prefix) and gluon_utils.__file__.startswith(sys.prefix)
+mx.library.load(mxop.library_path())
+x = mx.nd.array([[300, 400]], dtype="float16")
+assert abs(mx.nd.L2Normalization(x).asnumpy() - [0.6, 0.8]).max() < 1e-3
+assert gluon_utils.clip_global_norm([x], 1) == 500
+"""
+
+
+def run(*command, cwd=None):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A repository of the working tree's files, and of nothing that git ignores."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in ["init"], ["add", "."], ["commit", "-m", "Copy"]:
+        run(*git, *command, cwd=folder)
+    # The sdist and the git URL are compiled from scratch, so the other two need not be.
+    shutil.copytree(ROOT / "build/objects", folder / "build/objects")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin/python"
+
+
+@pytest.mark.packaging
+@pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
+def test_install(checkout, python, tmp_path, source):
+    if source in ("wheel", "sdist"):
+        run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
+        (built,) = tmp_path.iterdir()
+        requirement = f"{built}[cpu]"
+    else:
+        requirement = (
+            f"mxop[cpu] @ git+file://{checkout}" if source == "git" else f"{checkout}[cpu]"
+        )
+    run(python, "-m", "pip", "uninstall", "--yes", "mxop")
+    run(python, "-m", "pip", "install", requirement, cwd=tmp_path)
+    run(python, "-c", USE, cwd=tmp_path)
+
+
+def test_an_unsupported_python_is_named_as_the_problem():
+    result = subprocess.run([ROOT / "scripts/find-python", "false"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "needs Python 3.8 to 3.11" in result.stderr
+
+
+def test_a_supported_python_is_found_behind_an_unsupported_one(tmp_path):
+    for name, target in ("python3", "/bin/false"), ("python3.9", sys.executable):
+        (tmp_path / name).write_text(f'#!/bin/sh\nexec {target} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    assert run("env", f"PATH={tmp_path}", ROOT / "scripts/find-python").strip() == sys.executable
