@@ -58,7 +58,7 @@ template <class T, class A>
 Total<A> SumSquares(const Span& span) {
   Total<A> totals[1][kLanes<A>] = {};
   SumRun(InPlace<T, A>(span), 0, span.size, Vec<A>{}, totals);
-  return TreeSum<kLanes<A>>(totals[0]);
+  return SumTotals<A>(totals[0]);
 }
 
 template <class T, class A>

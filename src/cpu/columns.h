@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cpu/line.h"
 #include "cpu/parallel.h"
 #include "cpu/plan.h"
 #include "cpu/streams.h"
@@ -18,17 +19,16 @@ class Columns {
 
   Columns(const Plan& plan, const Operands& operands) : plan_(plan), streams_(operands) {}
 
-  void Prepare(const Panel& panel, const Coefficients<A, Formula>& by_channel) {
+  void Prepare(const Panel& panel, const Coefficients<A, Formula>& by_channel, bool to_map) {
     panel_ = panel;
-    width_ = panel.channels() * plan_.repeats();
+    line_ = {panel.groups, plan_.repeats(), panel.lanes};
     by_position_ = plan_.repeats() == 1 ? &by_channel : &repeated_;
     if (plan_.repeats() == 1) return;
-    ForEachPosition([&](int position, int channel) {
-      repeated_.centers[position] = by_channel.centers[channel];
-      for (int k = 0; k < Formula::kFactors; ++k) {
-        repeated_.factors[k][position] = by_channel.factors[k][channel];
-      }
-    });
+    if (Formula::kCentering != Centering::kNone)
+      Repeat(line_, by_channel.centers, repeated_.centers);
+    for (int k = 0; to_map && k < Formula::kFactors; ++k) {
+      Repeat(line_, by_channel.factors[k], repeated_.factors[k]);
+    }
   }
 
   // Sum k of channel c goes to sums[k * stride + c].
@@ -37,7 +37,7 @@ class Columns {
     const A* centers = by_position_->centers;
     const int64_t line_stride = LineStride();
     alignas(64) PanelTable<S, kSums> totals;
-    for (int k = 0; k < kSums; ++k) std::fill_n(totals[k], RoundUp(width_, kLanes<A>), 0);
+    for (int k = 0; k < kSums; ++k) std::fill_n(totals[k], RoundUp(line_.width(), kLanes<A>), 0);
     ForEachTile<kSumLines>(slab, [&](int64_t base, auto lines, int width) MXOP_INLINE_LAMBDA {
       ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         const V center = Load<A>(centers + position, extent);
@@ -51,13 +51,7 @@ class Columns {
       });
     });
     for (int k = 0; k < kSums; ++k) {
-      S* folded = sums + k * stride;
-      if (plan_.repeats() == 1) {
-        std::copy_n(totals[k], width_, folded);
-      } else {
-        std::fill_n(folded, panel_.channels(), 0);
-        ForEachPosition([&](int position, int channel) { folded[channel] += totals[k][position]; });
-      }
+      Fold(line_, totals[k], sums + k * stride);
     }
   }
 
@@ -65,7 +59,7 @@ class Columns {
     const Streams<T, A, Formula> streams = streams_;
     const Coefficients<A, Formula>& coefficients = *by_position_;
     const int64_t line_stride = LineStride();
-    const int64_t ahead = line_stride * DivideUp(kPrefetchAhead<T>, width_);
+    const int64_t ahead = line_stride * DivideUp(kPrefetchAhead<T>, line_.width());
     ForEachTile<1>(slab, [&](int64_t base, auto, int width) MXOP_INLINE_LAMBDA {
       ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         V factors[Formula::kFactors];
@@ -86,26 +80,12 @@ class Columns {
 
   int64_t LineStride() const { return plan_.row_stride() * plan_.rows_per_line(); }
 
-  template <class Visitor>
-  MXOP_INLINE void ForEachPosition(Visitor&& visit) const {
-    const int lanes = panel_.lanes, repeats = plan_.repeats();
-    for (int group = 0, position = 0; group < panel_.groups; ++group) {
-      if (lanes == 1) {  // the general loop would do, but would not vectorize
-        for (int repeat = 0; repeat < repeats; ++repeat) visit(position++, group);
-        continue;
-      }
-      for (int repeat = 0; repeat < repeats; ++repeat) {
-        for (int lane = 0; lane < lanes; ++lane) visit(position++, group * lanes + lane);
-      }
-    }
-  }
-
   // Calls visit(offset, lines, width) on up to kLines lines at a time. Rows that do not fill a
   // line come last, as one narrower line.
   template <int kLines, class Visitor>
   MXOP_INLINE void ForEachTile(Slab slab, Visitor&& visit) const {
     const int64_t line_stride = LineStride(), rows_per_line = plan_.rows_per_line();
-    const int width = width_;
+    const int width = line_.width();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
       int64_t base = panel_.offset + offset;
       for (; rows >= kLines * rows_per_line; rows -= kLines * rows_per_line) {
@@ -122,7 +102,7 @@ class Columns {
   const Plan& plan_;
   Streams<T, A, Formula> streams_;
   Panel panel_{};
-  int width_ = 0;
+  Line line_{};
   const Coefficients<A, Formula>* by_position_ = nullptr;
   Coefficients<A, Formula> repeated_;
 };

@@ -7,6 +7,7 @@
 namespace mxop::cpu {
 namespace {
 
+constexpr int64_t kTinyRun = 4;             // elements
 constexpr int64_t kShortRun = 256;          // elements
 constexpr int64_t kManyRows = 16;           // enough to pay for setting up a line
 constexpr int64_t kRunPanelBytes = 16384;   // two inputs of this size stay in L1
@@ -30,7 +31,8 @@ Plan::Plan(View view, int vector_lanes, int64_t element_bytes)
       rows_(view_.channel_size()),
       stretch_rows_(view_.inner),
       row_stride_(view_.lanes) {
-  if (group_stride() < kShortRun && view_.outer >= kManyRows) {
+  const bool tiny_runs = view_.groups > 1 && group_stride() <= kTinyRun;
+  if (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows)) {
     // Runs too short to read one by one: a line is several whole groups, and rows follow outer.
     panel_groups_ = DivideUp(view_.groups, DivideUp(view_.groups, kMaxWidth / group_stride()));
     repeats_ = view_.inner;

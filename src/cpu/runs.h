@@ -7,11 +7,21 @@
 
 namespace mxop::cpu {
 
+inline constexpr int kChains = 4;  // independent sums, to hide the latency of an addition
+
+// For fewer than kChains vectors.
+template <class T, class A, class Formula>
+MXOP_INLINE void SumShortRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
+                             Vec<A> center, Vec<A>* sums) {
+  ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
+  });
+}
+
 // Adds `count` elements from `index` on to totals[sum][lane].
 template <class T, class A, class Formula>
 MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
                         Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
-  constexpr int kChains = 4;       // independent sums, to hide the latency of an addition
   constexpr int kChainSteps = 16;  // additions in A before a sum moves to the wider total
   constexpr int kStep = kChains * kLanes<A>;
   const int64_t end = index + count;
@@ -30,9 +40,7 @@ MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, in
   }
   if (index == end) return;
   Vec<A> rest[Formula::kSums] = {};
-  ForEachVector<A>(end - index, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), rest);
-  });
+  SumShortRun(streams, index, end - index, center, rest);
   for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], rest[k]);
 }
 
@@ -54,13 +62,17 @@ class Runs {
 
   Runs(const Plan& plan, const Operands& operands) : plan_(plan), streams_(operands) {}
 
-  void Prepare(const Panel& panel, const Coefficients<A, Formula>& coefficients) {
+  void Prepare(const Panel& panel, const Coefficients<A, Formula>& coefficients, bool /*to_map*/) {
     panel_ = panel;
     coefficients_ = &coefficients;
   }
 
   // Sum k of channel c goes to sums[k * stride + c].
   __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
+    const View& view = plan_.view();
+    if (view.outer == 1 && view.lanes == 1 && view.inner < kChains * kLanes<A>) {
+      return SumShortRows(sums, stride);
+    }
     const Streams<T, A, Formula> streams = streams_;
     const Panel panel = panel_;
     for (int group = 0; group < panel.groups; ++group) {
@@ -72,7 +84,7 @@ class Runs {
       });
       for (int k = 0; k < Formula::kSums; ++k) {
         if (panel.lanes == 1) {
-          sums[k * stride + group] = TreeSum<kLanes<A>>(totals[k]);
+          sums[k * stride + group] = SumTotals<A>(totals[k]);
         } else {
           std::memcpy(sums + k * stride + group * kLanes<A>, totals[k], sizeof totals[k]);
         }
@@ -97,6 +109,19 @@ class Runs {
   }
 
  private:
+  // Each channel is one short run, so wider totals would cost more than the sum itself.
+  void SumShortRows(S* sums, int64_t stride) const {
+    const Streams<T, A, Formula> streams = streams_;
+    const Panel panel = panel_;
+    const A* centers = coefficients_->centers;
+    const int64_t length = plan_.view().inner;
+    for (int row = 0; row < panel.groups; ++row) {
+      V lanes[Formula::kSums] = {};
+      SumShortRun(streams, panel.offset + row * length, length, Broadcast(centers[row]), lanes);
+      for (int k = 0; k < Formula::kSums; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
+    }
+  }
+
   MXOP_INLINE V ForGroup(const A* values, int group) const {
     return panel_.lanes == 1 ? Broadcast(values[group]) : Load<A>(values + group * kLanes<A>);
   }

@@ -274,16 +274,33 @@ MXOP_INLINE void AddToTotals(Total<A>* totals, Vec<A> value) {
   }
 }
 
-// Sums kCount values by halves, which takes few steps and has a fixed order.
-template <int kCount, class S>
-MXOP_INLINE S TreeSum(const S* values) {
-  if constexpr (kCount == 1) {
-    return values[0];
+// Adds by halves, which takes few steps and has a fixed order.
+template <class V>
+MXOP_INLINE auto SumLanes(V value) {
+  using Lane = std::decay_t<decltype(value[0])>;
+  if constexpr (sizeof(V) == 2 * sizeof(Lane)) {
+    return value[0] + value[1];
+  } else if constexpr (sizeof(V) == 16) {
+    return SumLanes(_mm_cvtps_pd(value + _mm_movehl_ps(value, value)));
   } else {
-    using V = typename VectorOf<S, kCount / 2>::type;
-    S halved[kCount / 2];
-    Write(halved, Read<V>(values, Whole()) + Read<V>(values + kCount / 2, Whole()), Whole());
-    return TreeSum<kCount / 2>(halved);
+    struct Halves {
+      typename VectorOf<Lane, sizeof(V) / sizeof(Lane) / 2>::type low, high;
+    };
+    const auto halves = BitCast<Halves>(value);
+    return SumLanes(halves.low + halves.high);
+  }
+}
+
+// The sum of what AddToTotals has gathered.
+template <class A>
+MXOP_INLINE Total<A> SumTotals(const Total<A>* totals) {
+  using S = Total<A>;
+  if constexpr (kIsWide<A>) {
+    return *totals;
+  } else if constexpr (std::is_same_v<A, S>) {
+    return SumLanes(Load<S>(totals));
+  } else {
+    return SumLanes(Load<S>(totals) + Load<S>(totals + kLanes<S>));
   }
 }
 

@@ -88,7 +88,7 @@ class PanelSweep {
 
   // Slabs are added in order, whoever summed them.
   void Sum(const Panel& panel) {
-    reader_.Prepare(panel, coefficients_);
+    reader_.Prepare(panel, coefficients_, /*to_map=*/false);
     const int channels = panel.channels();
     const auto add = [&](const S* partial, int64_t stride) {
       for (int k = 0; k < kSums; ++k) {
@@ -173,7 +173,7 @@ class PanelSweep {
   }
 
   void Map(const Panel& panel) {
-    reader_.Prepare(panel, coefficients_);
+    reader_.Prepare(panel, coefficients_, /*to_map=*/true);
     ParallelFor(plan_.slabs(), threads_, [&](int64_t begin, int64_t end) {
       for (int64_t i = 0; i < end - begin; ++i) {
         // What was summed last is the most likely to be in cache.
