@@ -61,6 +61,8 @@ def bandwidth(case: Case, seconds: float) -> str:
 
 def report(workers: list[Worker], case: Case, rounds: int) -> float:
     """Prints one row, and returns the ratio to the faster peer."""
+    if case.operator == "model":
+        rounds *= 8  # a round holds only a step or two, and the difference is small
     ours, *peers = measure(workers if case.against_torch else workers[:2], case, False, rounds)
     ratio = min(peers) / ours
     cells = [case.label, *map(milliseconds, [ours, *peers]), *[""] * (2 - len(peers))]

@@ -21,6 +21,7 @@ class Case:
     axis: int = 1
     model: str = ""
     train: bool = True
+    blocked: bool = False  # in MKLDNN's layout, as after a convolution
     against_torch: bool = True
 
     @property
@@ -30,6 +31,7 @@ class Case:
         detail = {"l2": self.mode, "batch_norm": f"axis {self.axis}"}.get(self.operator, "")
         dtype = "" if self.dtype == "float32" else self.dtype
         words = [self.model or self.operator, str(self.shape), detail, dtype]
+        words += ["blocked"] * self.blocked
         return " ".join(filter(None, [*words, "" if self.train else "inference"]))
 
     @property
@@ -102,6 +104,9 @@ SWEEP = [
     Case("batch_norm", (32, 64, 56, 56), "float64"),
     Case("batch_norm", (32, 64, 56, 56), train=False),
     Case("batch_norm", (32, 56, 56, 64), axis=-1, train=False),
+    Case("batch_norm", (8, 64, 56, 56), blocked=True, against_torch=False),
+    Case("batch_norm", (8, 128, 14, 14), blocked=True, against_torch=False),
+    Case("batch_norm", (8, 512, 4, 4), blocked=True, against_torch=False),
     Case("normalize", (3, 2, 2), against_torch=False),
     Case("normalize", (1024, 3, 32, 32), "float16"),
     Case("to_tensor", (224, 224, 3), "uint8", train=False, against_torch=False),

@@ -26,9 +26,18 @@ def make_step(case: Case, preallocated: bool, clip: Callable[..., object]) -> St
     return lambda: (step(), mx.nd.waitall())
 
 
-def _random(shape: tuple[int, ...], dtype: str) -> Any:
-    values = np.random.default_rng(0).random(shape, np.float32) * 10
+def _random(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Any:
+    values = np.random.default_rng(seed).random(shape, np.float32) * 10
     return mx.nd.array((values if dtype == "uint8" else values - 5).astype(dtype), dtype=dtype)
+
+
+def _data(case: Case, seed: int = 0) -> Any:
+    x = _random(case.shape, case.dtype, seed)
+    if not case.blocked:
+        return x
+    channels = case.shape[1]
+    identity = mx.nd.eye(channels).reshape(channels, channels, 1, 1)
+    return mx.nd.Convolution(x, identity, kernel=(1, 1), num_filter=channels, no_bias=True)
 
 
 def _copy_step(case: Case) -> Step:
@@ -40,7 +49,7 @@ def _copy_step(case: Case) -> Step:
 
 
 def _operator_step(case: Case, preallocated: bool) -> Step:
-    inputs = [_random(case.shape, case.dtype)]
+    inputs = [_data(case)]
     if case.operator == "batch_norm":
         dtype = "float64" if case.dtype == "float64" else "float32"
         inputs += [mx.nd.ones(case.shape[case.axis], dtype=dtype) for _ in range(4)]
@@ -54,7 +63,7 @@ def _operator_step(case: Case, preallocated: bool) -> Step:
     out = function(*inputs, **arguments) if preallocated else None
     if not case.train:
         return lambda: function(*inputs, out=out, **arguments)
-    dy = inputs[0][::-1].copy()
+    dy = _data(case, seed=1)
     for array in inputs[:3]:
         array.attach_grad()
 
