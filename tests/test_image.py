@@ -41,7 +41,13 @@ def test_normalize_at_the_ends_of_float32(x, mean, std):
 
 @pytest.mark.parametrize(
     "std",
-    [[1, 2, 4], np.array([1.0, 2, 4]), np.array([1, 2, 4]), np.float32([1, 2, 4]), "(1,2,4,)"],
+    [
+        [1, 2, 4],
+        np.array([1.0, 2, 4]),
+        np.array([1, 2, 4]),
+        np.float32([[[1]], [[2]], [[4]]]),
+        "(1,2,4,)",
+    ],
     ids=repr,
 )
 def test_normalize_takes_std_in_any_spelling(std):

@@ -85,6 +85,12 @@ def test_nan_and_infinity_stay_in_their_row(rng, poison, mode):
     assert np.isfinite(from_mx(results["y"])[[0, 2]]).all()
 
 
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_empty_data(shape):
+    with mx.np_shape():
+        assert check(make_case("l2_normalization", shape))["dx"].shape == shape
+
+
 def test_sum_of_2_to_the_26_ones():
     y = mx.nd.L2Normalization(mx.nd.ones((1, 2**26)))
     assert y.min().asscalar() == y.max().asscalar() == 2**-13

@@ -71,6 +71,17 @@ def test_load_prints_nothing():
     assert result.stdout + result.stderr == run_python("").stderr
 
 
+def test_load_leaves_amp_in_place():
+    run_python("""
+        import mxop
+        from mxnet.contrib import amp
+        amp.init("bfloat16")
+        wrapped = mx.nd.Convolution
+        mxop.load()
+        assert mx.nd.Convolution is wrapped
+    """)
+
+
 def test_explicit_operators_have_stocks_arguments():
     for explicit, stock in [
         (mx.nd.mxop_l2_normalization, mx.nd.L2Normalization),

@@ -52,13 +52,14 @@ def test_install(checkout, python, tmp_path, source):
     if source in ("wheel", "sdist"):
         run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
-        requirement = f"{built}[cpu]"
+        requirements = [f"{built}[cpu]"]
+    elif source == "git":
+        # Old and new pip disagree on how to ask a local URL for an extra.
+        requirements = [f"git+file://{checkout}", "mxnet==1.9.1", "numpy<1.24"]
     else:
-        requirement = (
-            f"mxop[cpu] @ git+file://{checkout}" if source == "git" else f"{checkout}[cpu]"
-        )
+        requirements = [f"{checkout}[cpu]"]
     run(python, "-m", "pip", "uninstall", "--yes", "mxop")
-    run(python, "-m", "pip", "install", requirement, cwd=tmp_path)
+    run(python, "-m", "pip", "install", *requirements, cwd=tmp_path)
     run(python, "-c", USE, cwd=tmp_path)
 
 

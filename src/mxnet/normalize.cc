@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "cpu/kernels.h"
 #include "mxnet/arguments.h"
@@ -23,20 +25,20 @@ int ChannelAxis(const TShape& shape) { return shape.ndim() - 3; }
 // that a saved graph opens without mxop.
 void AddCommas(std::string& text) {
   if (text.find(',') != std::string::npos) return;
-  const size_t begin = text.find_first_not_of("([ \t\r\n");
-  std::istringstream words(text.substr(begin, text.find_last_not_of(")] \t\r\n") + 1 - begin));
-  std::string joined;
+  std::string spaced = text, joined;
+  std::replace_if(spaced.begin(), spaced.end(), [](char c) { return std::strchr("()[]", c); }, ' ');
+  std::istringstream words(spaced);
   for (std::string word; words >> word;) joined += (joined.empty() ? "" : ", ") + word;
-  if (joined.find(',') != std::string::npos) text = "(" + joined + ")";
+  if (joined != text) text = "(" + joined + ")";
 }
 
 void Parse(const Parser& stock, NodeAttrs* attrs) {
-  for (const auto& [name, fallback] : {kMean, kStd}) {
-    Numbers(*attrs, name, fallback);
-    if (FindArgument(*attrs, name)) AddCommas(attrs->dict.at(name));
-  }
+  Numbers(*attrs, kMean.name, kMean.fallback);
   for (const double std : Numbers(*attrs, kStd.name, kStd.fallback)) {
     if (std::isinf(1 / std)) Refuse(*attrs, "std must not be zero, but is ", attrs->dict.at("std"));
+  }
+  for (const char* name : {kMean.name, kStd.name}) {
+    if (FindArgument(*attrs, name)) AddCommas(attrs->dict.at(name));
   }
   stock(attrs);
 }

@@ -28,6 +28,7 @@ void CopyAttribute(const Op& from, const Op& to, const char* key) {
 // What an explicit operator shares with stock's: its arguments, inputs, outputs and resources.
 void CopyInterface(const Op& from, Op& to) {
   to.arguments = from.arguments;
+  to.attr_parser = from.attr_parser;
   to.num_inputs = from.num_inputs;
   to.num_outputs = from.num_outputs;
   to.get_num_inputs = from.get_num_inputs;
@@ -64,8 +65,7 @@ std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
   return arrays;
 }
 
-void SetKernels(Op& op, const Parser& parse, const std::function<void(const Call&)>& cpu,
-                const mxnet::FCompute& gpu) {
+void SetKernels(Op& op, const std::function<void(const Call&)>& cpu, const mxnet::FCompute& gpu) {
   const auto on_arrays =
       [cpu](const NodeAttrs& attrs, const OpContext& context, const std::vector<NDArray>& inputs,
             const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs) {
@@ -83,7 +83,6 @@ void SetKernels(Op& op, const Parser& parse, const std::function<void(const Call
                                     const std::vector<TBlob>& outputs) {
     on_arrays(attrs, context, AsArrays(inputs), requests, AsArrays(outputs));
   };
-  op.attr_parser = parse ? abi::ForMxnet(parse) : nullptr;
   abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>", on_arrays);
   abi::SetAttribute<mxnet::FCompute>(op, "FCompute<cpu>", on_blobs);
   abi::SetAttribute(op, "FCompute<gpu>", gpu);
@@ -109,8 +108,10 @@ nnvm::FGradient Redirected(const nnvm::FGradient& gradient, const Op* backward) 
 }
 
 void Install(const Definition& definition, Op& forward, Op& backward) {
-  SetKernels(forward, definition.parse, definition.forward, definition.gpu_forward);
-  SetKernels(backward, definition.parse, definition.backward, definition.gpu_backward);
+  // A backward node gets arguments that its forward node has checked, so stock's parser will do.
+  if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
+  SetKernels(forward, definition.forward, definition.gpu_forward);
+  SetKernels(backward, definition.backward, definition.gpu_backward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
