@@ -21,7 +21,7 @@ lint: .venv/linters
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
 
-# PyTorch gets an environment of its own, as it does not work with MXNet's old numpy.
+# PyTorch gets an environment of its own, free of MXNet's numpy pin.
 bench: .venv/built build/torch/installed
 	$(BIN)/python -m benchmarks --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 

@@ -9,7 +9,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
 
 # The fewest reads and writes of a full-size array that one step can take.
-PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "to_tensor": 5, "clip": 3, "copy": 2}
+PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "clip": 3, "copy": 2}
 
 
 @dataclass(frozen=True)
