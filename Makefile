@@ -1,6 +1,7 @@
 # Each target sets up .venv and builds the library first. PYTHON=... picks the interpreter.
 BIN := .venv/bin
-NATIVE := $(wildcard src/*/*.h src/*/*.cc)
+NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
+NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cc')
 
 .PHONY: demo test test-packaging lint bench clean
 
@@ -18,7 +19,7 @@ test-packaging: .venv/built
 lint: .venv/linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_TESTS)
 	$(BIN)/mypy
 
 # PyTorch gets an environment of its own, free of MXNet's numpy pin.
@@ -31,7 +32,7 @@ clean:
 $(BIN)/python:
 	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map gluon_utils/_enqueue.pyx | $(BIN)/python
+.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map scripts/embed_device_code.py gluon_utils/_enqueue.pyx | $(BIN)/python
 	@echo "Building mxop. The first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
 	$(BIN)/python -m pip install --quiet --editable '.[cpu,test]'

@@ -8,6 +8,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,12 +18,13 @@ from setuptools.command.build_ext import build_ext
 
 LIBRARY = "mxop.libmxop"
 SOURCE = Path("src")
+CUDA_SOURCE = Path("src_cuda")
 OBJECTS = Path("build/objects")
 COMPILER = shlex.split(os.environ.get("CXX", "g++"))
 USER_FLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 
 COMMON_FLAGS = ["-std=c++17", "-fPIC", "-Wall", "-Wextra", "-D_GLIBCXX_USE_CXX11_ABI=0"]
-COMMON_FLAGS += ["-iquote", str(SOURCE)]
+COMMON_FLAGS += ["-iquote", str(SOURCE), "-iquote", "."]
 
 # None of these changes a result. Anything like -ffast-math would.
 KERNEL_FLAGS = ["-O3", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-fno-gnu-unique"]
@@ -63,7 +65,7 @@ def compile_once(source: Path, flags: list[str], system_includes: list[Path]) ->
     headers = subprocess.check_output([*COMPILER, *flags, "-MM", "-MG", source], text=True).split()
     digest = hashlib.sha256(repr([COMPILER, flags]).encode() + source.read_bytes())
     for header in headers:
-        if header.startswith(f"{SOURCE}/"):
+        if header.startswith((f"{SOURCE}/", f"{CUDA_SOURCE}/")):
             digest.update(Path(header).read_bytes())
     target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
     if not target.exists():
@@ -87,6 +89,13 @@ def seal(instruction_set: str, objects: list[Path]) -> Path:
     return target
 
 
+def embed_device_code() -> Path:
+    """GPU kernels are compiled on the user's machine, so the library carries their source."""
+    target = OBJECTS / "device_code.cc"
+    target.write_bytes(subprocess.check_output([sys.executable, "scripts/embed_device_code.py"]))
+    return target
+
+
 def build_library(target: Path) -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise SystemExit("mxop runs on Linux x86-64 only")
@@ -97,6 +106,7 @@ def build_library(target: Path) -> None:
     glue = [*sorted(SOURCE.glob("mxnet/*.cc")), dispatch, mxnet / "src/lib_api.cc"]
     OBJECTS.mkdir(parents=True, exist_ok=True)
     target.parent.mkdir(parents=True, exist_ok=True)
+    gpu = [*sorted(CUDA_SOURCE.glob("*.cc")), embed_device_code()]
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         variants = {}
@@ -104,6 +114,7 @@ def build_library(target: Path) -> None:
             flags = [*KERNEL_FLAGS, *machine_flags, f'-DMXOP_INSTRUCTION_SET="{name}"']
             variants[name] = [pool.submit(compile_once, path, flags, []) for path in kernels]
         shared = [pool.submit(compile_once, path, MXNET_FLAGS, includes) for path in glue]
+        shared += [pool.submit(compile_once, path, ["-O2"], []) for path in gpu]
     objects = [job.result() for job in shared]
     objects += [seal(name, [job.result() for job in jobs]) for name, jobs in variants.items()]
 

@@ -36,8 +36,8 @@ def clip_global_norm(
     limit = _as_limit(max_norm)
     handle = enqueue_clip(_native_clip(), arrays, NDArray, limit, bool(check_isfinite))
     if not handle:
-        on_gpu = _stock_clip_global_norm(arrays, limit, check_isfinite)
-        return float(on_gpu) if check_isfinite else on_gpu
+        from_stock = _stock_clip_global_norm(arrays, limit, check_isfinite)
+        return float(from_stock) if check_isfinite else from_stock
     if not check_isfinite:
         array_type = mx.np.ndarray if isinstance(arrays[0], mx.np.ndarray) else NDArray
         return array_type(ctypes.c_void_p(handle))

@@ -18,6 +18,10 @@
 
 namespace mxop {
 
+// Formulas call these unqualified, so that a number type of our own can bring its own.
+using std::abs;
+using std::sqrt;
+
 enum class Centering {
   kNone,
   kGiven,      // by Center(channel)
@@ -43,7 +47,7 @@ struct Solution {
 // Whether A holds this value with full precision.
 template <class A, class S>
 bool Fits(S value) {
-  const S size = std::abs(value);
+  const S size = abs(value);
   return (size == 0) |
          ((size >= std::numeric_limits<A>::min()) & (size <= std::numeric_limits<A>::max()));
 }
@@ -51,8 +55,7 @@ bool Fits(S value) {
 // Whether a sum of squares taken in A neither overflowed nor lost anything to underflow.
 template <class A, class S>
 bool SoundSquares(S sum) {
-  return (sum >= std::sqrt(S(std::numeric_limits<A>::min()))) &
-         (sum <= std::numeric_limits<S>::max());
+  return (sum >= sqrt(S(std::numeric_limits<A>::min()))) & (sum <= std::numeric_limits<S>::max());
 }
 
 constexpr Verdict ReadyIf(bool in_range) { return in_range ? Verdict::kReady : Verdict::kWiden; }

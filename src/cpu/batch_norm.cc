@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <vector>
 
 #include "cpu/affine.h"
@@ -19,7 +20,10 @@ class BatchNorm {
         gamma_(args.gamma ? static_cast<const P*>(args.gamma) : ones_.data()) {}
 
   // An empty batch has no statistics, and leaves the moving ones alone.
-  void Forward() const { args_.frozen || count_ == 0 ? FrozenForward() : TrainingForward(); }
+  void Forward() const {
+    if (args_.fixed_gamma) std::fill_n(static_cast<P*>(args_.fixed_gamma), channels_, 1);
+    args_.frozen || count_ == 0 ? FrozenForward() : TrainingForward();
+  }
 
   void Backward() const {
     if (count_ == 0) {

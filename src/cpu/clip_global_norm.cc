@@ -16,11 +16,11 @@ struct Chunk {
   Wide squares;
 };
 
-std::vector<Chunk> CutIntoChunks(const std::vector<Span>& spans) {
+std::vector<Chunk> CutIntoChunks(const ClipGlobalNormArgs& args) {
   std::vector<Chunk> chunks;
-  chunks.reserve(spans.size());
+  chunks.reserve(args.count);
   int64_t start = 0;
-  for (const Span& span : spans) {
+  for (const Span& span : args) {
     for (int64_t done = 0; done < span.size; done += kChunkElements) {
       char* data = static_cast<char*>(span.data) + done * SizeOf(span.dtype);
       const int64_t size = std::min(kChunkElements, span.size - done);
@@ -96,21 +96,29 @@ Wide GlobalNorm(std::vector<Chunk>& chunks, int threads) {
   return std::sqrt(TotalSquares(chunks));
 }
 
-}  // namespace
-
-double ClipGlobalNorm(const ClipGlobalNormArgs& args, int threads) {
-  std::vector<Chunk> chunks = CutIntoChunks(args.spans);
-  if (chunks.empty()) return 0;
-  const Wide norm = GlobalNorm(chunks, threads);
-  const Wide factor = ClipFactor(norm, args.max_norm);
-  if (factor == 1) return norm;
+void ScaleChunks(std::vector<Chunk>& chunks, Wide factor, int threads) {
+  if (factor == 1) return;
   // Backwards, because what was summed last is the most likely to be in cache.
   ForEachChunk(chunks, threads, true, [factor](auto element, const Chunk& chunk) {
     using T = decltype(element);
     Fits<Compute<T>>(factor) ? Scale<T, Compute<T>>(chunk.span, factor)
                              : Scale<T, Wide>(chunk.span, factor);
   });
+}
+
+}  // namespace
+
+double ClipGlobalNorm(const ClipGlobalNormArgs& args, int threads) {
+  std::vector<Chunk> chunks = CutIntoChunks(args);
+  if (chunks.empty()) return 0;
+  const Wide norm = GlobalNorm(chunks, threads);
+  ScaleChunks(chunks, ClipFactor(norm, args.max_norm), threads);
   return norm;
+}
+
+void ClipByNorm(const ClipGlobalNormArgs& args, double norm, int threads) {
+  std::vector<Chunk> chunks = CutIntoChunks(args);
+  if (!chunks.empty()) ScaleChunks(chunks, ClipFactor<Wide>(norm, args.max_norm), threads);
 }
 
 }  // namespace mxop::cpu

@@ -7,6 +7,7 @@ extern "C" const Kernels mxop_kernels = {
     MXOP_INSTRUCTION_SET, L2NormalizationForward, L2NormalizationBackward,
     BatchNormForward,     BatchNormBackward,      Normalize,
     ToTensorForward,      ToTensorBackward,       ClipGlobalNorm,
+    ClipByNorm,
 };
 
 }  // namespace mxop::cpu

@@ -20,6 +20,9 @@ Kernel<NormalizeArgs> Normalize;
 Kernel<ToTensorArgs> ToTensorForward, ToTensorBackward;
 Kernel<ClipGlobalNormArgs, double> ClipGlobalNorm;  // returns the norm
 
+// For arrays that are only part of those that `norm` was taken over.
+void ClipByNorm(const ClipGlobalNormArgs& args, double norm, int threads);
+
 struct Kernels {
   const char* instruction_set;
   Kernel<L2NormalizationArgs>* l2_normalization_forward;
@@ -30,6 +33,7 @@ struct Kernels {
   Kernel<ToTensorArgs>* to_tensor_forward;
   Kernel<ToTensorArgs>* to_tensor_backward;
   Kernel<ClipGlobalNormArgs, double>* clip_global_norm;
+  decltype(ClipByNorm)* clip_by_norm;
 };
 
 // The table that MXOP_CPU names, or else the best for this processor. The first call that

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/dtype.h"
+#include "core/visit.h"
 
 #define MXOP_INLINE inline __attribute__((always_inline))
 #define MXOP_INLINE_LAMBDA __attribute__((always_inline))

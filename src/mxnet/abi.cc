@@ -64,6 +64,7 @@ std::string DescribeUnsupportedBuild() {
   if (version / 100 != MXNET_VERSION / 100) return name;
   if (!HasFeature("MKLDNN")) return name + " built without MKLDNN";
   if (HasFeature("INT64_TENSOR_SIZE")) return name + " built with INT64_TENSOR_SIZE";
+  if (HasFeature("CUDA") && !HasFeature("CUDNN")) return name + " built with CUDA but no cuDNN";
   for (const char* symbol : kTelltaleSymbols) {
     if (!dlsym(RTLD_DEFAULT, symbol)) return name + " built without the symbol " + symbol;
   }

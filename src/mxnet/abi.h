@@ -142,6 +142,20 @@ void MakePlainInPlace(const mxnet::NDArray& array);
 // Runs the reorders that NDArray's MKLDNN methods have queued, and frees what they hold.
 void FlushMkldnn();
 
+// ---- GPUs
+
+// The start of mshadow::Stream<gpu> in mxnet-cu112. Its header needs CUDA's.
+struct GpuStream {
+  void* stream;
+  void* cublas;
+  void* cusolver;
+  void* cudnn;
+};
+
+inline const GpuStream& GpuStreamOf(const mxnet::RunContext& run) {
+  return *static_cast<const GpuStream*>(run.stream);
+}
+
 // ---- Threads
 
 // How many threads MXNet would use here. That is 1 in a forked child.

@@ -36,6 +36,14 @@ Output OutputOf(const NDArray& array, OpReqType request) {
   return {DataOf(array), RequestOf(request)};
 }
 
+Output OutputOf(const mxnet::TBlob& blob, OpReqType request) {
+  return request == mxnet::kNullOp ? Output{} : Output{blob.dptr_, RequestOf(request)};
+}
+
+View AxisView(const mxnet::TShape& shape, int axis) {
+  return *Layout::Plain().ChannelView(shape, axis);
+}
+
 Arrangement Arrangement::ByAxis(int axis, const NDArray& x, const NDArray& dy, const NDArray& out,
                                 OpReqType request) {
   const Layout of_x = Layout::Of(x);

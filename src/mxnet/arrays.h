@@ -7,17 +7,24 @@
 #include <vector>
 
 #include "core/view.h"
+#include "core/visit.h"
 #include "mxnet/layout.h"
 
 namespace mxop {
 
 inline DType DTypeOf(const mxnet::NDArray& array) { return DType(array.dtype()); }
+inline DType DTypeOf(const mxnet::TBlob& blob) { return DType(blob.type_flag_); }
 
 // The start of a dense array's memory, in whatever layout it has.
 void* DataOf(const mxnet::NDArray& array);
+inline void* DataOf(const mxnet::TBlob& blob) { return blob.dptr_; }
 
 // For an output that is always plain.
 Output OutputOf(const mxnet::NDArray& array, mxnet::OpReqType request);
+Output OutputOf(const mxnet::TBlob& blob, mxnet::OpReqType request);
+
+// The plain view in which channels are the indices of `axis`.
+View AxisView(const mxnet::TShape& shape, int axis);
 
 // Brings the full-size arrays of one pass into one layout. An input in another layout is reordered
 // into the output, which the kernel then overwrites in place. It takes a temporary copy only when

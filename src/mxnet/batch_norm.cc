@@ -1,15 +1,16 @@
-#include <algorithm>
 #include <string_view>
 
 #include "cpu/kernels.h"
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/registry.h"
+#include "src_cuda/kernels.h"
 
 namespace mxop {
 namespace {
 
 using mxnet::NDArray;
+using mxnet::TBlob;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -64,17 +65,6 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
-BatchNormArgs SharedArgs(const Call& call, const Arrangement& arranged, const NDArray* inputs) {
-  BatchNormArgs args{};
-  args.operands = arranged.operands();
-  args.eps = Epsilon(call.attrs, kDefaultEps);
-  args.frozen = !call.context.is_train || Flag(call.attrs, "use_global_stats", false);
-  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : DataOf(inputs[kGamma]);
-  args.moving_mean = DataOf(inputs[kMovingMean]);
-  args.moving_var = DataOf(inputs[kMovingVar]);
-  return args;
-}
-
 // To save memory, MXNET_BACKWARD_DO_MIRROR runs a copy of the node on the same batch again.
 bool IsMirror(const NodeAttrs& attrs) {
   constexpr std::string_view kSuffix = "_mirror";
@@ -84,40 +74,78 @@ bool IsMirror(const NodeAttrs& attrs) {
           dmlc::GetEnv("MXNET_BACKWARD_DO_MIRROR", 0));
 }
 
-void FillWithOnes(const NDArray& array) {
-  if (DTypeOf(array) == DType::kFloat64) {
-    std::fill_n(static_cast<double*>(DataOf(array)), array.shape().Size(), 1);
-  } else {
-    std::fill_n(static_cast<float*>(DataOf(array)), array.shape().Size(), 1);
+// These three take a Call or a GpuCall.
+
+template <class AnyCall>
+BatchNormArgs SharedArgs(const AnyCall& call, const Operands& operands, int first_input) {
+  BatchNormArgs args{};
+  const auto* inputs = &call.inputs[first_input];
+  args.operands = operands;
+  args.eps = Epsilon(call.attrs, kDefaultEps);
+  args.frozen = !call.context.is_train || Flag(call.attrs, "use_global_stats", false);
+  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : DataOf(inputs[kGamma]);
+  args.moving_mean = DataOf(inputs[kMovingMean]);
+  args.moving_var = DataOf(inputs[kMovingVar]);
+  return args;
+}
+
+template <class AnyCall>
+BatchNormArgs ForwardArgs(const AnyCall& call, const Operands& operands) {
+  BatchNormArgs args = SharedArgs(call, operands, 0);
+  args.beta = DataOf(call.inputs[kBeta]);
+  args.momentum = IsMirror(call.attrs) ? 1 : Number(call.attrs, "momentum", kDefaultMomentum);
+  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
+  args.invstd = OutputOf(call.outputs[kInvstd], mxnet::kWriteTo).data;
+  // Stock does this under the same condition, and tools that read checkpoints count on it.
+  if (!args.gamma && call.requests[kMean] != mxnet::kNullOp) {
+    args.fixed_gamma = DataOf(call.inputs[kGamma]);
   }
+  return args;
+}
+
+template <class AnyCall>
+BatchNormArgs BackwardArgs(const AnyCall& call, const Operands& operands) {
+  BatchNormArgs args = SharedArgs(call, operands, kForwardInputs);
+  args.mean = DataOf(call.inputs[kSavedMean]);
+  args.invstd = DataOf(call.inputs[kSavedInvstd]);
+  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
+  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
+  return args;
 }
 
 void Forward(const Call& call) {
   const NDArray& x = call.inputs[kData];
   const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, x, call.outputs[kOut],
                                             call.requests[kOut]);
-  BatchNormArgs args = SharedArgs(call, arranged, call.inputs.data());
-  args.beta = DataOf(call.inputs[kBeta]);
-  args.momentum = IsMirror(call.attrs) ? 1 : Number(call.attrs, "momentum", kDefaultMomentum);
-  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
-  args.invstd = OutputOf(call.outputs[kInvstd], mxnet::kWriteTo).data;
-  // Stock does this under the same condition, and tools that read checkpoints count on it.
-  if (!args.gamma && call.requests[kMean] != mxnet::kNullOp) FillWithOnes(call.inputs[kGamma]);
-  cpu::ActiveKernels().batch_norm_forward(args, call.threads);
+  cpu::ActiveKernels().batch_norm_forward(ForwardArgs(call, arranged.operands()), call.threads);
 }
 
 void Backward(const Call& call) {
-  const NDArray* inputs = &call.inputs[kForwardInputs];
-  const NDArray& x = inputs[kData];
+  const NDArray& x = call.inputs[kForwardInputs + kData];
   const NDArray dy = call.Gradient(x.shape(), x.dtype());
   const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, dy,
                                             call.outputs[kData], call.requests[kData]);
-  BatchNormArgs args = SharedArgs(call, arranged, inputs);
-  args.mean = DataOf(call.inputs[kSavedMean]);
-  args.invstd = DataOf(call.inputs[kSavedInvstd]);
-  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
-  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
-  cpu::ActiveKernels().batch_norm_backward(args, call.threads);
+  cpu::ActiveKernels().batch_norm_backward(BackwardArgs(call, arranged.operands()), call.threads);
+}
+
+bool WantsCudnn(const NodeAttrs& attrs) {
+  return !Flag(attrs, "cudnn_off", false) && !Flag(attrs, "use_global_stats", false);
+}
+
+Operands GpuOperands(const GpuCall& call, const TBlob& x, const TBlob& dy) {
+  return call.OperandsOf(AxisView(x.shape_, AxisOf(call.attrs, x.shape_)), x, dy);
+}
+
+void GpuForward(const GpuCall& call) {
+  const TBlob& x = call.inputs[kData];
+  cuda::BatchNormForward(ForwardArgs(call, GpuOperands(call, x, x)), WantsCudnn(call.attrs),
+                         call.stream);
+}
+
+void GpuBackward(const GpuCall& call) {
+  const TBlob& x = call.inputs[kForwardInputs + kData];
+  const Operands operands = GpuOperands(call, x, call.Gradient(x.shape_, x.type_flag_));
+  cuda::BatchNormBackward(BackwardArgs(call, operands), WantsCudnn(call.attrs), call.stream);
 }
 
 void Define(Definition& definition) {
@@ -125,6 +153,8 @@ void Define(Definition& definition) {
   definition.infer_type = InferType;
   definition.forward = Forward;
   definition.backward = Backward;
+  definition.gpu_forward = GpuForward;
+  definition.gpu_backward = GpuBackward;
 }
 
 }  // namespace

@@ -1,118 +1,115 @@
-// The C entry point behind gluon_utils.clip_global_norm. It pushes one job to MXNet's engine for
-// any number of arrays. A registered operator would infer shapes and copy each handle repeatedly.
+// The C entry point behind gluon_utils.clip_global_norm. It only queues work.
 #include <mxnet/c_api.h>
 
 #include <algorithm>
-#include <memory>
+#include <limits>
+#include <optional>
 
 #include "cpu/kernels.h"
 #include "mxnet/abi.h"
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
+#include "mxnet/clip_group.h"
+#include "mxnet/gpu.h"
 
 namespace mxop {
 namespace {
 
+using mxnet::Context;
 using mxnet::NDArray;
 
-struct Job {
+bool IsGpu(Context context) { return context.dev_mask() == mshadow::gpu::kDevMask; }
+
+void CheckArray(const NDArray& array, size_t index) {
+  const auto refuse = [index](const std::string& cause) {
+    throw std::invalid_argument("arrays[" + std::to_string(index) + "] " + cause);
+  };
+  if (array.is_none() || !mxnet::shape_is_known(array.shape())) refuse("has no shape yet");
+  if (!IsFloat(DTypeOf(array))) {
+    refuse("must have a floating-point dtype, but has dtype " + DTypeName(array.dtype()));
+  }
+  if (DTypeOf(array) == DType::kBfloat16 && IsGpu(array.ctx())) {
+    refuse("is on a GPU, where it must not have dtype bfloat16");
+  }
+}
+
+struct DeviceArrays {
+  Context context;
   std::vector<NDArray> arrays;
-  NDArray norm;
-  double max_norm;
-  bool shares_memory;
 };
 
-// The order of the elements does not matter, so blocked and sparse arrays are used as they are.
-Span StoredValues(const NDArray& array) {
-  if (array.storage_type() == mxnet::kDefaultStorage) {
-    return {DTypeOf(array), DataOf(array), int64_t(array.shape().Size())};
-  }
-  if (!array.storage_initialized()) return {DTypeOf(array), nullptr, 0};
-  return {DTypeOf(array), array.data().dptr_, int64_t(array.storage_shape().Size())};
-}
-
-// Leaves each element in one span only. The spans keep their order, and so does the sum.
-void TrimOverlaps(std::vector<Span>& spans) {
-  std::vector<Span*> by_address;
-  for (Span& span : spans) by_address.push_back(&span);
-  std::stable_sort(by_address.begin(), by_address.end(),
-                   [](const Span* a, const Span* b) { return std::less()(a->data, b->data); });
-  uintptr_t covered = 0;
-  for (Span* span : by_address) {
-    const auto begin = reinterpret_cast<uintptr_t>(span->data);
-    const int64_t bytes = SizeOf(span->dtype);
-    const int64_t repeated =
-        covered > begin ? std::min<int64_t>((covered - begin) / bytes, span->size) : 0;
-    covered = std::max<uintptr_t>(covered, begin + span->size * bytes);
-    span->data = static_cast<char*>(span->data) + repeated * bytes;
-    span->size -= repeated;
-  }
-}
-
-void RunJob(void*, void* pointer) {
-  const Job& job = *static_cast<Job*>(pointer);
-  for (const NDArray& array : job.arrays) {
-    // A slice of blocked memory is not contiguous.
-    if (array.IsMKLDNNData() && Layout::Of(array).opaque()) abi::MakePlainInPlace(array);
-  }
-  ClipGlobalNormArgs args{{}, job.max_norm};
-  args.spans.reserve(job.arrays.size());
-  for (const NDArray& array : job.arrays) args.spans.push_back(StoredValues(array));
-  if (job.shares_memory) TrimOverlaps(args.spans);
-  const double norm = cpu::ActiveKernels().clip_global_norm(args, abi::ThreadCount());
-  const Output out = OutputOf(job.norm, mxnet::kWriteTo);
-  DTypeOf(job.norm) == DType::kFloat64 ? out.Put<double>(0, norm) : out.Put<float>(0, norm);
-}
-
-// Returns null, having done nothing, if an array is on a GPU.
-NDArrayHandle PushJob(const NDArrayHandle* handles, size_t count, double max_norm, bool float64) {
-  auto job = std::make_unique<Job>();
-  job->max_norm = max_norm;
-  job->arrays.reserve(count);
-  std::vector<mxnet::engine::VarHandle> written, read;
-  written.reserve(count + 1);
+// In the order of their first arrays.
+std::vector<DeviceArrays> SortByDevice(const NDArrayHandle* handles, size_t count) {
+  std::vector<DeviceArrays> devices;
   for (size_t i = 0; i < count; ++i) {
-    const NDArray& array = job->arrays.emplace_back(*static_cast<NDArray*>(handles[i]));
-    if (array.is_none() || !mxnet::shape_is_known(array.shape())) {
-      throw std::invalid_argument("arrays[" + std::to_string(i) + "] has no shape yet");
+    const NDArray& array = *static_cast<NDArray*>(handles[i]);
+    CheckArray(array, i);
+    const Context context = array.ctx();
+    auto device = std::find_if(devices.begin(), devices.end(), [&](const DeviceArrays& known) {
+      return IsGpu(context) ? known.context == context : !IsGpu(known.context);
+    });
+    if (device == devices.end()) {
+      device =
+          devices.insert(device, {IsGpu(context) ? context : Context::CPU(context.dev_id), {}});
+      device->arrays.reserve(count - i);
     }
-    if (!IsFloat(DTypeOf(array))) {
-      throw std::invalid_argument("arrays[" + std::to_string(i) +
-                                  "] must have a floating-point dtype, but has dtype " +
-                                  DTypeName(array.dtype()));
-    }
-    if (array.ctx().dev_mask() != mshadow::cpu::kDevMask) return nullptr;
-    float64 |= DTypeOf(array) == DType::kFloat64;
-    written.push_back(array.var());
+    device->arrays.push_back(array);
   }
-  mxnet::Engine::Get()->DeduplicateVarHandle(&read, &written);
-  job->shares_memory = written.size() < count;
+  return devices;
+}
 
-  const mxnet::Context context = mxnet::Context::CPU(job->arrays.front().ctx().dev_id);
-  job->norm =
-      NDArray(mxnet::TShape(1, 1), context, true, float64 ? mshadow::kFloat64 : mshadow::kFloat32);
-  written.push_back(job->norm.var());
-  auto norm = std::make_unique<NDArray>(job->norm);
-  const auto delete_job = [](void* pointer) { delete static_cast<Job*>(pointer); };
-  if (MXEnginePushSync(RunJob, job.release(), delete_job, &context, nullptr, 0, written.data(),
-                       written.size(), nullptr, 0, "mxop_clip_global_norm") != 0) {
-    throw std::runtime_error(MXGetLastError());
+NDArray OnDevice(const NDArray& array, Context context) {
+  if (array.ctx() == context) return array;
+  const NDArray copy(array.shape(), context, true, array.dtype());
+  mxnet::CopyFromTo(array, &copy);
+  return copy;
+}
+
+// One number goes from each device to the first, and one comes back.
+NDArray ClipAcross(const std::vector<ClipGroup>& groups, double max_norm, int norm_dtype) {
+  constexpr double kOnlyMeasure = std::numeric_limits<double>::infinity();
+  const Context first = groups.front().context();
+  std::vector<NDArray> parts;
+  for (const ClipGroup& group : groups) {
+    parts.push_back(OnDevice(group.Clip(kOnlyMeasure, mshadow::kFloat64), first));
   }
-  return norm.release();
+  const ClipGroup all_parts(first, std::move(parts));
+  const NDArray norm = all_parts.Clip(kOnlyMeasure, mshadow::kFloat64);
+  // All copies are queued first, or they would wait for the first device's arrays to be scaled.
+  std::vector<NDArray> copies;
+  for (const ClipGroup& group : groups) copies.push_back(OnDevice(norm, group.context()));
+  for (size_t i = 0; i < groups.size(); ++i) groups[i].ClipBy(copies[i], max_norm);
+  return norm_dtype == norm.dtype() ? norm : all_parts.Clip(kOnlyMeasure, norm_dtype);
+}
+
+// Empty, with nothing done, if an array is on a GPU that has not started.
+std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, double max_norm,
+                            bool float64) {
+  std::vector<ClipGroup> groups;
+  for (auto& [context, arrays] : SortByDevice(handles, count)) {
+    if (IsGpu(context) && !StartedGpu(context)) return {};
+    for (const NDArray& array : arrays) float64 |= DTypeOf(array) == DType::kFloat64;
+    groups.emplace_back(context, std::move(arrays));
+  }
+  const int norm_dtype = float64 ? mshadow::kFloat64 : mshadow::kFloat32;
+  return groups.size() == 1 ? groups[0].Clip(max_norm, norm_dtype)
+                            : ClipAcross(groups, max_norm, norm_dtype);
 }
 
 }  // namespace
 }  // namespace mxop
 
-// Needs at least one array. Sets *norm to a new NDArray, or to null if an array is on a GPU. The
-// norm is float64 if `float64` is set or an array is. Returns null, or the text of an error.
+// Needs at least one array. Sets *norm to a new NDArray, or to null if an array is on a GPU where
+// our kernels cannot start. The norm is float64 if `float64` is set or an array is. Returns null,
+// or the text of an error.
 extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
                                              double max_norm, int float64, NDArrayHandle* norm) {
   thread_local std::string message;
   try {
     mxop::abi::CheckBuild();
     mxop::cpu::ActiveKernels();
-    *norm = mxop::PushJob(arrays, count, max_norm, float64);
+    const auto result = mxop::Clip(arrays, count, max_norm, float64);
+    *norm = result ? new mxnet::NDArray(*result) : nullptr;
     return nullptr;
   } catch (const std::exception& error) {
     message = error.what();

@@ -5,6 +5,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/registry.h"
+#include "src_cuda/kernels.h"
 
 namespace mxop {
 namespace {
@@ -19,7 +20,7 @@ constexpr const char* kBackwardName = "_backward_L2Normalization";
 constexpr double kDefaultEps = 1e-10;
 
 // Stock's backward node has the inputs (dy, y, norm). Ours has (dy, x), or (dy, y, norm, x) if
-// it may run on stock's GPU kernel.
+// it may have to fall back on stock's GPU kernel.
 constexpr size_t kStockBackwardInputs = 3;
 
 enum class Mode { kInstance, kChannel, kSpatial };
@@ -84,6 +85,21 @@ void Backward(const Call& call) {
   Run(cpu::ActiveKernels().l2_normalization_backward, call, x, dy, nullptr);
 }
 
+void GpuForward(const GpuCall& call) {
+  const TBlob& x = call.inputs[0];
+  const Operands operands = call.OperandsOf(ViewOf(ModeOf(call.attrs), x.shape_), x, x);
+  cuda::L2NormalizationForward(
+      {operands, Epsilon(call.attrs, kDefaultEps), DataOf(call.outputs[1])}, call.stream);
+}
+
+void GpuBackward(const GpuCall& call) {
+  if (call.requests[0] == mxnet::kNullOp) return;
+  const TBlob& x = call.inputs.back();
+  const Operands operands = call.OperandsOf(ViewOf(ModeOf(call.attrs), x.shape_), x,
+                                            call.Gradient(x.shape_, x.type_flag_));
+  cuda::L2NormalizationBackward({operands, Epsilon(call.attrs, kDefaultEps), nullptr}, call.stream);
+}
+
 // A graph that was differentiated before mxop was loaded has not kept x.
 void StockBackward(const mxnet::FCompute& kernel, const Call& call) {
   if (call.requests[0] == mxnet::kNullOp) return;
@@ -125,14 +141,19 @@ void Define(Definition& definition) {
   };
 
   if (!has_gpu) return;
-  definition.gpu_forward = StockStatefulKernel(kName, kName, "FStatefulCompute<gpu>");
-  definition.gpu_backward =
+  definition.stock_gpu_forward = StockStatefulKernel(kName, kName, "FStatefulCompute<gpu>");
+  definition.stock_gpu_backward =
       [stock = StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<gpu>")](
           const auto& attrs, const auto& context, const auto& inputs, const auto& requests,
           const auto& outputs) {
         stock(attrs, context, {inputs.begin(), inputs.begin() + kStockBackwardInputs}, requests,
               outputs);
       };
+  definition.gpu_forward = GpuForward;
+  definition.gpu_backward = [stock = definition.stock_gpu_backward](const GpuCall& call) {
+    if (call.inputs.size() > kStockBackwardInputs) return GpuBackward(call);
+    stock(call.attrs, call.context, call.inputs, call.requests, call.outputs);
+  };
 }
 
 }  // namespace

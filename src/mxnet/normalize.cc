@@ -6,6 +6,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/registry.h"
+#include "src_cuda/kernels.h"
 
 namespace mxop {
 namespace {
@@ -83,6 +84,23 @@ void Backward(const Call& call) {
   Run(call, call.Gradient(x.shape(), x.dtype()), {0});
 }
 
+void RunOnGpu(const GpuCall& call, const TShape& shape, const mxnet::TBlob& input,
+              std::vector<double> mean) {
+  const Operands operands = call.OperandsOf(AxisView(shape, ChannelAxis(shape)), input, input);
+  cuda::Normalize({operands, std::move(mean), Numbers(call.attrs, kStd.name, kStd.fallback)},
+                  call.stream);
+}
+
+void GpuForward(const GpuCall& call) {
+  const mxnet::TBlob& x = call.inputs[0];
+  RunOnGpu(call, x.shape_, x, Numbers(call.attrs, kMean.name, kMean.fallback));
+}
+
+void GpuBackward(const GpuCall& call) {
+  const mxnet::TBlob& x = call.inputs[1];
+  RunOnGpu(call, x.shape_, call.Gradient(x.shape_, x.type_flag_), {0});
+}
+
 // Stock's GPU kernels would return garbage for what only our shape check lets through.
 mxnet::FCompute WithStockLimits(const mxnet::FCompute& kernel, const mxnet::FInferShape& check) {
   if (!kernel) return nullptr;
@@ -95,12 +113,15 @@ mxnet::FCompute WithStockLimits(const mxnet::FCompute& kernel, const mxnet::FInf
 }
 
 void Define(Definition& definition) {
-  definition.gpu_forward = WithStockLimits(definition.gpu_forward, definition.infer_shape);
+  definition.stock_gpu_forward =
+      WithStockLimits(definition.stock_gpu_forward, definition.infer_shape);
   definition.parse = [stock = definition.parse](NodeAttrs* attrs) { Parse(stock, attrs); };
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
   definition.forward = Forward;
   definition.backward = Backward;
+  definition.gpu_forward = GpuForward;
+  definition.gpu_backward = GpuBackward;
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include "mxnet/abi.h"
 #include "mxnet/arguments.h"
+#include "mxnet/arrays.h"
+#include "mxnet/gpu.h"
 
 namespace mxop {
 
@@ -65,17 +67,23 @@ std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
   return arrays;
 }
 
-void SetKernels(Op& op, const std::function<void(const Call&)>& cpu, const mxnet::FCompute& gpu) {
+// Words any failure as an error of this operator.
+template <class Work>
+void RunAs(const NodeAttrs& attrs, Work&& work) {
+  try {
+    work();
+  } catch (const dmlc::Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    Refuse(attrs, error.what());
+  }
+}
+
+void SetCpuKernel(Op& op, const std::function<void(const Call&)>& cpu) {
   const auto on_arrays =
       [cpu](const NodeAttrs& attrs, const OpContext& context, const std::vector<NDArray>& inputs,
             const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs) {
-        try {
-          cpu({attrs, context, inputs, requests, outputs, abi::ThreadCount()});
-        } catch (const dmlc::Error&) {
-          throw;
-        } catch (const std::exception& error) {
-          Refuse(attrs, error.what());
-        }
+        RunAs(attrs, [&] { cpu({attrs, context, inputs, requests, outputs, abi::ThreadCount()}); });
       };
   const auto on_blobs = [on_arrays](const NodeAttrs& attrs, const OpContext& context,
                                     const std::vector<TBlob>& inputs,
@@ -85,7 +93,6 @@ void SetKernels(Op& op, const std::function<void(const Call&)>& cpu, const mxnet
   };
   abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>", on_arrays);
   abi::SetAttribute<mxnet::FCompute>(op, "FCompute<cpu>", on_blobs);
-  abi::SetAttribute(op, "FCompute<gpu>", gpu);
   // Without this, MXNet copies each blocked input before the call.
   abi::SetAttribute(op, "TIsMKLDNN", true);
   if (!abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType")) {
@@ -94,6 +101,39 @@ void SetKernels(Op& op, const std::function<void(const Call&)>& cpu, const mxnet
   // Executors prefer a stateful kernel if there is one.
   abi::SetAttribute<mxnet::FCreateOpState>(op, "FCreateOpState", nullptr);
   abi::SetAttribute(op, "TIsLayerOpBackward", false);
+}
+
+void SetGpuKernel(Op& op, const std::function<void(const GpuCall&)>& ours,
+                  const mxnet::FCompute& stock) {
+  if (!stock) return;
+  const auto kernel = [=](const NodeAttrs& attrs, const OpContext& context,
+                          const std::vector<TBlob>& inputs, const std::vector<OpReqType>& requests,
+                          const std::vector<TBlob>& outputs) {
+    cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx);
+    if (!gpu) return stock(attrs, context, inputs, requests, outputs);
+    RunAs(attrs, [&] {
+      const cuda::Stream stream = StreamOf(*gpu, context.run_ctx, context.requested.at(0));
+      ours({attrs, context, inputs, requests, outputs, stream});
+    });
+  };
+  abi::SetAttribute<mxnet::FCompute>(op, "FCompute<gpu>", kernel);
+
+  // Operators that share a workspace run in turn, so the CPU keeps stock's request.
+  using Resources = std::vector<mxnet::ResourceRequest>;
+  const auto on_cpu = abi::GetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest");
+  const auto resources = [on_cpu](const NodeAttrs& attrs, int device, mxnet::DispatchMode) {
+    if (device == mshadow::gpu::kDevMask) return Resources{mxnet::ResourceRequest::kTempSpace};
+    return on_cpu ? on_cpu(attrs) : Resources();
+  };
+  abi::SetAttribute<mxnet::FResourceRequestEx>(op, "FResourceRequestEx", resources);
+}
+
+void CheckGradient(const NodeAttrs& attrs, const mxnet::TShape& given_shape, int given_dtype,
+                   const mxnet::TShape& shape, int dtype) {
+  if (given_shape.Size() != shape.Size()) {
+    Refuse(attrs, "the head gradient must have shape ", shape, ", but has shape ", given_shape);
+  }
+  AssignDType(attrs, "the head gradient", &given_dtype, dtype);
 }
 
 // Only libmxnet can make nodes (abi.h), so stock makes the backward node and this redirects it.
@@ -110,8 +150,10 @@ nnvm::FGradient Redirected(const nnvm::FGradient& gradient, const Op* backward) 
 void Install(const Definition& definition, Op& forward, Op& backward) {
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
-  SetKernels(forward, definition.forward, definition.gpu_forward);
-  SetKernels(backward, definition.backward, definition.gpu_backward);
+  SetCpuKernel(forward, definition.forward);
+  SetCpuKernel(backward, definition.backward);
+  SetGpuKernel(forward, definition.gpu_forward, definition.stock_gpu_forward);
+  SetGpuKernel(backward, definition.gpu_backward, definition.stock_gpu_backward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
@@ -122,12 +164,18 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
 
 NDArray Call::Gradient(const mxnet::TShape& shape, int dtype) const {
   const NDArray& dy = inputs.front();
-  if (dy.shape().Size() != shape.Size()) {
-    Refuse(attrs, "the head gradient must have shape ", shape, ", but has shape ", dy.shape());
-  }
-  int given = dy.dtype();
-  AssignDType(attrs, "the head gradient", &given, dtype);
+  CheckGradient(attrs, dy.shape(), dy.dtype(), shape, dtype);
   return dy.shape() == shape ? dy : dy.Reshape(shape);
+}
+
+const TBlob& GpuCall::Gradient(const mxnet::TShape& shape, int dtype) const {
+  const TBlob& dy = inputs.front();
+  CheckGradient(attrs, dy.shape_, dy.type_flag_, shape, dtype);
+  return dy;
+}
+
+Operands GpuCall::OperandsOf(const View& view, const TBlob& x, const TBlob& dy) const {
+  return {DTypeOf(x), view, x.dptr_, dy.dptr_, OutputOf(outputs[0], requests[0])};
 }
 
 void Register(const Operator& op, bool replace) {
@@ -141,8 +189,9 @@ void Register(const Operator& op, bool replace) {
   definition.infer_shape = abi::GetAttribute<mxnet::FInferShape>(stock, "FInferShape");
   definition.infer_type = abi::GetAttribute<nnvm::FInferType>(stock, "FInferType");
   definition.gradient = abi::GetAttribute<nnvm::FGradient>(stock, "FGradient");
-  definition.gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock, "FCompute<gpu>");
-  definition.gpu_backward = abi::GetAttribute<mxnet::FCompute>(stock_backward, "FCompute<gpu>");
+  definition.stock_gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock, "FCompute<gpu>");
+  definition.stock_gpu_backward =
+      abi::GetAttribute<mxnet::FCompute>(stock_backward, "FCompute<gpu>");
   op.define(definition);
 
   forward.description = op.description;

@@ -8,6 +8,9 @@
 #include <functional>
 #include <vector>
 
+#include "core/view.h"
+#include "src_cuda/stream.h"
+
 namespace mxop {
 
 // One run of a forward or backward pass on dense CPU arrays.
@@ -23,6 +26,21 @@ struct Call {
   mxnet::NDArray Gradient(const mxnet::TShape& shape, int dtype) const;
 };
 
+// The same on a GPU, where every array is plain.
+struct GpuCall {
+  const nnvm::NodeAttrs& attrs;
+  const mxnet::OpContext& context;
+  const std::vector<mxnet::TBlob>& inputs;
+  const std::vector<mxnet::OpReqType>& requests;
+  const std::vector<mxnet::TBlob>& outputs;
+  const cuda::Stream& stream;
+
+  const mxnet::TBlob& Gradient(const mxnet::TShape& shape, int dtype) const;
+
+  // With the first output.
+  Operands OperandsOf(const View& view, const mxnet::TBlob& x, const mxnet::TBlob& dy) const;
+};
+
 using Parser = std::function<void(nnvm::NodeAttrs*)>;
 
 // The parts of an operator that mxop replaces. A definition starts as stock's and is then edited,
@@ -34,8 +52,11 @@ struct Definition {
   nnvm::FGradient gradient;
   std::function<void(const Call&)> forward;
   std::function<void(const Call&)> backward;
-  mxnet::FCompute gpu_forward;  // both empty in a build without CUDA
-  mxnet::FCompute gpu_backward;
+  std::function<void(const GpuCall&)> gpu_forward;
+  std::function<void(const GpuCall&)> gpu_backward;
+  // For a GPU on which ours cannot start. Both are empty in a build without CUDA.
+  mxnet::FCompute stock_gpu_forward;
+  mxnet::FCompute stock_gpu_backward;
 };
 
 struct Operator {

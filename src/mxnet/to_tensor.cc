@@ -2,6 +2,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/registry.h"
+#include "src_cuda/kernels.h"
 
 namespace mxop {
 namespace {
@@ -31,14 +32,17 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return InferDataDType(attrs, in, &unrelated, true) != -1;
 }
 
+ToTensorArgs ArgsFor(DType image_dtype, const TShape& image, const void* in, Output out) {
+  const int height_axis = image.ndim() - 3, channel_axis = image.ndim() - 1;
+  const int64_t pixels = Product(image, height_axis, channel_axis);
+  return {image_dtype, Product(image, 0, height_axis), pixels, image[channel_axis], in, out};
+}
+
 void Run(cpu::Kernel<ToTensorArgs>* kernel, const Call& call, const NDArray& input,
          const NDArray& image) {
-  const TShape& shape = image.shape();
-  const int height_axis = shape.ndim() - 3, channel_axis = shape.ndim() - 1;
   const auto arranged = Arrangement::Apart(input, call.outputs[0], call.requests[0]);
-  kernel({DTypeOf(image), Product(shape, 0, height_axis), Product(shape, height_axis, channel_axis),
-          shape[channel_axis], arranged.operands().x, arranged.operands().out},
-         call.threads);
+  const Operands& operands = arranged.operands();
+  kernel(ArgsFor(DTypeOf(image), image.shape(), operands.x, operands.out), call.threads);
 }
 
 void Forward(const Call& call) {
@@ -52,16 +56,32 @@ void Backward(const Call& call) {
       call.Gradient(TensorShape(dx.shape()), mshadow::kFloat32), dx);
 }
 
+void GpuForward(const GpuCall& call) {
+  const mxnet::TBlob& x = call.inputs[0];
+  const Output y = OutputOf(call.outputs[0], call.requests[0]);
+  cuda::ToTensorForward(ArgsFor(DTypeOf(x), x.shape_, DataOf(x), y), call.stream);
+}
+
+void GpuBackward(const GpuCall& call) {
+  if (call.requests[0] == mxnet::kNullOp) return;
+  const mxnet::TBlob& dx = call.outputs[0];
+  const void* dy = DataOf(call.Gradient(TensorShape(dx.shape_), mshadow::kFloat32));
+  cuda::ToTensorBackward(ArgsFor(DTypeOf(dx), dx.shape_, dy, OutputOf(dx, call.requests[0])),
+                         call.stream);
+}
+
 void Define(Definition& definition) {
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
   definition.forward = Forward;
   definition.backward = Backward;
-  if (!definition.gpu_forward) return;
+  definition.gpu_forward = GpuForward;
+  definition.gpu_backward = GpuBackward;
+  if (!definition.stock_gpu_forward) return;
   // Stock's gradient is a plain copy, which is wrong, so there is no GPU kernel to fall back on.
-  definition.gpu_backward = [](const NodeAttrs& attrs, const auto&, const auto&,
-                               const auto& requests, const auto&) {
-    if (requests[0] != mxnet::kNullOp) Refuse(attrs, "the gradient is not available on a GPU");
+  definition.stock_gpu_backward = [](const NodeAttrs& attrs, const auto&, const auto&,
+                                     const auto& requests, const auto&) {
+    if (requests[0] != mxnet::kNullOp) Refuse(attrs, "on a GPU, the gradient needs mxop's kernels");
   };
 }
 

@@ -28,6 +28,7 @@ struct BatchNormArgs {
   // Forward only.
   const void* beta;
   double momentum;
+  void* fixed_gamma;  // null, or an array to fill with ones
 
   // Backward only.
   Output dgamma;
@@ -37,7 +38,7 @@ struct BatchNormArgs {
 // A constant channel with eps = 0 normalizes to 0.
 template <class S>
 S InverseStd(S variance_plus_eps) {
-  return variance_plus_eps == 0 ? S(0) : 1 / std::sqrt(variance_plus_eps);
+  return variance_plus_eps == 0 ? S(0) : 1 / sqrt(variance_plus_eps);
 }
 
 // A term with no weight is left out, so that it cannot turn an infinity into NaN.
@@ -46,12 +47,13 @@ S MovingAverage(S moving, S batch, double momentum) {
   return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
 }
 
-template <class P>
+// `Gamma` and `Invstd` give a P for each index.
+template <class P, class Gamma = const P*>
 struct BatchNormForwardFormula {
   static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 3;
   static constexpr Centering kCentering = Centering::kEstimated;
   enum Result { kMean, kVariance, kInvstd };
-  const P* gamma;
+  Gamma gamma;
   const P* beta;
   double eps;
   double count;
@@ -89,14 +91,14 @@ struct BatchNormForwardFormula {
   }
 };
 
-template <class P, bool kFrozen>
+template <class P, bool kFrozen, class Gamma = const P*, class Invstd = const P*>
 struct BatchNormBackwardFormula {
   static constexpr int kInputs = 2, kSums = 3, kFactors = 3, kResults = 2;
   static constexpr Centering kCentering = Centering::kGiven;
   enum Result { kDgamma, kDbeta };
-  const P* gamma;
+  Gamma gamma;
   const P* mean;
-  const P* invstd;
+  Invstd invstd;
   double count;
 
   P Center(int64_t channel) const { return mean[channel]; }
@@ -114,8 +116,8 @@ struct BatchNormBackwardFormula {
     // The saved mean was rounded to P, and the sum of d says by how much. Anything larger is not
     // rounding: the forward pass ran in inference mode, and its mean stands, as in stock MXNet.
     const S drift = s.sums[2] / count;
-    const S rounding = std::abs(S(s.center)) * std::numeric_limits<P>::epsilon();
-    const S offset = std::abs(drift) <= rounding ? drift : 0;
+    const S rounding = abs(S(s.center)) * std::numeric_limits<P>::epsilon();
+    const S offset = abs(drift) <= rounding ? drift : 0;
     const S dbeta = s.sums[0];
     const S dgamma = (s.sums[1] - offset * dbeta) * invstd[channel];
     const S scale = S(gamma[channel]) * invstd[channel];

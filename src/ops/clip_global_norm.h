@@ -3,11 +3,12 @@
 #pragma once
 
 #include <cmath>
-#include <vector>
 
 #include "core/formula.h"
 
 namespace mxop {
+
+inline constexpr double kClipEps = 1e-8;
 
 struct Span {
   DType dtype;
@@ -15,9 +16,14 @@ struct Span {
   int64_t size;
 };
 
+// The spans must not overlap.
 struct ClipGlobalNormArgs {
-  std::vector<Span> spans;  // must not overlap
+  const Span* spans;
+  int64_t count;
   double max_norm;
+
+  const Span* begin() const { return spans; }
+  const Span* end() const { return spans + count; }
 };
 
 // All arrays form one channel, so ClipFactor takes the place of Solve.
@@ -39,7 +45,7 @@ struct ClipFormula {
 // A norm that is not finite leaves the arrays alone, so that the caller can find the cause.
 template <class S>
 S ClipFactor(S norm, double max_norm) {
-  const S factor = max_norm / (norm + 1e-8);
+  const S factor = max_norm / (norm + kClipEps);
   return std::isfinite(norm) && factor < 1 ? factor : 1;
 }
 

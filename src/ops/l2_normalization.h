@@ -28,7 +28,7 @@ struct L2ForwardFormula {
   template <class A>
   Verdict Solve(int64_t, Solution<A, L2ForwardFormula>& s) const {
     const auto squares = s.sums[0] + eps;
-    const auto norm = std::sqrt(squares);
+    const auto norm = sqrt(squares);
     s.factors[0] = 1 / norm;
     s.results[0] = norm;
     return ReadyIf(SoundSquares<A>(squares) & Fits<A>(1 / norm));
@@ -54,7 +54,7 @@ struct L2BackwardFormula {
   template <class A>
   Verdict Solve(int64_t, Solution<A, L2BackwardFormula>& s) const {
     const auto squares = s.sums[0] + eps;
-    const auto scale = 1 / std::sqrt(squares);
+    const auto scale = 1 / sqrt(squares);
     const auto slope = s.sums[1] * scale * scale;
     s.factors[0] = scale;
     s.factors[1] = slope;

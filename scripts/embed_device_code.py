@@ -1,0 +1,36 @@
+"""Prints a C++ file that holds the headers which NVRTC needs to compile the GPU kernels."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDERS = [ROOT, ROOT / "src", ROOT / "src_cuda/device/std"]
+INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
+
+
+def collect(name: str, texts: dict[str, str]) -> None:
+    if name in texts:
+        return
+    paths = [folder / name for folder in FOLDERS if (folder / name).is_file()]
+    if not paths:
+        raise SystemExit(f"Device code includes {name}, which src_cuda/device/std lacks")
+    texts[name] = paths[0].read_text(encoding="utf-8")
+    for included in INCLUDE.findall(texts[name]):
+        collect(included, texts)
+
+
+def main() -> None:
+    texts: dict[str, str] = {}
+    collect("src_cuda/device/all.h", texts)
+    print('#include "src_cuda/compiler.h"\nnamespace mxop::cuda {')
+    print(f"const int kDeviceHeaders = {len(texts)};")
+    for array, values in ("Names", texts.keys()), ("Texts", texts.values()):
+        literals = ",\n".join(f'R"embedded({value})embedded"' for value in values)
+        print(f"const char* const kDeviceHeader{array}[] = {{\n{literals}}};")
+    print("}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+#include "src_cuda/cudnn_tensors.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace mxop::cuda {
+namespace {
+
+// Beyond these, cuDNN fails or its indices overflow.
+constexpr int64_t kMostTrainingBatch = 880'801, kMostInferenceBatch = 65'535;
+constexpr int64_t kMostElements = std::numeric_limits<int>::max() - 1;
+
+// Takes a factor out of `count` that could be the side of an image.
+int64_t TakeSide(int64_t& count) {
+  int64_t side = std::min<int64_t>(count, 256);
+  while (count % side) --side;
+  count /= side;
+  return side;
+}
+
+CudnnTensors::Descriptor NewDescriptor(const Cudnn& cudnn) {
+  Handle descriptor = nullptr;
+  cudnn.Check(cudnn.cudnnCreateTensorDescriptor(&descriptor));
+  return {descriptor, cudnn.cudnnDestroyTensorDescriptor};
+}
+
+}  // namespace
+
+std::optional<CudnnTensors> CudnnTensors::Describe(const Cudnn& cudnn, const Operands& operands,
+                                                   bool training) {
+  const View& view = operands.view;
+  if (view.size() == 0 || view.size() > kMostElements) return {};
+  // The unbiased variance of one element is 0 / 0.
+  if (training && view.channel_size() == 1) return {};
+
+  // With nothing after the axis, the rows are the pixels of a batch of NHWC images.
+  const bool channels_last = view.inner == 1;
+  int64_t batch = view.outer;
+  const int64_t width = channels_last ? TakeSide(batch) : view.inner;
+  const int64_t height = channels_last ? TakeSide(batch) : 1;
+  if (batch > (training ? kMostTrainingBatch : kMostInferenceBatch)) return {};
+
+  const int dtype = operands.dtype == DType::kFloat16   ? Cudnn::kHalf
+                    : operands.dtype == DType::kFloat32 ? Cudnn::kFloat
+                                                        : Cudnn::kDouble;
+  CudnnTensors tensors{channels_last, NewDescriptor(cudnn), NewDescriptor(cudnn)};
+  if (!cudnn.Supported(cudnn.cudnnSetTensor4dDescriptor(
+          tensors.data.get(), channels_last ? Cudnn::kNhwc : Cudnn::kNchw, dtype, batch,
+          view.groups, height, width))) {
+    return {};
+  }
+  cudnn.Check(cudnn.cudnnDeriveBNTensorDescriptor(tensors.parameters.get(), tensors.data.get(),
+                                                  Cudnn::kSpatial));
+  return tensors;
+}
+
+}  // namespace mxop::cuda

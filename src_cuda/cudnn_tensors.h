@@ -1,0 +1,24 @@
+// Describes BatchNorm's data to cuDNN as four dimensions, whatever the axis, with no copy.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/view.h"
+#include "src_cuda/libraries.h"
+
+namespace mxop::cuda {
+
+struct CudnnTensors {
+  using Descriptor = std::unique_ptr<void, int (*)(Handle)>;
+
+  // Empty if the shape is beyond cuDNN's limits.
+  static std::optional<CudnnTensors> Describe(const Cudnn& cudnn, const Operands& operands,
+                                              bool training);
+
+  bool channels_last;
+  Descriptor data;
+  Descriptor parameters;
+};
+
+}  // namespace mxop::cuda

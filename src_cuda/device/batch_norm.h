@@ -1,0 +1,131 @@
+// BatchNorm's passes. P is the type of the per-channel arrays.
+#pragma once
+
+#include "ops/affine.h"
+#include "ops/batch_norm.h"
+#include "src_cuda/device/elements.h"
+
+namespace mxop::cuda {
+
+// An array that counts as kMissing throughout if it is null.
+template <class P, int kMissing>
+struct Optional {
+  const P* values;
+
+  explicit Optional(const void* values) : values(static_cast<const P*>(values)) {}
+  MXOP_DEVICE P operator[](int64_t channel) const { return values ? values[channel] : kMissing; }
+};
+
+template <class P>
+using Gamma = Optional<P, 1>;
+
+// What every forward pass leaves besides its output.
+template <class P>
+struct Saved {
+  P* mean;
+  P* invstd;
+  P* fixed_gamma;
+
+  explicit Saved(const BatchNormArgs& args)
+      : mean(static_cast<P*>(args.mean)),
+        invstd(static_cast<P*>(args.invstd)),
+        fixed_gamma(static_cast<P*>(args.fixed_gamma)) {}
+
+  template <class S>
+  MXOP_DEVICE void Store(int64_t channel, S channel_mean, S channel_invstd) const {
+    mean[channel] = Convert<P>(channel_mean);
+    invstd[channel] = Convert<P>(channel_invstd);
+    if (fixed_gamma) fixed_gamma[channel] = 1;
+  }
+};
+
+template <class P>
+struct BatchNormTraining {
+  using Formula = BatchNormForwardFormula<P, Gamma<P>>;
+
+  Formula formula;
+  Saved<P> saved;
+  P* moving_mean;
+  P* moving_var;
+  double momentum;
+
+  explicit BatchNormTraining(const BatchNormArgs& args)
+      : formula{Gamma<P>(args.gamma), static_cast<const P*>(args.beta), args.eps,
+                double(args.operands.view.channel_size())},
+        saved(args),
+        moving_mean(static_cast<P*>(args.moving_mean)),
+        moving_var(static_cast<P*>(args.moving_var)),
+        momentum(args.momentum) {}
+
+  template <class S>
+  MXOP_DEVICE void Publish(int64_t c, const S* results) const {
+    saved.Store(c, results[Formula::kMean], results[Formula::kInvstd]);
+    moving_mean[c] =
+        Convert<P>(MovingAverage<S>(moving_mean[c], results[Formula::kMean], momentum));
+    moving_var[c] =
+        Convert<P>(MovingAverage<S>(moving_var[c], results[Formula::kVariance], momentum));
+  }
+};
+
+template <class P>
+struct MovingInvstd {
+  const P* variance;
+  double eps;
+
+  explicit MovingInvstd(const BatchNormArgs& args)
+      : variance(static_cast<const P*>(args.moving_var)), eps(args.eps) {}
+  MXOP_DEVICE double operator[](int64_t c) const { return InverseStd(variance[c] + eps); }
+};
+
+// With no mean and no beta, this is also the gradient of the data.
+template <class P>
+struct BatchNormFrozen {
+  struct Table {
+    Optional<P, 0> mean;
+    MovingInvstd<P> invstd;
+    Gamma<P> gamma;
+    Optional<P, 0> beta;
+
+    MXOP_DEVICE AffineChannel operator[](int64_t c) const {
+      return {mean[c], gamma[c] * invstd[c], beta[c]};
+    }
+  };
+
+  AffineFormula<Table> formula;
+  Saved<P> saved;
+
+  explicit BatchNormFrozen(const BatchNormArgs& args)
+      : formula{{Optional<P, 0>(args.moving_mean), MovingInvstd<P>(args), Gamma<P>(args.gamma),
+                 Optional<P, 0>(args.beta)}},
+        saved(args) {}
+
+  MXOP_DEVICE void Publish(int64_t c, const void*) const {
+    if (saved.mean)
+      saved.template Store<double>(c, formula.channels.mean[c], formula.channels.invstd[c]);
+  }
+};
+
+template <class P, bool kFrozen>
+struct BatchNormGradient {
+  using Invstd = std::conditional_t<kFrozen, MovingInvstd<P>, const P*>;
+  using Formula = BatchNormBackwardFormula<P, kFrozen, Gamma<P>, Invstd>;
+
+  Formula formula;
+  Output dgamma;
+  Output dbeta;
+
+  BatchNormGradient(const BatchNormArgs& args, const void* mean, Invstd invstd)
+      : formula{Gamma<P>(args.gamma), static_cast<const P*>(mean), invstd,
+                double(args.operands.view.channel_size())},
+        dgamma(args.dgamma),
+        dbeta(args.dbeta) {}
+
+  template <class S>
+  MXOP_DEVICE void Publish(int64_t c, const S* results) const {
+    const bool has_gamma = formula.gamma.values && formula.count > 0;
+    dgamma.Put<P>(c, has_gamma ? Convert<P>(results[Formula::kDgamma]) : 0);
+    dbeta.Put<P>(c, Convert<P>(results[Formula::kDbeta]));
+  }
+};
+
+}  // namespace mxop::cuda

@@ -1,0 +1,115 @@
+// A block transposes one patch of an image through shared memory, so that both sides are touched in
+// address order.
+#pragma once
+
+#include "ops/to_tensor.h"
+#include "src_cuda/device/elements.h"
+
+namespace mxop::cuda {
+
+inline constexpr int kPatchElements = 4096, kPatchChannels = 32;
+
+struct ImageGrid {
+  int64_t pixels;
+  int64_t channels;
+  int patch_pixels;  // a multiple of 32, so that every patch is aligned as its image is
+  unsigned pixel_patches;
+  unsigned channel_patches;
+};
+
+class Patch {
+ public:
+  MXOP_DEVICE explicit Patch(const ImageGrid& grid) : grid_(grid) {
+    const unsigned strip = blockIdx.x / grid.channel_patches;
+    const int64_t channel = int64_t(blockIdx.x % grid.channel_patches) * kPatchChannels;
+    const int64_t pixel = int64_t(strip % grid.pixel_patches) * grid.patch_pixels;
+    const int64_t image = strip / grid.pixel_patches;
+    pixels_ = Min<int64_t>(grid.patch_pixels, grid.pixels - pixel);
+    channels_ = Min<int64_t>(kPatchChannels, grid.channels - channel);
+    image_start = (image * grid.pixels + pixel) * grid.channels + channel;
+    tensor_start_ = (image * grid.channels + channel) * grid.pixels + pixel;
+  }
+
+  // Elements are numbered in the image's order. The padding spreads a plane over all banks.
+  static constexpr int kCells = kPatchElements + kPatchElements / kWarp;
+  static MXOP_DEVICE int Cell(unsigned element) { return element + element / kWarp; }
+
+  MXOP_DEVICE int size() const { return pixels_ * channels_; }
+  MXOP_DEVICE bool contiguous() const { return channels_ == grid_.channels; }
+
+  MXOP_DEVICE int64_t ImageOffset(unsigned element) const {
+    if (contiguous()) return image_start + element;
+    return image_start + element / channels_ * grid_.channels + element % channels_;
+  }
+
+  // Calls visit(cell, offset in the tensor) for this thread's share.
+  template <class Visitor>
+  MXOP_DEVICE void ForEachInPlanes(Visitor&& visit) const {
+    const int row_threads = pixels_ >= kBlock ? int(kBlock) : int(kWarp);
+    for (int c = threadIdx.x / row_threads; c < channels_; c += kBlock / row_threads) {
+      for (int pixel = threadIdx.x % row_threads; pixel < pixels_; pixel += row_threads) {
+        visit(Cell(pixel * channels_ + c), tensor_start_ + c * grid_.pixels + pixel);
+      }
+    }
+  }
+
+  int64_t image_start;
+
+ private:
+  const ImageGrid& grid_;
+  int64_t tensor_start_;
+  int pixels_;
+  int channels_;
+};
+
+template <class T>
+struct ImageToTensor {
+  ImageGrid grid;
+  const T* image;
+  float* tensor;
+  bool adds;
+
+  MXOP_DEVICE void operator()() const {
+    constexpr int kLanes = kPackLanes<T>;
+    __shared__ float cells[Patch::kCells];
+    const Patch patch(grid);
+    const T* start = image + patch.image_start;
+    const int packs = patch.contiguous() && IsAligned(start) ? patch.size() / kLanes : 0;
+    for (int i = threadIdx.x; i < packs; i += kBlock) {
+      const Pack<T> pack = LoadAligned(start + i * kLanes);
+      MXOP_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) {
+        cells[Patch::Cell(i * kLanes + lane)] = Scaled(pack.lanes[lane]);
+      }
+    }
+    for (int i = packs * kLanes + threadIdx.x; i < patch.size(); i += kBlock) {
+      cells[Patch::Cell(i)] = Scaled(image[patch.ImageOffset(i)]);
+    }
+    __syncthreads();
+    patch.ForEachInPlanes([&](int cell, int64_t at) { Put(tensor[at], cells[cell], adds); });
+  }
+
+ private:
+  // Divides, where multiplying by 1 / 255 would be quicker, to give the same bits as stock MXNet.
+  static MXOP_DEVICE float Scaled(T value) { return Convert<Compute<T>>(value) / kPixelMax; }
+};
+
+template <class T>
+struct TensorToImage {
+  ImageGrid grid;
+  const float* tensor;
+  T* image;
+  bool adds;
+
+  MXOP_DEVICE void operator()() const {
+    __shared__ float cells[Patch::kCells];
+    const Patch patch(grid);
+    patch.ForEachInPlanes([&](int cell, int64_t at) { cells[cell] = tensor[at]; });
+    __syncthreads();
+    for (int i = threadIdx.x; i < patch.size(); i += kBlock) {
+      Put(image[patch.ImageOffset(i)], Compute<T>(cells[Patch::Cell(i)]) / kPixelMax, adds);
+    }
+  }
+};
+
+}  // namespace mxop::cuda

@@ -1,0 +1,14 @@
+// Chooses launch shapes. They do not depend on the card, so neither does the order of a sum.
+#pragma once
+
+#include "src_cuda/device/plan.h"
+
+namespace mxop::cuda {
+
+// `lanes` elements make a pack. `aligned` says that every array starts on a pack's boundary.
+Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums);
+
+// The teams that merge `parts` partial sums of each channel.
+Teams PlanSolve(int64_t channels, int64_t parts);
+
+}  // namespace mxop::cuda
