@@ -1,9 +1,9 @@
-# Each target sets up .venv and builds the library first. PYTHON=... picks the interpreter.
+# Each target but gpu-check sets up .venv and builds the library first. PYTHON=... picks the interpreter.
 BIN := .venv/bin
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
 NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cc')
 
-.PHONY: demo test test-packaging lint bench clean
+.PHONY: demo test test-packaging test-cu112 gpu-check lint bench clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -15,6 +15,14 @@ test: .venv/built
 
 test-packaging: .venv/built
 	$(BIN)/python -m pytest -q -m packaging
+
+# The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
+test-cu112: build/cu112/built
+	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not packaging and not without_mxnet' $(ARGS)
+
+# Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
+gpu-check:
+	cd tests && PYTHONPATH=.. $(or $(PYTHON),python3) -m gpu $(ARGS)
 
 lint: .venv/linters
 	$(BIN)/ruff check
@@ -40,6 +48,12 @@ $(BIN)/python:
 
 .venv/linters: .venv/built
 	$(BIN)/python -m pip install --quiet --editable '.[lint]'
+	touch $@
+
+build/cu112/built: .venv/built
+	$(BIN)/python -m venv build/cu112
+	build/cu112/bin/python -m pip install --quiet --upgrade 'pip>=22'
+	build/cu112/bin/python -m pip install --quiet --editable '.[cu112,test]'
 	touch $@
 
 build/torch/installed: | $(BIN)/python

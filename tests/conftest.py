@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import mxop
 
-pytest.register_assert_rewrite("support", "operators")
+pytest.register_assert_rewrite("accuracy", "support", "operators")
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -28,3 +28,13 @@ mxop.load()
 def rng():
     mx.random.seed(0)
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["cpu", *["gpu"] * (mx.context.num_gpus() > 0)])
+def context(request):
+    """Runs a test on the CPU, and on mx.gpu(0) if there is one."""
+    on_stand_ins = request.param == "gpu" and "HOST_KERNELS" in os.environ
+    if on_stand_ins and request.node.get_closest_marker("stock_kernels"):
+        pytest.skip("the host back end does not run MXNet's own kernels")
+    with mx.Context(request.param) as default:
+        yield default

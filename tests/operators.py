@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 import mxnet as mx
 import numpy as np
 
+from gluon_utils import clip_global_norm
+
 import reference
-from support import assert_close, compute_dtype, dtype_name, from_mx, to_mx
+from accuracy import ARITHMETIC_EPSILONS, CUDNN_EPSILONS, assert_clipped
+from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
+from support import assert_close, dtype_name, from_mx, on_gpu, to_mx
 
 STOCK_NAMES = {
     "l2_normalization": "L2Normalization",
@@ -14,7 +18,6 @@ STOCK_NAMES = {
     "normalize": "image.normalize",
     "to_tensor": "image.to_tensor",
 }
-GRADIENTS = {"x": "dx", "gamma": "dgamma", "beta": "dbeta"}
 
 
 @dataclass
@@ -37,30 +40,22 @@ class Case:
 
     def expected(self):
         values = {name: from_mx(array) for name, array in self.inputs.items()}
-        ignored = ("output_mean_var", "cudnn_off")
-        arguments = {name: value for name, value in self.arguments.items() if name not in ignored}
-        if self.operator == "batch_norm":
-            arguments["train"] = self.train
-        dy = from_mx(self.dy).astype(values["x"].dtype)
-        with np.errstate(all="ignore"):
-            return getattr(reference, self.operator)(dy=dy, **values, **arguments)
+        return expected_results(self.operator, values, from_mx(self.dy), self.train, self.arguments)
+
+    def epsilons(self):
+        cudnn = on_gpu() and may_use_cudnn(self.operator, self.arguments)
+        return CUDNN_EPSILONS if cudnn else ARITHMETIC_EPSILONS
 
 
-def make_case(operator, x, dtype="float32", dy=None, train=True, explicit=False, **arguments):
-    """Fills in what is not given with seeded random values. x is values, or a shape."""
-    rng = np.random.default_rng(1)
-    x = rng.normal(0.5, 2, x) if isinstance(x, tuple) else np.asarray(x)
-    inputs = {"x": to_mx(x, dtype)}
-    if operator == "batch_norm":
-        channels = x.shape[arguments.get("axis", 1)]
-        for name, low in ("gamma", -2), ("beta", -2), ("moving_mean", -2), ("moving_var", 0.5):
-            values = arguments.pop(name, rng.uniform(low, 2, channels))
-            inputs[name] = to_mx(values, compute_dtype(dtype))
-        arguments.setdefault("fix_gamma", False)
-    if operator == "to_tensor":
-        x, dtype = np.moveaxis(x, -1, -3), "float32"
-    dy = to_mx(rng.normal(0.2, 1, x.shape) if dy is None else dy, dtype)
-    return Case(operator, inputs, dy, arguments, train, explicit)
+def case_of(given, explicit=False):
+    inputs, dy, arguments = given.values()
+    arrays = {name: to_mx(*values) for name, values in inputs.items()}
+    return Case(given.operator, arrays, to_mx(*dy), arguments, given.train, explicit)
+
+
+def make_case(*arguments, explicit=False, **named):
+    """Takes the arguments of specs.spec."""
+    return case_of(spec(*arguments, **named), explicit)
 
 
 def _with_autograd(call):
@@ -93,7 +88,7 @@ def _cached(*flags):
 def _bind(case, gradients, requests):
     states = {name: array for name, array in case.inputs.items() if name not in gradients}
     arguments = {name: case.inputs[name] for name in gradients}
-    executor = case.symbol().bind(mx.cpu(), arguments, gradients, requests, states)
+    executor = case.symbol().bind(mx.current_context(), arguments, gradients, requests, states)
     outputs = executor.forward(is_train=case.train)
     if set(requests.values()) != {"null"}:
         executor.backward([case.dy, *map(mx.nd.zeros_like, outputs[1:])], is_train=case.train)
@@ -137,15 +132,17 @@ def check(case, front_end="imperative", requests=None, gradients=None):
     x, dy = from_mx(case.inputs["x"]), from_mx(case.dy)
     gradients = gradients or start_gradients(case)
     for name, request in (requests or {}).items():
-        before, change = from_mx(gradients[name]), expected[GRADIENTS[name]]
-        if request == "null":
-            expected[GRADIENTS[name]] = reference.Expected(before, 0)
-        elif request == "add":
-            total = reference.Expected(before + change.value, before + change.scale)
-            expected[GRADIENTS[name]] = total
+        gradient = GRADIENTS[name]
+        expected[gradient] = after_request(request, from_mx(gradients[name]), expected[gradient])
     results = run(case, front_end, requests, gradients)
     for name, array in results.items():
-        assert_close(array, expected[name], name)
+        assert_close(array, expected[name], name, case.epsilons())
     np.testing.assert_array_equal(from_mx(case.inputs["x"]), x)
     np.testing.assert_array_equal(from_mx(case.dy), dy)
     return results
+
+
+def check_clip(arrays, max_norm):
+    expected = reference.clip_global_norm(list(map(from_mx, arrays)), max_norm)
+    norm = clip_global_norm(arrays, max_norm)
+    assert_clipped(norm, map(from_mx, arrays), list(map(dtype_name, arrays)), *expected)

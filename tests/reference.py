@@ -1,5 +1,6 @@
 """The operators in plain numpy, in float64, or in long double for float64 data."""
 
+import math
 from collections import namedtuple
 
 import numpy as np
@@ -38,8 +39,8 @@ def batch_norm(
 ):
     x, dy = np.moveaxis(x, axis, 0), np.moveaxis(dy, axis, 0)
     shape = x.shape
-    x, dy = x.reshape(shape[0], -1), dy.reshape(shape[0], -1)
-    count = x.shape[1]
+    count = math.prod(shape[1:])
+    x, dy = x.reshape(shape[0], count), dy.reshape(shape[0], count)
     frozen = use_global_stats or not train
     if fix_gamma:
         gamma = np.ones_like(gamma)
@@ -48,7 +49,7 @@ def batch_norm(
     if not frozen:
         centered -= centered.mean(1, keepdims=True)  # what rounding the mean left over
     var = moving_var if frozen else (centered**2).mean(1)
-    invstd = 1 / np.sqrt(var + eps)
+    invstd = np.where(var + eps == 0, 0, 1 / np.sqrt(var + eps))  # so a constant channel is beta
     unit = centered * invstd[:, None]
     spread = np.zeros_like(var) if frozen else np.sqrt(var)
     unit_scale = abs(unit) + (spread * invstd)[:, None]

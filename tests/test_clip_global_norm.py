@@ -7,70 +7,35 @@ import pytest
 
 from gluon_utils import clip_global_norm
 
-import reference
-from support import EPSILON, FLOATS, assert_close, blocked, from_mx, run_python, to_mx
+from operators import check_clip
+from support import blocked, from_mx, run_python, to_mx
 
 pytestmark = pytest.mark.kernels
 
 WARNING = "nan or inf is detected. Clipping results will be undefined."
 
 
-def check_clip(arrays, max_norm):
-    expected_norm, expected = reference.clip_global_norm(list(map(from_mx, arrays)), max_norm)
-    norm = clip_global_norm(arrays, max_norm)
-    all_float64 = all(array.dtype == np.float64 for array in arrays)
-    epsilon = EPSILON["float64" if all_float64 else "float32"]
-    assert norm == pytest.approx(float(expected_norm), rel=4 * epsilon, abs=0)
-    for array, values in zip(arrays, expected):
-        # The factor is only as exact as the narrowest arithmetic that went into the norm.
-        scale = (
-            values.scale * epsilon / EPSILON["float64" if array.dtype == np.float64 else "float32"]
-        )
-        assert_close(array, reference.Expected(values.value, scale))
-
-
 @pytest.mark.parametrize("check_isfinite", [True, False])
+@pytest.mark.usefixtures("context")
 def test_gluons_own_example(check_isfinite):
-    arrays = [mx.nd.ones((3, 3)), mx.nd.ones((4, 4))]
+    arrays = [mx.nd.array(np.ones((size, size))) for size in (3, 4)]
     norm = clip_global_norm(arrays, 1, check_isfinite)
     if check_isfinite:
         assert type(norm) is float
     else:
         assert (type(norm), norm.shape, norm.dtype) == (mx.nd.NDArray, (1,), np.float32)
-    assert norm == 5
+    assert (norm if check_isfinite else norm.asscalar()) == 5
     assert all((array.asnumpy() == np.float32(0.2)).all() for array in arrays)
 
 
-@pytest.mark.parametrize("max_norm", [0, 0.5, 100, 1e6, np.inf])
-@pytest.mark.parametrize("dtypes", [*zip(FLOATS), FLOATS], ids=str)
-def test_matches_reference(rng, dtypes, max_norm):
-    shapes = [(1,), (7, 9), (64,), (100_003,), (3, 40_000)]
-    check_clip([to_mx(rng.normal(size=s), dtype) for s in shapes for dtype in dtypes], max_norm)
-
-
-def test_ten_thousand_arrays(rng):
-    check_clip([to_mx(rng.normal(size=1 + i % 37), "float32") for i in range(10_000)], 1)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "size", "max_norm"),
-    [
-        ("float16", 16000, 1),
-        ("float32", 8e37, 1e-3),
-        ("float32", 1e-30, 1e-12),
-        ("float64", 1e300, 1e-20),
-        ("float64", 1e-300, 1),
-    ],
-)
-def test_squares_out_of_range(dtype, size, max_norm):
-    check_clip([to_mx(np.tile([3 * size, 4 * size], 50), dtype)], max_norm)
-
-
+@pytest.mark.usefixtures("context")
 def test_the_norm_is_float64_if_an_array_is():
     norm = clip_global_norm([to_mx([3], "float16"), to_mx([4], "float64")], 1, check_isfinite=False)
     assert (norm.dtype, norm.asscalar()) == (np.float64, 5)
 
 
+@pytest.mark.stock_kernels
+@pytest.mark.usefixtures("context")
 def test_sparse_arrays_stay_sparse(rng):
     values = to_mx(rng.normal(size=(30, 5)) * (rng.random((30, 1)) < 0.3), "float32")
     empty = mx.nd.sparse.zeros("row_sparse", (4, 2))
@@ -94,12 +59,15 @@ def test_blocked_arrays_and_slices_of_them(rng):
     np.testing.assert_array_equal(from_mx(sliced)[0], rest)
 
 
+@pytest.mark.usefixtures("context")
 def test_memory_that_is_listed_twice_counts_once():
     array = mx.nd.array([1, 2, 2, 4, 9])
     assert clip_global_norm([array[1:4], array[:2], array[:2], array[2:3]], 2.5) == 5
     np.testing.assert_allclose(array.asnumpy(), [0.5, 1, 1, 2, 9], rtol=1e-6)
 
 
+@pytest.mark.stock_kernels
+@pytest.mark.usefixtures("context")
 def test_a_generator_of_numpy_style_arrays():
     with mx.np_shape():
         arrays = [mx.np.array(3.0), mx.np.array([4.0]), mx.np.zeros((0, 2))]
@@ -110,6 +78,7 @@ def test_a_generator_of_numpy_style_arrays():
 
 @pytest.mark.parametrize("check_isfinite", [True, False])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.usefixtures("context")
 def test_a_norm_that_is_not_finite(poison, check_isfinite):
     arrays = [mx.nd.array([1, poison]), mx.nd.array([5, poison])]
     with warnings.catch_warnings(record=True) as caught:
@@ -145,6 +114,8 @@ def test_returns_while_earlier_work_is_pending():
     assert [array.asnumpy()[0, 0] for array in arrays] == pytest.approx([0.6, 0.8])
 
 
+@pytest.mark.stock_kernels
+@pytest.mark.usefixtures("context")
 def test_runs_between_the_work_before_and_after_it():
     gradient, total = mx.nd.zeros(10_000), mx.nd.zeros(10_000)
     for step in range(1, 1001):

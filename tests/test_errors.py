@@ -7,6 +7,8 @@ import pytest
 from operators import STOCK_NAMES, make_case, run
 from support import from_mx, to_mx
 
+pytestmark = pytest.mark.usefixtures("context")
+
 # Operator, inputs to replace as (shape, dtype), arguments, and the cause in the message.
 BAD_CALLS = [
     ("l2_normalization", {"x": ((2, 3), "float32")}, {"mode": "channel"}, "at least 3 dimensions"),

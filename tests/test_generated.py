@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accuracy import FLOATS, GPU_FLOATS
 from operators import check, make_case
-from support import FLOATS
+from support import on_gpu
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
 EXTENTS = st.integers(1, 20) | st.sampled_from([31, 32, 33, 64, 127, 128, 255, 256, 1023, 1025])
-DTYPES = st.sampled_from(FLOATS)
+DTYPES = st.sampled_from(FLOATS).filter(lambda dtype: dtype in GPU_FLOATS or not on_gpu())
 REQUESTS = st.sampled_from(["write", "add"])
 
 

@@ -19,6 +19,7 @@ NEEDS = {
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 AVAILABLE = [name for name, flags in NEEDS.items() if flags <= CPU_FLAGS]
+CPU_KERNEL_TESTS = ["-m", "kernels", "-k", "not gpu", Path(__file__).parent]
 
 
 def active_instruction_set():
@@ -37,7 +38,7 @@ def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
     mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", "-m", "kernels", Path(__file__).parent],
+        [sys.executable, "-m", "pytest", "-q", "-x", *CPU_KERNEL_TESTS],
         env={**os.environ, **mkldnn, "MXOP_CPU": name},
         capture_output=True,
         text=True,

@@ -1,46 +1,16 @@
-"""write, add and null gradients, and outputs in place, for every operator and front end."""
-
-import itertools
+"""Outputs in place or unaligned, operators within a graph, and gradients by finite differences."""
 
 import mxnet as mx
 import numpy as np
 import pytest
 
-from operators import FRONT_ENDS, check, make_case
+from operators import check, make_case
 from support import assert_close, from_mx, to_mx
+from table import SAMPLES
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
-REQUESTS = ["write", "add", "null"]
-CASES = [
-    ("l2_normalization", (3, 70), {}),
-    ("l2_normalization", (3, 5, 21), {"mode": "channel"}),
-    ("batch_norm", (3, 4, 21), {}),
-    ("batch_norm", (300, 3), {}),
-    ("normalize", (2, 3, 5, 7), {"mean": (1, 2, 3), "std": (4, 5, 6)}),
-    ("to_tensor", (3, 3, 3), {}),
-]
-each_case = pytest.mark.parametrize(("operator", "shape", "arguments"), CASES, ids=str)
-
-
-@each_case
-@pytest.mark.parametrize("explicit", [False, True])
-@pytest.mark.parametrize("front_end", FRONT_ENDS)
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_data_gradient(operator, shape, arguments, dtype, front_end, explicit):
-    for request in REQUESTS:
-        case = make_case(operator, shape, dtype, explicit=explicit, **arguments)
-        check(case, front_end, {"x": request})
-
-
-@pytest.mark.parametrize("front_end", FRONT_ENDS)
-@pytest.mark.parametrize(
-    "arguments", [{}, {"axis": -1}, {"fix_gamma": True}, {"use_global_stats": True}], ids=str
-)
-def test_every_combination_for_batch_norm(arguments, front_end):
-    for requests in itertools.product(REQUESTS, repeat=3):
-        case = make_case("batch_norm", (3, 4, 21), **arguments)
-        check(case, front_end, dict(zip(("x", "gamma", "beta"), requests)))
+each_case = pytest.mark.parametrize(("operator", "shape", "arguments"), SAMPLES, ids=str)
 
 
 @each_case
@@ -54,7 +24,7 @@ def test_output_over_the_input(operator, shape, arguments, shift):
     source[:] = x
     with mx.autograd.train_mode():
         case.function(mx.nd)(source, *parameters, out=target, **case.arguments)
-    assert_close(target, expected)
+    assert_close(target, expected, epsilons=case.epsilons())
 
 
 @each_case
@@ -65,12 +35,13 @@ def test_nothing_is_written_around_an_unaligned_output(operator, shape, argument
     memory = to_mx(np.full(size + 40, 7), "float32" if operator == "to_tensor" else dtype)
     target = memory[3 : 3 + size].reshape(shape)
     case.function(mx.nd)(*case.inputs.values(), out=target, **case.arguments)
-    assert_close(target, case.expected()["y"])
+    assert_close(target, case.expected()["y"], epsilons=case.epsilons())
     assert (np.delete(from_mx(memory), slice(3, 3 + size)) == 7).all()
 
 
 @each_case
 @pytest.mark.parametrize("front_end", ["bind", "hybrid", "static"])
+@pytest.mark.stock_kernels
 def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
     """Here MXNet's memory planner runs passes in place, and sums two gradients of one input."""
     case = make_case(operator, shape, momentum=1) if operator == "batch_norm" else None
@@ -83,6 +54,7 @@ def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
 
 
 @each_case
+@pytest.mark.stock_kernels
 def test_gradients_match_finite_differences(rng, operator, shape, arguments):
     case = make_case(operator, shape, "float64", **arguments)
     results = check(case)

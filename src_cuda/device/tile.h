@@ -62,11 +62,9 @@ class Tile {
     A by_lane[kLanes][kSums] = {};
     Accumulate(by_lane);
     MXOP_UNROLL
-    for (int half = kLanes / 2; half >= kWidth; half /= 2) {
+    for (int lane = kLanes - 1; lane >= kWidth; --lane) {  // a tree, if all are in one channel
       MXOP_UNROLL
-      for (int i = 0; i < half * kSums; ++i) {
-        by_lane[i / kSums][i % kSums] += by_lane[half + i / kSums][i % kSums];
-      }
+      for (int k = 0; k < kSums; ++k) by_lane[(lane - 1) / 2][k] += by_lane[lane][k];
     }
     MXOP_UNROLL
     for (int k = 0; k < kSums; ++k) {

@@ -1,0 +1,114 @@
+"""Times the benchmark's cases on the GPU's own clock, beside a device copy and PyTorch."""
+
+import dataclasses
+import math
+import time
+
+import numpy as np
+
+from benchmarks.cases import MEAN, STD, SWEEP, TABLE
+
+from accuracy import compute_dtype
+from gpu.launch import PASSES, Clip
+
+STEPS, ROUNDS = 5, 5
+
+
+class Timer:
+    def __init__(self, device, copy_bytes):
+        self.device = device
+        self.buffers = [device.empty((copy_bytes,), np.uint8).write(0) for _ in range(2)]
+        self.copy_seconds = min(device.seconds_of(self._copy) for _ in range(ROUNDS))
+        self.copy_rate = 2 * copy_bytes / self.copy_seconds
+
+    def _copy(self):
+        self.device.copy(*self.buffers)
+
+    def best(self, step):
+        """Copies keep the GPU busy while the steps are queued, so Python's time does not count."""
+
+        def steps():
+            for _ in range(STEPS):
+                step()
+
+        self.device.seconds_of(step)  # compiles
+        start = time.perf_counter()
+        steps()
+        copies = min(math.ceil(2 * (time.perf_counter() - start) / self.copy_seconds), 200)
+        best = math.inf
+        for _ in range(ROUNDS):
+            for _ in range(copies):
+                self._copy()
+            best = min(best, self.device.seconds_of(steps) / STEPS)
+        return best
+
+
+def _random(device, shape, dtype):
+    values = np.random.default_rng(0).random(shape, np.float32) * 10
+    return device.array(values if dtype == "uint8" else values - 5, dtype)
+
+
+def _clip_step(device, case):
+    clip = Clip(device, [_random(device, (size,), case.dtype) for size in case.sizes], "float32")
+    limits = (0.9999**count for count in range(10**6))  # so that every call has to scale
+    return lambda: clip.queue(next(limits))
+
+
+def _our_step(device, case, cudnn_off):
+    if case.operator == "clip":
+        return _clip_step(device, case)
+    arrays = {name: _random(device, case.shape, case.dtype) for name in ("x", "dy")}
+    arrays["dx"] = device.empty(case.shape, case.dtype)
+    arrays["y"] = device.empty(
+        case.shape, "float32" if case.operator == "to_tensor" else case.dtype
+    )
+    if case.operator == "batch_norm":
+        for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
+            arrays[name] = device.array(np.ones(case.shape[case.axis]), compute_dtype(case.dtype))
+    batch_norm = {"axis": case.axis, "eps": 1e-5, "fix_gamma": False, "cudnn_off": cudnn_off}
+    operator, arguments = {
+        "l2": ("l2_normalization", {"mode": case.mode}),
+        "batch_norm": ("batch_norm", batch_norm),
+        "normalize": ("normalize", {"mean": MEAN, "std": STD}),
+        "to_tensor": ("to_tensor", {}),
+    }[case.operator]
+    step = PASSES[operator](device, arrays, case.train, {}, arguments)
+    return lambda: [step.queue(backward) for backward in [False, True][: 1 + case.train]]
+
+
+def _torch_steps(on_host):
+    """None if there is no PyTorch for this device."""
+    try:
+        import torch
+    except ImportError:
+        return None
+    if not on_host and not torch.cuda.is_available():
+        return None
+    from benchmarks import torch_steps
+
+    torch.set_default_device("cpu" if on_host else "cuda")
+    return torch_steps
+
+
+def _shrunk(case):
+    if case.operator == "clip":
+        return dataclasses.replace(case, shape=(3, 5), model="")
+    return dataclasses.replace(case, shape=tuple(min(extent, 4) for extent in case.shape))
+
+
+def report(device, on_host):
+    """On the host back end, the cases are tiny and the figures mean nothing."""
+    device.reuses_workspace = True
+    timer, torch_steps = Timer(device, 2**10 if on_host else 2**30), _torch_steps(on_host)
+    print(f"A device copy moves {timer.copy_rate / 1e9:.0f} GB/s.\n")
+    print("| case | mxop ms | GB/s | of a copy | PyTorch ms | ratio |\n|---|--:|--:|--:|--:|--:|")
+    cases = [case for case in TABLE + SWEEP if case.operator != "model" and not case.blocked]
+    for case in map(_shrunk, cases) if on_host else cases:
+        theirs = timer.best(torch_steps.make_step(case)) if torch_steps else None
+        for cudnn_off in [False, True][: 1 + (case.operator == "batch_norm")]:
+            ours = timer.best(_our_step(device, case, cudnn_off))
+            rate = case.least_bytes / ours if case.train else 0
+            cells = [case.label + " cudnn_off" * cudnn_off, f"{ours * 1e3:.4f}"]
+            cells += [f"{rate / 1e9:.0f}", f"{rate / timer.copy_rate:.0%}"] if rate else ["", ""]
+            cells += [f"{theirs * 1e3:.4f}", f"{theirs / ours:.2f}"] if theirs else ["", ""]
+            print("|", " | ".join(cells), "|", flush=True)

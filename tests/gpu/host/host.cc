@@ -1,0 +1,140 @@
+// Settings, the log, memory and streams.
+#include "host.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+
+namespace host {
+namespace {
+
+struct Block {
+  size_t bytes;
+  int device;
+};
+
+struct Stream {
+  int device;
+  std::deque<std::function<void()>> pending;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  std::string log;
+  std::map<const char*, Block> blocks;
+  std::deque<Stream> streams;
+  Stream default_streams[kDevices] = {{0, {}}, {1, {}}};
+};
+
+// Never freed, since MXNet calls in while the process exits.
+State& state = *new State;
+
+Stream& StreamAt(void* handle) {
+  if (!handle) {
+    Require(CurrentDevice() >= 0, "the default stream needs a context");
+    return state.default_streams[CurrentDevice()];
+  }
+  for (Stream& stream : state.streams) {
+    if (&stream == handle) return stream;
+  }
+  Require(false, "a stream must have been created");
+  std::abort();
+}
+
+}  // namespace
+
+void Require(bool condition, const std::string& rule) {
+  if (condition) return;
+  std::fprintf(stderr, "host CUDA: %s\n", rule.c_str());
+  std::_Exit(1);
+}
+
+int Setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : fallback;
+}
+
+bool Fails(const char* function) {
+  const char* failing = std::getenv("HOST_FAIL");
+  return failing && std::strcmp(failing, function) == 0;
+}
+
+void Log(const char* function, const void* stream, const std::string& detail) {
+  const std::lock_guard lock(state.mutex);
+  state.log += std::to_string(syscall(SYS_gettid)) + '\t' + function + '\t' +
+               std::to_string(reinterpret_cast<uintptr_t>(stream)) + '\t' + detail + '\n';
+}
+
+// Valid until the next call.
+extern "C" const char* host_take_log() {
+  const std::lock_guard lock(state.mutex);
+  static std::string taken;
+  taken = std::move(state.log);
+  state.log.clear();
+  return taken.c_str();
+}
+
+int& CurrentDevice() {
+  thread_local int device = -1;
+  return device;
+}
+
+void* Allocate(size_t bytes) {
+  void* memory = nullptr;
+  Require(posix_memalign(&memory, 256, bytes) == 0, "the host must have the memory");
+  const std::lock_guard lock(state.mutex);
+  state.blocks[static_cast<char*>(memory)] = {bytes, CurrentDevice()};
+  return std::memset(memory, 0xff, bytes);
+}
+
+void Free(void* memory) {
+  const std::lock_guard lock(state.mutex);
+  DrainAll();
+  state.blocks.erase(static_cast<char*>(memory));
+  std::free(memory);
+}
+
+int DeviceOf(const void* memory, size_t bytes) {
+  const std::lock_guard lock(state.mutex);
+  const char* start = static_cast<const char*>(memory);
+  auto after = state.blocks.upper_bound(start);
+  if (after == state.blocks.begin()) return -1;
+  const auto& [base, block] = *--after;
+  return start + bytes <= base + block.bytes ? block.device : -1;
+}
+
+void* NewStream() {
+  const std::lock_guard lock(state.mutex);
+  return &state.streams.emplace_back(Stream{CurrentDevice(), {}});
+}
+
+int DeviceOfStream(void* stream) {
+  const std::lock_guard lock(state.mutex);
+  return StreamAt(stream).device;
+}
+
+void Enqueue(void* stream, std::function<void()> work) {
+  const std::lock_guard lock(state.mutex);
+  StreamAt(stream).pending.push_back(std::move(work));
+}
+
+void Drain(void* stream) {
+  const std::lock_guard lock(state.mutex);
+  for (auto& pending = StreamAt(stream).pending; !pending.empty(); pending.pop_front()) {
+    pending.front()();
+  }
+}
+
+void DrainAll() {
+  const std::lock_guard lock(state.mutex);
+  for (Stream& stream : state.streams) Drain(&stream);
+  if (CurrentDevice() >= 0) Drain(nullptr);
+}
+
+}  // namespace host

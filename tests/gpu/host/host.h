@@ -1,0 +1,60 @@
+// A GPU made of host code: stand-ins for the driver, the runtime, NVRTC and cuDNN, which run the
+// real kernel source, record each call and stop the process on any misuse.
+//
+// As on a GPU, queued work has not run until its stream is waited for. The environment sets it up:
+//
+//   HOST_KERNELS        the library with the kernels' host build
+//   HOST_ARCHITECTURE   the cards' architecture (default 70)
+//   HOST_FAIL           a function that is to fail
+//   HOST_CUDNN          the major version (default 8)
+//   HOST_CUDNN_RESERVE  bytes of reserve that the persistent mode asks for (default 0)
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+namespace host {
+
+inline constexpr int kDevices = 2;
+
+void Require(bool condition, const std::string& rule);
+int Setting(const char* name, int fallback);
+bool Fails(const char* function);
+
+// Adds a line to what host_take_log returns.
+void Log(const char* function, const void* stream = nullptr, const std::string& detail = "");
+
+// ---- Devices
+
+// The runtime's device and the driver's context are one thing. -1 if the thread has none.
+int& CurrentDevice();
+
+void* Allocate(size_t bytes);  // on the current device, and full of NaNs
+void Free(void* memory);
+int DeviceOf(const void* memory, size_t bytes);  // -1 for the host
+
+void* NewStream();
+int DeviceOfStream(void* stream);
+void Enqueue(void* stream, std::function<void()> work);
+void Drain(void* stream);
+void DrainAll();
+
+// ---- Kernels
+
+struct Entry {
+  void (*run)(const void* task);  // as one thread
+  size_t task_bytes;
+};
+
+void RunGrid(const Entry& entry, const void* task, unsigned blocks);
+
+template <auto kKernel, class Task>
+constexpr Entry EntryOf(void (*)(Task)) {
+  return {[](const void* task) { kKernel(*static_cast<const Task*>(task)); }, sizeof(Task)};
+}
+
+}  // namespace host
+
+#define HOST_ENTRY(kernel) \
+  extern "C" const host::Entry entry_##kernel = host::EntryOf<kernel>(kernel)

@@ -1,0 +1,147 @@
+"""Queues each operator on device arrays, as src/mxnet does. The structs mirror src/ops."""
+
+import math
+from ctypes import Structure, addressof, byref, c_bool, c_double, c_int, c_int64, c_void_p
+
+import numpy as np
+
+DTYPES = ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]
+REQUESTS = ["null", "write", "add"]
+
+
+def _struct(**fields):
+    return type("Struct", (Structure,), {"_fields_": list(fields.items())})
+
+
+View = _struct(outer=c_int64, groups=c_int64, inner=c_int64, lanes=c_int64)
+Output = _struct(data=c_void_p, request=c_int)
+Operands = _struct(dtype=c_int, view=View, x=c_void_p, dy=c_void_p, out=Output)
+L2NormalizationArgs = _struct(operands=Operands, eps=c_double, norm=c_void_p)
+BatchNormArgs = _struct(
+    operands=Operands,
+    eps=c_double,
+    frozen=c_bool,
+    **dict.fromkeys(["gamma", "moving_mean", "moving_var", "mean", "invstd", "beta"], c_void_p),
+    momentum=c_double,
+    fixed_gamma=c_void_p,
+    dgamma=Output,
+    dbeta=Output,
+)
+ToTensorArgs = _struct(
+    dtype=c_int, images=c_int64, pixels=c_int64, channels=c_int64, source=c_void_p, out=Output
+)
+Span = _struct(dtype=c_int, data=c_void_p, size=c_int64)
+ClipArgs = _struct(spans=c_void_p, count=c_int64, max_norm=c_double)
+
+
+def _dtype(array):
+    return DTYPES.index(array.dtype.name)
+
+
+def _axis_view(shape, axis):
+    axis %= len(shape)
+    return View(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]), 1)
+
+
+class Pass:
+    """`arrays` has the inputs, dy, y and the gradients. Adds the operator's other outputs."""
+
+    def __init__(self, device, arrays, train, requests, arguments):
+        self.device, self.arrays, self.train, self.requests = device, arrays, train, requests
+        self.shape = arrays["x"].shape
+        self.prepare(**arguments)
+
+    def output(self, name, backward=True):
+        request = self.requests.get(name, "write") if backward else "write"
+        if request == "null":
+            return Output()
+        return Output(self.arrays[f"d{name}" if backward else "y"].address, REQUESTS.index(request))
+
+    def operands(self, view, backward, only_dy=False):
+        second = self.arrays["dy" if backward else "x"]
+        first = second if only_dy else self.arrays["x"]
+        return Operands(
+            _dtype(first), view, first.address, second.address, self.output("x", backward)
+        )
+
+
+class L2Normalization(Pass):
+    def prepare(self, mode="instance", eps=1e-10):
+        first, *rest = self.shape
+        if mode == "instance":
+            self.view = View(1, first, math.prod(rest), 1)
+        elif mode == "channel":
+            self.view = View(1, first, rest[0], math.prod(rest[1:]))
+        else:
+            self.view = View(1, first * rest[0], math.prod(rest[1:]), 1)
+        self.eps = eps
+        self.norm = self.device.empty((self.view.groups, self.view.lanes), self.arrays["x"].dtype)
+
+    def queue(self, backward):
+        args = L2NormalizationArgs(self.operands(self.view, backward), self.eps, self.norm.address)
+        self.device.call("l2_normalization", byref(args), backward)
+
+
+class BatchNorm(Pass):
+    def prepare(self, axis=1, eps=1e-3, momentum=0.9, **flags):
+        self.view, self.eps, self.momentum = _axis_view(self.shape, axis), eps, momentum
+        self.flags = flags
+        gamma = self.arrays["gamma"]
+        for name in "mean", "invstd":
+            self.arrays[name] = self.device.empty(gamma.shape, gamma.dtype).write(np.nan)
+
+    def queue(self, backward):
+        global_stats = self.flags.get("use_global_stats", False)
+        args = BatchNormArgs(self.operands(self.view, backward), self.eps)
+        args.frozen = global_stats or not self.train
+        for name in "moving_mean", "moving_var", "mean", "invstd":
+            setattr(args, name, self.arrays[name].address)
+        fixed, gamma = self.flags["fix_gamma"], self.arrays["gamma"].address
+        args.gamma = None if fixed else gamma
+        if backward:
+            args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
+        else:
+            args.beta, args.momentum = self.arrays["beta"].address, self.momentum
+            args.fixed_gamma = gamma if fixed else None
+        cudnn = not (global_stats or self.flags.get("cudnn_off"))
+        self.device.call("batch_norm", byref(args), backward, cudnn)
+
+
+class Normalize(Pass):
+    def prepare(self, mean=0, std=1):
+        self.mean, self.std = (np.array(values, np.float64, ndmin=1) for values in (mean, std))
+
+    def queue(self, backward):
+        operands = self.operands(_axis_view(self.shape, -3), backward, only_dy=True)
+        mean, std = np.zeros(1) if backward else self.mean, self.std
+        self.device.call("normalize", byref(operands), mean.ctypes, mean.size, std.ctypes, std.size)
+
+
+class ToTensor(Pass):
+    def prepare(self):
+        *images, height, width, channels = self.shape
+        self.sizes = math.prod(images), height * width, channels
+
+    def queue(self, backward):
+        source, out = self.arrays["dy" if backward else "x"].address, self.output("x", backward)
+        args = ToTensorArgs(_dtype(self.arrays["x"]), *self.sizes, source, out)
+        self.device.call("to_tensor", byref(args), backward)
+
+
+PASSES = {
+    "l2_normalization": L2Normalization,
+    "batch_norm": BatchNorm,
+    "normalize": Normalize,
+    "to_tensor": ToTensor,
+}
+
+
+class Clip:
+    def __init__(self, device, arrays, norm_dtype):
+        self.device, self.arrays, self.norm = device, arrays, device.empty((1,), norm_dtype)
+        self.spans = (Span * len(arrays))(*(Span(_dtype(a), a.address, a.size) for a in arrays))
+
+    def queue(self, max_norm):
+        args = ClipArgs(addressof(self.spans), len(self.spans), max_norm)
+        norm = _dtype(self.norm), c_void_p(self.norm.address)
+        self.device.call("clip_global_norm", byref(args), *norm)

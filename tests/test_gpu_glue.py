@@ -1,0 +1,228 @@
+"""What mxnet-cu112 and mxop ask of CUDA, as the host back end records it: `make test-cu112`."""
+
+import os
+import threading
+from pathlib import Path
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from gluon_utils import clip_global_norm
+
+from gpu import log
+from operators import FRONT_ENDS, check, check_clip, make_case, run, start_gradients
+from support import run_python, to_mx
+from table import SAMPLES
+
+pytestmark = pytest.mark.skipif("HOST_KERNELS" not in os.environ, reason="needs make test-cu112")
+
+
+@pytest.fixture(autouse=True)
+def on_the_first_gpu():
+    with mx.gpu(0):
+        yield
+
+
+def calls_of(work):
+    mx.nd.waitall()
+    log.take()
+    work()
+    mx.nd.waitall()
+    return log.take()
+
+
+def mxnets_streams(context):
+    """Where MXNet launches a kernel of its own, by worker thread."""
+    arrays = [mx.nd.array([1], context) for _ in range(200)]
+    calls = calls_of(lambda: [-array for array in arrays])
+    return {call.thread: call.stream for call in calls if call.function == "cudaLaunchKernel"}
+
+
+@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+@pytest.mark.parametrize(("operator", "shape", "arguments"), SAMPLES, ids=str)
+def test_operators_run_ours_on_mxnets_stream(operator, shape, arguments, front_end, device):
+    with mx.gpu(device):
+        case = make_case(operator, shape, **arguments)
+        check(case, front_end)
+        gradients = start_gradients(case)
+        calls = calls_of(lambda: run(case, front_end, gradients=gradients))
+    ours = [call for call in calls if call.function.startswith(("cuLaunch", "cudnn"))]
+    assert len(log.kernels(ours)) >= 2
+    assert "cudaLaunchKernel" not in [call.function for call in calls]
+    assert not [call for call in calls if "host" in call.detail]
+    streams = mxnets_streams(mx.gpu(device))
+    assert all(call.stream == streams[call.thread] for call in ours)
+
+
+def test_an_operator_adds_no_wait_to_mxnets_one():
+    x = to_mx(np.ones((1, 100_000)), "float32")
+    y = mx.nd.L2Normalization(x)
+    calls = calls_of(lambda: mx.nd.L2Normalization(x, out=y))
+    assert [call.function for call in calls] == ["cuLaunchKernel"] * 3 + ["cudaStreamSynchronize"]
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("axis", range(-5, 5))
+def test_cudnn_takes_every_axis(axis, dtype, train):
+    """The stand-in stops the process at an illegal descriptor."""
+    case = make_case("batch_norm", (2, 3, 4, 5, 6), dtype, train=train, axis=axis)
+    calls = log.cudnn(calls_of(lambda: check(case)))
+    passes = ["ForwardTrainingEx", "BackwardEx"] if train else ["ForwardInference"]
+    assert [call.function for call in calls] == [f"cudnnBatchNormalization{p}" for p in passes]
+
+
+@pytest.mark.parametrize("flag", ["cudnn_off", "use_global_stats"])
+def test_flags_keep_cudnn_out(flag):
+    calls = calls_of(lambda: check(make_case("batch_norm", (4, 3, 5), **{flag: True})))
+    assert log.kernels(calls) and not log.cudnn(calls)
+
+
+def row_sparse(rng, context):
+    values = rng.normal(size=(30, 5)) * (rng.random((30, 1)) < 0.3)
+    return mx.nd.array(values, mx.cpu()).tostype("row_sparse").as_in_context(context)
+
+
+def values_of(array):
+    """Reads a sparse array with none of MXNet's GPU kernels."""
+    return array.as_in_context(mx.cpu()).asnumpy().astype(float)
+
+
+@pytest.mark.parametrize(("devices", "most_launches"), [([0], 5), ([1], 5), ([1, 0], 14)])
+def test_clipping_only_queues_a_few_launches(rng, devices, most_launches):
+    contexts = [mx.gpu(device) for device in devices]
+    arrays = [mx.nd.array(rng.normal(size=256), contexts[i % len(devices)]) for i in range(498)]
+    arrays += [row_sparse(rng, context) for context in contexts]
+    arrays.append(mx.nd.sparse.zeros("row_sparse", (4, 2), contexts[0]))
+    clip_global_norm(arrays, 1e9)  # so that the kernels are loaded
+    before, norms = list(map(values_of, arrays)), []
+    calls = calls_of(lambda: norms.append(clip_global_norm(arrays, 1, check_isfinite=False)))
+
+    assert len(log.kernels(calls)) <= most_launches
+    assert threading.get_native_id() not in {call.thread for call in calls}
+    assert not [call for call in calls if "host" in call.detail or "Device" in call.function]
+    if len(devices) == 1:
+        # The engine's worker ends the job as it ends any operator.
+        functions = [call.function for call in calls if call.function != "cudaMalloc"]
+        assert functions == ["cuLaunchKernel"] * most_launches + ["cudaStreamSynchronize"]
+
+    expected = np.sqrt(sum((values**2).sum() for values in before))
+    assert (norms[0].context, norms[0].dtype) == (contexts[0], np.float32)
+    assert norms[0].asscalar() == pytest.approx(expected, rel=2**-22)
+    for array, values in zip(arrays, before):
+        np.testing.assert_allclose(values_of(array), values / expected, rtol=2**-21)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("size", [1, 1e200])
+def test_clipping_across_gpus_and_the_cpu(rng, size, order):
+    contexts = [mx.gpu(1), mx.cpu_pinned(), mx.gpu(0), mx.cpu()][::order]
+    arrays = [mx.nd.array(rng.normal(0, size, 50), ctx, dtype="float64") for ctx in contexts]
+    check_clip(arrays, 1)
+    assert clip_global_norm(arrays, 1, check_isfinite=False).context == contexts[0]
+
+
+def test_clipping_within_a_bulk_of_operators():
+    array = mx.nd.array([[3, 4]])
+    with mx.engine.bulk(10):
+        unit = mx.nd.L2Normalization(array)
+        norm = clip_global_norm([unit], 0.5, check_isfinite=False)
+    assert [norm.asscalar(), *unit.asnumpy()[0]] == pytest.approx([1, 0.3, 0.4])
+
+
+def test_bfloat16_is_refused():
+    with mx.cpu():
+        array = to_mx([[3, 4]], "bfloat16")
+    array = array.as_in_context(mx.gpu(0))
+    with pytest.raises(ValueError, match=r"clip_global_norm: arrays\[0\] is on a GPU.*bfloat16"):
+        clip_global_norm([array], 1)
+    with pytest.raises(mx.MXNetError, match=r"L2Normalization: on a GPU.*bfloat16"):
+        mx.nd.L2Normalization(array).wait_to_read()
+
+
+def test_a_failed_launch_is_an_error_of_the_operator(monkeypatch):
+    x = mx.nd.array([[3, 4]])
+    mx.nd.L2Normalization(x).wait_to_read()
+    monkeypatch.setenv("HOST_FAIL", "cuLaunchKernel")
+    with pytest.raises(mx.MXNetError, match="L2Normalization: the CUDA driver could not launch"):
+        mx.nd.L2Normalization(x).wait_to_read()
+    with pytest.raises(mx.MXNetError, match="clip_global_norm: the CUDA driver could not launch"):
+        clip_global_norm([mx.nd.array([3, 4])], 1)
+
+
+LOADED = """
+    import mxop
+    from gluon_utils import clip_global_norm
+    from gpu import log
+    from operators import check, check_clip, make_case, run
+    from table import SAMPLES
+    mxop.load()
+"""
+CHECK_SAMPLES = f"""{LOADED}
+    for device in 0, 1:
+        with mx.gpu(device):
+            for operator, shape, arguments in SAMPLES:
+                check(make_case(operator, shape, **arguments))
+    check_clip([mx.nd.array([3, 4], mx.gpu(device)) for device in (0, 1)], 1)
+    calls = log.take()
+    compiled = sum(call.function == "nvrtcCompileProgram" for call in calls)
+    assert compiled <= len(set(log.kernels(calls)))
+    print(*{{call.detail for call in calls if call.function == "cuModuleLoadData"}})
+"""
+
+
+def test_loading_and_cpu_work_leave_cuda_alone():
+    run_python(f"""{LOADED}
+    log.take()
+    check(make_case("batch_norm", (4, 3)))
+    check_clip([mx.nd.array([3, 4])], 1)
+    assert not log.take()
+    """)
+
+
+def test_the_naive_engine():
+    run_python(CHECK_SAMPLES, MXNET_ENGINE_TYPE="NaiveEngine")
+
+
+@pytest.mark.parametrize(("architecture", "image"), [("60", "cubin"), ("120", "ptx")])
+def test_with_the_real_nvrtc(architecture, image):
+    import nvidia.cuda_nvrtc
+
+    folders = f"{Path(nvidia.cuda_nvrtc.__file__).with_name('lib')}:{os.environ['LD_LIBRARY_PATH']}"
+    code = CHECK_SAMPLES + "    assert compiled == 0, 'the stand-in compiled'"
+    result = run_python(code, LD_LIBRARY_PATH=folders, HOST_ARCHITECTURE=architecture)
+    assert result.stdout.split() == [image]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"HOST_FAIL": "nvrtcCompileProgram"}, "NVRTC could not compile"),
+        (
+            {"HOST_FAIL": "cuModuleLoadData"},
+            "could not load a kernel: CUDA_ERROR_NO_BINARY_FOR_GPU",
+        ),
+        ({"HOST_ARCHITECTURE": "30"}, "NVRTC cannot compile for sm_30"),
+    ],
+)
+def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(setting, cause):
+    code = f"""{LOADED}
+    for device in 0, 1:
+        with mx.gpu(device):
+            for operator, shape, arguments in SAMPLES:
+                requests = {{"x": "null" if operator == "to_tensor" else "write"}}
+                run(make_case(operator, shape, **arguments), requests=requests)
+                mx.nd.waitall()
+                calls = log.take()
+                stocks = ("cudaLaunchKernel", "cudnnBatchNormalizationForwardTraining")
+                assert any(call.function in stocks for call in calls), operator
+                assert not log.kernels(calls)
+            assert clip_global_norm([mx.nd.array([3, 4])], 1, False).context == mx.gpu(device)
+            mx.nd.waitall()
+            assert any(call.function == "cudaLaunchKernel" for call in log.take())
+    """
+    warnings = run_python(code, **setting).stderr
+    assert warnings.count("mxop: its GPU kernels cannot start") == 1
+    assert cause in warnings

@@ -1,0 +1,38 @@
+"""The shared table of cases, through MXNet."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+import table
+from operators import FRONT_ENDS, case_of, check, check_clip
+from support import from_mx, to_mx
+
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
+
+
+@pytest.mark.parametrize("spec", table.PASSES, ids=str)
+def test_pass(spec):
+    results = check(case_of(spec))
+    if spec.known is not None:
+        np.testing.assert_allclose(from_mx(results["y"]).astype(float), spec.known, rtol=4e-3)
+
+
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+@pytest.mark.parametrize("spec", table.REQUEST_PASSES, ids=str)
+def test_requests(spec, front_end):
+    for explicit in False, True:
+        check(case_of(spec, explicit), front_end, spec.requests)
+
+
+def test_integer_images():
+    for operator, x, arguments, expected in table.integer_images():
+        y = getattr(mx.nd.image, operator)(to_mx(x, x.dtype.name), **arguments)
+        assert y.dtype == expected.dtype
+        np.testing.assert_array_equal(y.asnumpy(), expected)
+
+
+@pytest.mark.parametrize("clip", table.CLIPS, ids=lambda clip: table.describe_clip(*clip))
+def test_clip(clip):
+    arrays, max_norm = clip
+    check_clip([to_mx(*array) for array in arrays], max_norm)
