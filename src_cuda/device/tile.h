@@ -118,8 +118,9 @@ class Tile {
   }
 
  private:
-  // The packs that a thread asks for before it uses any: enough to keep the memory busy.
-  static constexpr int kBurst = (kAligned || kLanes <= 4 ? 4 : 2) / Formula::kInputs;
+  // The packs that a thread asks for before it uses any: enough to keep the memory busy. Those
+  // that are not aligned take more registers.
+  static constexpr int kBurst = (kAligned ? 4 : 2) / Formula::kInputs;
 
   struct Burst {
     PackPlace<T, kAligned> places[kBurst];

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 import time
 
 import numpy as np
@@ -90,6 +91,15 @@ def _torch_steps(on_host):
     return torch_steps
 
 
+def _torch_seconds(timer, torch_steps, case):
+    """A case that PyTorch refuses must not cost the rest of the table."""
+    try:
+        return timer.best(torch_steps.make_step(case)) if torch_steps else None
+    except RuntimeError as error:
+        print(f"PyTorch failed on {case.label}: {error}", file=sys.stderr)
+        return None
+
+
 def _shrunk(case):
     if case.operator == "clip":
         return dataclasses.replace(case, shape=(3, 5), model="")
@@ -104,7 +114,7 @@ def report(device, on_host):
     print("| case | mxop ms | GB/s | of a copy | PyTorch ms | ratio |\n|---|--:|--:|--:|--:|--:|")
     cases = [case for case in TABLE + SWEEP if case.operator != "model" and not case.blocked]
     for case in map(_shrunk, cases) if on_host else cases:
-        theirs = timer.best(torch_steps.make_step(case)) if torch_steps else None
+        theirs = _torch_seconds(timer, torch_steps, case)
         for cudnn_off in [False, True][: 1 + (case.operator == "batch_norm")]:
             ours = timer.best(_our_step(device, case, cudnn_off))
             rate = case.least_bytes / ours if case.train else 0
