@@ -32,7 +32,7 @@ lint: .venv/linters
 
 # PyTorch gets an environment of its own, free of MXNet's numpy pin.
 bench: .venv/built build/torch/installed
-	$(BIN)/python -m benchmarks --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
+	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info mxop/*.so gluon_utils/*.so

@@ -63,6 +63,13 @@ def open_library() -> ctypes.CDLL:
     return ctypes.CDLL(path, handle=dlopen(os.fsencode(path), os.RTLD_LAZY))
 
 
+def instruction_set() -> str:
+    """The one that the CPU kernels use. Valid after a successful load."""
+    function = open_library().mxop_instruction_set
+    function.restype = ctypes.c_char_p
+    return str(function().decode())
+
+
 def _check_version() -> None:
     """Other versions refuse the library before it can say which ones it supports."""
     import mxnet as mx

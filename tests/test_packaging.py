@@ -61,6 +61,7 @@ def test_install(checkout, python, tmp_path, source):
     run(python, "-m", "pip", "uninstall", "--yes", "mxop")
     run(python, "-m", "pip", "install", *requirements, cwd=tmp_path)
     run(python, "-c", USE, cwd=tmp_path)
+    assert "--json" in run(python, "-m", "mxop", "bench", "--help", cwd=tmp_path)
 
 
 def test_an_unsupported_python_is_named_as_the_problem():

@@ -1,6 +1,5 @@
 """What needs a process of its own: instruction sets, thread counts, engines and forks."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mxop._library import open_library
+from mxop._library import instruction_set
 
 from support import run_python
 
@@ -22,18 +21,12 @@ AVAILABLE = [name for name, flags in NEEDS.items() if flags <= CPU_FLAGS]
 CPU_KERNEL_TESTS = ["-m", "kernels", "-k", "not gpu", Path(__file__).parent]
 
 
-def active_instruction_set():
-    function = open_library().mxop_instruction_set
-    function.restype = ctypes.c_char_p
-    return function().decode()
-
-
 @pytest.mark.kernels
 def test_the_instruction_set_is_the_pinned_or_the_best_one():
-    assert active_instruction_set() == (os.environ.get("MXOP_CPU") or AVAILABLE[-1])
+    assert instruction_set() == (os.environ.get("MXOP_CPU") or AVAILABLE[-1])
 
 
-@pytest.mark.parametrize("name", [name for name in AVAILABLE if name != active_instruction_set()])
+@pytest.mark.parametrize("name", [name for name in AVAILABLE if name != instruction_set()])
 def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
     mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from benchmarks.cases import MEAN, STD, SWEEP, TABLE
+from mxop._bench.cases import MEAN, STD, SWEEP, TABLE
 
 from accuracy import compute_dtype
 from gpu.launch import PASSES, Clip
@@ -85,7 +85,7 @@ def _torch_steps(on_host):
         return None
     if not on_host and not torch.cuda.is_available():
         return None
-    from benchmarks import torch_steps
+    from mxop._bench import torch_steps
 
     torch.set_default_device("cpu" if on_host else "cuda")
     return torch_steps
@@ -117,8 +117,8 @@ def report(device, on_host):
         theirs = _torch_seconds(timer, torch_steps, case)
         for cudnn_off in [False, True][: 1 + (case.operator == "batch_norm")]:
             ours = timer.best(_our_step(device, case, cudnn_off))
-            rate = case.least_bytes / ours if case.train else 0
+            rate = case.least_bytes / ours
             cells = [case.label + " cudnn_off" * cudnn_off, f"{ours * 1e3:.4f}"]
-            cells += [f"{rate / 1e9:.0f}", f"{rate / timer.copy_rate:.0%}"] if rate else ["", ""]
+            cells += [f"{rate / 1e9:.0f}", f"{rate / timer.copy_rate:.0%}"]
             cells += [f"{theirs * 1e3:.4f}", f"{theirs / ours:.2f}"] if theirs else ["", ""]
             print("|", " | ".join(cells), "|", flush=True)

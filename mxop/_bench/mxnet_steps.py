@@ -9,7 +9,7 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from benchmarks.cases import MEAN, STD, Case
+from mxop._bench.cases import MEAN, STD, Case
 
 Step = Callable[[], object]
 
@@ -87,8 +87,18 @@ def _clip_step(case: Case, clip: Callable[..., object]) -> Step:
     return step
 
 
+def _sequence_mlp(features: int) -> Any:
+    """On (batch, time, features), so BatchNorm is channels-last."""
+    nn = mx.gluon.nn
+    net = nn.HybridSequential()
+    for _ in range(4):
+        net.add(nn.Dense(features, flatten=False), nn.BatchNorm(axis=-1), nn.Activation("relu"))
+    return net
+
+
 def _model_step(case: Case) -> Step:
-    net = mx.gluon.model_zoo.vision.get_model(case.model)
+    from_zoo = mx.gluon.model_zoo.vision.get_model
+    net = _sequence_mlp(case.shape[-1]) if case.model == "sequence_mlp" else from_zoo(case.model)
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
     x = _random(case.shape, case.dtype)

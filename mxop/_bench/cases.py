@@ -8,8 +8,8 @@ from dataclasses import dataclass
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
 
-# The fewest reads and writes of a full-size array that one step can take.
-PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "clip": 3, "copy": 2}
+# The fewest reads and writes of a full-size array that one training step can take. Inference has 2.
+PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "clip": 3, "copy": 2, "model": 0}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,14 @@ class Case:
     @property
     def least_bytes(self) -> int:
         size = sum(self.sizes) if self.operator == "clip" else math.prod(self.shape)
-        return size * ITEM_BYTES[self.dtype] * PASSES.get(self.operator, 0)
+        if self.operator == "to_tensor":
+            return size * (ITEM_BYTES[self.dtype] + ITEM_BYTES["float32"])
+        passes = PASSES[self.operator]
+        return size * ITEM_BYTES[self.dtype] * (passes if self.train else min(passes, 2))
+
+    @property
+    def has_output(self) -> bool:
+        return self.operator not in ("clip", "model")
 
 
 def resnet50_sizes() -> list[int]:
@@ -88,6 +95,8 @@ SWEEP = [
     Case("l2", (1_000_000, 3)),
     Case("l2", (200_000, 17), "float16"),
     Case("l2", (4099, 1001), "float64"),
+    Case("l2", (40_960, 512)),
+    Case("l2", (409_600, 512)),
     Case("l2", (16, 3, 224, 224), mode="channel"),
     Case("l2", (8, 256, 64, 64), mode="channel"),
     Case("l2", (20_000, 32, 5), mode="channel"),
@@ -101,6 +110,9 @@ SWEEP = [
     Case("batch_norm", (32, 128, 28, 28)),
     Case("batch_norm", (32, 50_000)),
     Case("batch_norm", (20_011, 101, 2)),
+    *(Case("batch_norm", (32, 64, 56, 56), axis=axis) for axis in range(4)),
+    Case("batch_norm", (320, 64, 56, 56)),
+    Case("batch_norm", (320, 56, 56, 64), axis=-1),
     Case("batch_norm", (32, 64, 56, 56), "float64"),
     Case("batch_norm", (32, 64, 56, 56), train=False),
     Case("batch_norm", (32, 56, 56, 64), axis=-1, train=False),
@@ -116,4 +128,6 @@ SWEEP = [
     Case("model", (8, 3, 112, 112), model="resnet18_v1", train=False, against_torch=False),
     Case("model", (1, 3, 224, 224), model="mobilenetv2_1.0", train=False, against_torch=False),
     Case("model", (8, 3, 112, 112), model="mobilenetv2_1.0", against_torch=False),
+    Case("model", (32, 128, 256), model="sequence_mlp", train=False, against_torch=False),
+    Case("model", (32, 128, 256), model="sequence_mlp", against_torch=False),
 ]

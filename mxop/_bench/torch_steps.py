@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch.nn import functional
 
-from benchmarks.cases import MEAN, STD, Case
+from mxop._bench.cases import MEAN, STD, Case
 
 Step = Callable[[], object]
 
