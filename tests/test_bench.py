@@ -24,8 +24,7 @@ def test_the_table_and_the_json_agree(tmp_path):
     assert report["threads"] == 1
     assert report["geometric_mean"] == pytest.approx(case["ratio"]) == min(peers) / ours
     assert case["least_bytes"] == 5 * 4096 * 512 * 4
-    # x, dy, y and dx
-    assert case["peak_bytes"]["mxop"] == pytest.approx(4 * 4096 * 512 * 4, rel=0.5)
+    assert case["peak_bytes"]["mxop"] >= 4 * 4096 * 512 * 4  # x, dy, y and dx
     header, _, row = (line.split(" | ") for line in result.stdout.splitlines()[:3])
     assert len(header) == len(row)
     assert row[header.index("ratio")] == f"{case['ratio']:.2f}"

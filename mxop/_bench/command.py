@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from mxop._bench.cases import COPY, SWEEP, TABLE, Case
-from mxop._bench.workers import Worker, measure, started
+from mxop._bench.workers import Worker, best, measure, started
 
-COLUMNS = ["case", "mxop ms", "stock ms", "PyTorch ms", "ratio", "GB/s"]
+COLUMNS = ["case", "mxop ms", "stock ms", "PyTorch ms", "ratio", "median", "GB/s"]
 COLUMNS += ["preallocated: mxop ms", "ratio to stock", "GB/s", "of a copy", "peak MB", "stock's"]
 
 
@@ -40,18 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _result(workers: list[Worker], case: Case, rounds: int) -> dict[str, Any]:
     if case.operator == "model":
         rounds *= 8  # a round holds only a step or two, and the difference is small
-    fresh = measure(workers if case.against_torch else workers[:2], case, False, rounds)
+    fresh = measure(workers, case, False, rounds)
     reused = measure(workers[:2], case, True, rounds) if case.has_output else {}
-    seconds = {library: found.seconds for library, found in fresh.items()}
-    peers = [time for library, time in seconds.items() if library != "mxop"]
+    seconds = {library: best(found) for library, found in fresh.items()}
+    ours, *peers = seconds.values()
+    by_round = [best(others) / mine.seconds for mine, *others in zip(*fresh.values())]
     return {
         "case": case.label,
         "operator": case.operator,
         "seconds": seconds,
-        "ratio": min(peers) / seconds["mxop"],
-        "preallocated_seconds": {library: found.seconds for library, found in reused.items()},
+        "ratio": min(peers) / ours,
+        "median_ratio": statistics.median(by_round),
+        "preallocated_seconds": {library: best(found) for library, found in reused.items()},
         "least_bytes": case.least_bytes,
-        "peak_bytes": {library: found.peak_bytes for library, found in fresh.items()},
+        "peak_bytes": {library: found[0].peak_bytes for library, found in fresh.items()},
     }
 
 
@@ -68,6 +70,7 @@ def _cells(result: dict[str, Any], copy_rate: float) -> list[str]:
         result["case"],
         *(_milliseconds(seconds.get(library)) for library in ("mxop", "stock", "torch")),
         f"{result['ratio']:.2f}",
+        f"{result['median_ratio']:.2f}",
         f"{rate / 1e9:.1f}" if size else "",
         _milliseconds(reused.get("mxop")),
         f"{reused['stock'] / reused['mxop']:.2f}" if reused else "",
@@ -78,7 +81,7 @@ def _cells(result: dict[str, Any], copy_rate: float) -> list[str]:
 
 
 def _print_row(cells: list[str]) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+    print("|", " | ".join(cells), "|")
 
 
 def _processor() -> str:
@@ -101,24 +104,28 @@ def run(options: argparse.Namespace) -> None:
         print(f"bench: no case is named like {options.only!r}", file=sys.stderr)
         raise SystemExit(2)
 
-    with started(_pythons(options.torch_python), options.threads) as workers:
-        versions = {worker.library: worker.version() for worker in workers}
-        copy = measure(workers[1:2], COPY, True, options.rounds)["stock"]
-        copy_rate = COPY.least_bytes / copy.seconds
-        _print_row(COLUMNS)
-        _print_row(["---"] + ["--:"] * (len(COLUMNS) - 1))
-        results = []
-        for case in cases:
+    pythons, versions, results, copies = _pythons(options.torch_python), {}, [], []
+    for number, case in enumerate(cases, 1):
+        print(f"{number} of {len(cases)}: {case.label}", file=sys.stderr)
+        # New processes, or the heap that one case leaves would decide the page faults of the next.
+        wanted = list(pythons.items())[: 3 if case.against_torch else 2]
+        with started(dict(wanted), options.threads) as workers:
+            versions.update({worker.library: worker.version() for worker in workers})
             results.append(_result(workers, case, options.rounds))
-            _print_row(_cells(results[-1], copy_rate))
+            copies += measure(workers[1:2], COPY, True, 2)["stock"]
+    copy_rate = COPY.least_bytes / best(copies)
 
+    _print_row(COLUMNS)
+    _print_row(["---"] + ["--:"] * (len(COLUMNS) - 1))
+    for result in results:
+        _print_row(_cells(result, copy_rate))
     ratios = [result["ratio"] for result in results if result["operator"] != "model"]
     mean = statistics.geometric_mean(ratios) if ratios else None
     print(f"\n{_processor()}: {', '.join(versions.values())}.")
     print(f"Threads: {options.threads}. A plain copy moves {copy_rate / 1e9:.1f} GB/s.")
     if mean:
         print(f"Geometric mean of the operators' ratios to the faster peer: {mean:.2f}.")
-    if "torch" not in versions:
+    if "torch" not in pythons:
         print("PyTorch was not found, so the ratios are to stock MXNet alone.")
     if options.json:
         report = {"processor": _processor(), "threads": options.threads, "versions": versions}

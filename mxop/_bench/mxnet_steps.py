@@ -23,6 +23,7 @@ def make_step(case: Case, preallocated: bool, clip: Callable[..., object]) -> St
         step = _model_step(case)
     else:
         step = _operator_step(case, preallocated)
+    mx.nd.waitall()
     return lambda: (step(), mx.nd.waitall())
 
 

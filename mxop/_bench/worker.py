@@ -71,16 +71,15 @@ def best_time(step: Step) -> float:
 
 def main(library: str) -> None:
     version, make_step = start(library)
-    prepared = ""
+    settle()
+    idle, prepared = memory("VmRSS"), ""
     for line in sys.stdin:
         if json.loads(line) is None:
             print(version, flush=True)
             continue
         if line != prepared:
             fields, preallocated = json.loads(line)
-            step: Step = object  # frees the last case's arrays
-            settle()
-            idle = memory("VmRSS")
+            step: Step = object  # frees the last one's arrays
             step = make_step(Case(**{**fields, "shape": tuple(fields["shape"])}), preallocated)
             settle()
             step()

@@ -68,10 +68,11 @@ def started(pythons: dict[str, str], threads: int) -> Iterator[list[Worker]]:
 
 def measure(
     workers: list[Worker], case: Case, preallocated: bool, rounds: int
-) -> dict[str, Measurement]:
+) -> dict[str, list[Measurement]]:
     """The libraries take turns, so that a slow spell of the machine hits them all."""
     results = [[worker.run_round(case, preallocated) for worker in workers] for _ in range(rounds)]
-    return {
-        worker.library: min(column, key=lambda measurement: measurement.seconds)
-        for worker, column in zip(workers, zip(*results))
-    }
+    return {worker.library: list(column) for worker, column in zip(workers, zip(*results))}
+
+
+def best(rounds: list[Measurement]) -> float:
+    return min(measurement.seconds for measurement in rounds)

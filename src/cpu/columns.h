@@ -36,20 +36,39 @@ class Columns {
     const Streams<T, A, Formula> streams = streams_;
     const A* centers = by_position_->centers;
     const int64_t line_stride = LineStride();
+    const int64_t ahead = line_stride * std::max<int64_t>(kSumLines, LinesAhead());
+    const int padded_width = RoundUp(line_.width(), kLanes<A>);
     alignas(64) PanelTable<S, kSums> totals;
-    for (int k = 0; k < kSums; ++k) std::fill_n(totals[k], RoundUp(line_.width(), kLanes<A>), 0);
+    alignas(64) PanelTable<A, kSums> recent;
+    for (int k = 0; k < kSums; ++k) {
+      std::fill_n(totals[k], padded_width, 0);
+      std::fill_n(recent[k], padded_width, 0);
+    }
+    const auto flush = [&]() MXOP_INLINE_LAMBDA {
+      for (int position = 0; position < padded_width; position += kLanes<A>) {
+        for (int k = 0; k < kSums; ++k) {
+          AddToTotals<A>(totals[k] + position, Load<A>(recent[k] + position));
+          Store<A>(recent[k] + position, V{});
+        }
+      }
+    };
+    int tiles = 0;
     ForEachTile<kSumLines>(slab, [&](int64_t base, auto lines, int width) MXOP_INLINE_LAMBDA {
       ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         const V center = Load<A>(centers + position, extent);
         V tile[kSums] = {};
         for (int line = 0; line < lines; ++line) {
           const int64_t index = base + line * line_stride + position;
-          streams.PrefetchInputs(index + kSumLines * line_stride);
+          streams.PrefetchInputs(index + ahead);
           streams.Accumulate(index, extent, center, tile);
         }
-        for (int k = 0; k < kSums; ++k) AddToTotals<A>(totals[k] + position, tile[k]);
+        for (int k = 0; k < kSums; ++k) {
+          Store<A>(recent[k] + position, Load<A>(recent[k] + position) + tile[k]);
+        }
       });
+      if (++tiles % kRecentTiles == 0) flush();
     });
+    flush();
     for (int k = 0; k < kSums; ++k) {
       Fold(line_, totals[k], sums + k * stride);
     }
@@ -59,26 +78,27 @@ class Columns {
     const Streams<T, A, Formula> streams = streams_;
     const Coefficients<A, Formula>& coefficients = *by_position_;
     const int64_t line_stride = LineStride();
-    const int64_t ahead = line_stride * DivideUp(kPrefetchAhead<T>, line_.width());
+    const int64_t ahead = line_stride * LinesAhead();
+    const bool streaming = plan_.streaming();
+    const auto by_position = [&](int64_t position, auto extent, V* factors) MXOP_INLINE_LAMBDA {
+      for (int k = 0; k < Formula::kFactors; ++k) {
+        factors[k] = Load<A>(coefficients.factors[k] + position, extent);
+      }
+      return Load<A>(coefficients.centers + position, extent);
+    };
     ForEachTile<1>(slab, [&](int64_t base, auto, int width) MXOP_INLINE_LAMBDA {
-      ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
-        V factors[Formula::kFactors];
-        for (int k = 0; k < Formula::kFactors; ++k) {
-          factors[k] = Load<A>(coefficients.factors[k] + position, extent);
-        }
-        const V center = Load<A>(coefficients.centers + position, extent);
-        streams.PrefetchInputs(base + position + ahead);
-        streams.PrefetchOutput(base + position + ahead);
-        streams.Map(base + position, extent, center, factors);
-      });
+      streams.MapPiece(base, width, ahead, streaming, by_position);
     });
   }
 
  private:
   static constexpr int kSums = Formula::kSums;
-  static constexpr int kSumLines = 8;  // summed in registers before they reach the totals
+  // Lines that are summed in registers. More would evict each other where rows are 4 KB apart.
+  static constexpr int kSumLines = 4;
+  static constexpr int kRecentTiles = 8;  // summed in A before they reach the wider totals
 
   int64_t LineStride() const { return plan_.row_stride() * plan_.rows_per_line(); }
+  int64_t LinesAhead() const { return DivideUp(kPrefetchAhead<T>, line_.width()); }
 
   // Calls visit(offset, lines, width) on up to kLines lines at a time. Rows that do not fill a
   // line come last, as one narrower line.

@@ -42,12 +42,29 @@ __attribute__((noinline)) void Repeat(Line line, const Value* __restrict by_chan
                   [&](int position, int channel) { by_position[position] = by_channel[channel]; });
 }
 
+// The compiler may not reorder a sum, so it would add a run's values one by one.
+template <class Value>
+MXOP_INLINE void FoldRuns(Line line, const Value* by_position, Value* by_channel) {
+  for (int group = 0; group < line.groups; ++group, by_position += line.repeats) {
+    Vec<Value> sum{};
+    ForEachVector<Value>(line.repeats, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+      sum += Load<Value>(by_position + i, extent);
+    });
+    by_channel[group] = SumLanes(sum);
+  }
+}
+
 template <class Value>
 __attribute__((noinline)) void Fold(Line line, const Value* __restrict by_position,
                                     Value* __restrict by_channel) {
   if (line.repeats == 1) {
     std::copy_n(by_position, line.width(), by_channel);
     return;
+  }
+  if constexpr (!kIsWide<Value>) {
+    if (line.lanes == 1 && line.repeats >= 2 * kLanes<Value>) {
+      return FoldRuns(line, by_position, by_channel);
+    }
   }
   std::fill_n(by_channel, line.groups * line.lanes, 0);
   ForEachPosition(line,

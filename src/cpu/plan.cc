@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/visit.h"
 #include "cpu/parallel.h"
 
 namespace mxop::cpu {
@@ -12,7 +13,10 @@ constexpr int64_t kShortRun = 256;          // elements
 constexpr int64_t kManyRows = 16;           // enough to pay for setting up a line
 constexpr int64_t kRunPanelBytes = 16384;   // two inputs of this size stay in L1
 constexpr int64_t kStripBytes = 384 << 10;  // two inputs of this size stay in L2
-constexpr int64_t kMinStripWidth = 128;
+constexpr int64_t kWideRow = 128;           // elements
+constexpr int64_t kMinStripBytes = 1024;    // of each row
+// With its input, a larger output would not still be in the cache when the next operator reads it.
+constexpr int64_t kStreamingBytes = 12'000'000;
 constexpr int64_t kSlabElements = 1 << 15;
 constexpr int64_t kMaxPieces = 256;  // panels times slabs, where panels alone are fewer
 
@@ -25,12 +29,13 @@ View Simplify(View view) {
 
 }  // namespace
 
-Plan::Plan(View view, int vector_lanes, int64_t element_bytes)
-    : view_(Simplify(view)),
+Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums)
+    : view_(Simplify(operands.view)),
       panel_lanes_(view_.lanes),
       rows_(view_.channel_size()),
       stretch_rows_(view_.inner),
       row_stride_(view_.lanes) {
+  const int64_t element_bytes = SizeOf(operands.dtype);
   const bool tiny_runs = view_.groups > 1 && group_stride() <= kTinyRun;
   if (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows)) {
     // Runs too short to read one by one: a line is several whole groups, and rows follow outer.
@@ -40,8 +45,10 @@ Plan::Plan(View view, int vector_lanes, int64_t element_bytes)
     row_stride_ = outer_stride();
   } else if (view_.lanes == 1 || view_.lanes == vector_lanes) {
     by_runs_ = true;
-    const int64_t group_bytes = rows_ * view_.lanes * element_bytes;
+    // With no second pass nothing has to stay in cache, so only what is contiguous counts.
+    const int64_t group_bytes = (has_sums ? rows_ : view_.inner) * view_.lanes * element_bytes;
     panel_groups_ = std::clamp<int64_t>(kRunPanelBytes / group_bytes, 1, kMaxWidth / view_.lanes);
+    panel_groups_ = std::min(panel_groups_, view_.groups);
   } else {
     ChooseLines(vector_lanes, element_bytes);
   }
@@ -50,15 +57,33 @@ Plan::Plan(View view, int vector_lanes, int64_t element_bytes)
   const int64_t panel_elements = view_.channel_size() * panel_groups_ * panel_lanes_;
   const int64_t most_slabs = DivideUp(kMaxPieces, panels_);
   const int64_t wanted_slabs = std::clamp<int64_t>(panel_elements / kSlabElements, 1, most_slabs);
-  slab_rows_ = RoundUp(DivideUp(rows_, wanted_slabs), 64 * rows_per_line_);
+  const bool whole_runs = by_runs_ && panel_groups_ > 1;
+  slab_rows_ =
+      RoundUp(DivideUp(rows_, wanted_slabs), whole_runs ? view_.inner : 64 * rows_per_line_);
   slabs_ = DivideUp(rows_, slab_rows_);
+  streaming_ = ShouldStream(operands);
+}
+
+bool Plan::ShouldStream(const Operands& operands) const {
+  const Output out = operands.out;
+  const int64_t element_bytes = SizeOf(operands.dtype);
+  // An output that is also read is in the cache already.
+  const bool is_read = out.adds() || out.data == operands.x || out.data == operands.dy;
+  if (is_read || view_.size() * element_bytes < kStreamingBytes) return false;
+  const bool aligned = reinterpret_cast<uintptr_t>(out.data) % kCacheLine == 0;
+  // Here a vector must start at the first lane, so it cannot be moved to a cache line's start.
+  if (by_runs_ && view_.lanes > 1 && !aligned) return false;
+  const int64_t piece = by_runs_ ? group_stride() : panel_groups_ * repeats_ * panel_lanes_;
+  const int64_t bytes = piece * element_bytes;
+  return bytes >= 8 * kCacheLine || (aligned && bytes % kCacheLine == 0);
 }
 
 void Plan::ChooseLines(int vector_lanes, int64_t element_bytes) {
   const int64_t lanes = view_.lanes;
-  if (lanes < kMinStripWidth) {
-    // Narrow rows are joined until a line is a whole number of vectors, and at least four.
-    const int64_t whole = vector_lanes / std::gcd<int64_t>(lanes, vector_lanes);
+  if (lanes < kWideRow) {
+    // Narrow rows are joined until a line is whole cache lines, and at least four vectors.
+    const int64_t unit = kCacheLine / element_bytes;
+    const int64_t whole = unit / std::gcd(lanes, unit);
     const int64_t joined = RoundUp(DivideUp(4 * vector_lanes, lanes), whole);
     if (joined * lanes <= kMaxWidth && view_.inner >= joined && rows_ >= kManyRows * joined) {
       repeats_ = rows_per_line_ = joined;
@@ -67,7 +92,8 @@ void Plan::ChooseLines(int vector_lanes, int64_t element_bytes) {
   }
   // Wide rows are cut into strips that fit the cache. If none would, long lines read fastest.
   const int64_t fitting = kStripBytes / (rows_ * element_bytes);
-  const int64_t widest = fitting < kMinStripWidth || fitting > kMaxWidth ? kMaxWidth : fitting;
+  const int64_t widest =
+      fitting * element_bytes < kMinStripBytes || fitting > kMaxWidth ? kMaxWidth : fitting;
   panel_lanes_ = std::min(lanes, RoundUp(DivideUp(lanes, DivideUp(lanes, widest)), 32));
   strips_ = DivideUp(lanes, panel_lanes_);
 }

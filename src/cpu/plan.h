@@ -15,6 +15,8 @@ namespace mxop::cpu {
 // The most channels in a panel, and the most elements in a line.
 inline constexpr int kMaxWidth = 1024;
 
+inline constexpr int kCacheLine = 64;  // bytes
+
 struct Panel {
   int64_t first_channel;
   int64_t offset;  // of its first element
@@ -33,7 +35,7 @@ struct Slab {
 class Plan {
  public:
   // The view must not be empty.
-  Plan(View view, int vector_lanes, int64_t element_bytes);
+  Plan(const Operands& operands, int vector_lanes, bool has_sums);
 
   // Whether each group is read by itself, with its sums in registers (runs.h). Otherwise the panel
   // is read a line at a time, with a sum for each position in the line (columns.h).
@@ -42,6 +44,9 @@ class Plan {
   // For columns: how often a line holds each channel, and how many rows make up a line.
   int repeats() const { return repeats_; }
   int rows_per_line() const { return rows_per_line_; }
+
+  // Whether the output bypasses the cache.
+  bool streaming() const { return streaming_; }
 
   const View& view() const { return view_; }
   int64_t group_stride() const { return view_.inner * view_.lanes; }
@@ -74,9 +79,11 @@ class Plan {
 
  private:
   void ChooseLines(int vector_lanes, int64_t element_bytes);
+  bool ShouldStream(const Operands& operands) const;
 
   View view_;
   bool by_runs_ = false;
+  bool streaming_;
   int repeats_ = 1;
   int rows_per_line_ = 1;
   int64_t panel_groups_ = 1;

@@ -46,12 +46,12 @@ MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, in
 
 template <class T, class A, class Formula>
 MXOP_INLINE void MapRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
-                        Vec<A> center, const Vec<A>* factors) {
-  ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    streams.PrefetchInputs(index + i + kPrefetchAhead<T>);
-    streams.PrefetchOutput(index + i + kPrefetchAhead<T>);
-    streams.Map(index + i, extent, center, factors);
-  });
+                        Vec<A> center, const Vec<A>* factors, bool streaming = false) {
+  const auto same = [&](int64_t, auto, Vec<A>* copy) MXOP_INLINE_LAMBDA {
+    for (int k = 0; k < Formula::kFactors; ++k) copy[k] = factors[k];
+    return center;
+  };
+  streams.MapPiece(index, count, kPrefetchAhead<T>, streaming, same);
 }
 
 template <class T, class A, class Formula>
@@ -96,6 +96,7 @@ class Runs {
     const Streams<T, A, Formula> streams = streams_;
     const Panel panel = panel_;
     const int64_t group_stride = plan_.group_stride();
+    const bool streaming = plan_.streaming();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
       for (int group = 0; group < panel.groups; ++group) {
         V factors[Formula::kFactors];
@@ -103,7 +104,7 @@ class Runs {
           factors[k] = ForGroup(coefficients_->factors[k], group);
         }
         MapRun(streams, panel.offset + offset + group * group_stride, rows * panel.lanes,
-               ForGroup(coefficients_->centers, group), factors);
+               ForGroup(coefficients_->centers, group), factors, streaming);
       }
     });
   }

@@ -207,6 +207,19 @@ MXOP_INLINE void Write(T* to, V value, Part part) {
 #endif
 }
 
+template <class V>
+MXOP_INLINE void Stream(void* to, V value) {
+  if constexpr (sizeof(V) == 8) {
+    _mm_stream_si64(static_cast<long long*>(to), BitCast<long long>(value));
+  } else if constexpr (sizeof(V) == 16) {
+    _mm_stream_si128(static_cast<__m128i*>(to), __m128i(value));
+  } else if constexpr (sizeof(V) == 32) {
+    _mm256_stream_si256(static_cast<__m256i*>(to), __m256i(value));
+  } else {
+    _mm512_stream_si512(static_cast<__m512i*>(to), __m512i(value));
+  }
+}
+
 template <class A, class T, class Extent = Whole>
 MXOP_INLINE Vec<A> Load(const T* from, Extent extent = {}) {
   if constexpr (kIsWide<A>) {
@@ -229,6 +242,25 @@ MXOP_INLINE void Store(T* to, Vec<A> value, Extent extent = {}) {
     Write(to, value, extent);
   }
 }
+
+// The bytes that a vector of A takes as elements of T.
+template <class A, class T>
+inline constexpr int kStoredBytes = kLanes<A> * sizeof(T);
+
+// Writes to memory without first reading it into the cache. `to` must be aligned to kStoredBytes,
+// and the thread must call FinishStreaming before another reads it.
+template <class A, class T>
+MXOP_INLINE void StoreStreaming(T* to, Vec<A> value) {
+  if constexpr (kIsWide<A>) {
+    Store<A>(to, value);
+  } else if constexpr (kIs16Bit<T>) {
+    Stream(to, Shrink(value, T()));
+  } else {
+    Stream(to, value);
+  }
+}
+
+MXOP_INLINE void FinishStreaming() { _mm_sfence(); }
 
 template <class V>
 MXOP_INLINE V ZeroBeyond(V value, Whole) {

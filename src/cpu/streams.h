@@ -39,11 +39,38 @@ struct Streams {
     Formula::Accumulate(sums, Centered(index, extent, center), Load<A>(dy + index, extent));
   }
 
-  template <class Extent>
-  MXOP_INLINE void Map(int64_t index, Extent extent, V center, const V* factors) const {
-    V value = Formula::Map(factors, Centered(index, extent, center), Load<A>(dy + index, extent));
-    if (__builtin_expect(adds, false)) value += Load<A>(out + index, extent);
-    Store<A>(out + index, value, extent);
+  // Maps `count` adjacent elements. coefficients(i, extent, factors) fills in the factors of the
+  // vector at `index + i`, and returns its center. Inputs are prefetched `ahead` elements on.
+  template <class Coefficients>
+  MXOP_INLINE void MapPiece(int64_t index, int64_t count, int64_t ahead, bool streaming,
+                            Coefficients&& coefficients) const {
+    const auto value_at = [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+      V factors[Formula::kFactors];
+      const V center = coefficients(i, extent, factors);
+      PrefetchInputs(index + i + ahead);
+      return Formula::Map(factors, Centered(index + i, extent, center),
+                          Load<A>(dy + index + i, extent));
+    };
+    const auto through_cache = [&](int64_t begin, int64_t end, bool prefetch) MXOP_INLINE_LAMBDA {
+      ForEachVector<A>(end - begin, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+        V value = value_at(begin + i, extent);
+        if (prefetch) Prefetch(out, index + begin + i + ahead);
+        if (__builtin_expect(adds, false)) value += Load<A>(out + index + begin + i, extent);
+        Store<A>(out + index + begin + i, value, extent);
+      });
+    };
+    if (kIsWide<A> || !streaming) return through_cache(0, count, true);
+
+    // Only whole cache lines are streamed.
+    constexpr int kLine = kCacheLine / sizeof(T);
+    const uintptr_t to_next_line = -reinterpret_cast<uintptr_t>(out + index) % kCacheLine;
+    const int64_t head = std::min<int64_t>(to_next_line / sizeof(T), count);
+    const int64_t tail = head + (count - head) / kLine * kLine;
+    if (head > 0) through_cache(0, head, false);
+    for (int64_t i = head; i < tail; i += kLanes<A>) {
+      StoreStreaming<A>(out + index + i, value_at(i, Whole()));
+    }
+    if (tail < count) through_cache(tail, count, false);
   }
 
   // A prefetch never faults, so the index may lie past the end.
@@ -51,8 +78,6 @@ struct Streams {
     Prefetch(x, index);
     if constexpr (Formula::kInputs == 2) Prefetch(dy, index);
   }
-
-  MXOP_INLINE void PrefetchOutput(int64_t index) const { Prefetch(out, index); }
 
  private:
   static MXOP_INLINE void Prefetch(const T* base, int64_t index) {

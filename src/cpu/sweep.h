@@ -179,6 +179,7 @@ class PanelSweep {
         // What was summed last is the most likely to be in cache.
         reader_.Map(plan_.SlabAt(kSums > 0 ? end - 1 - i : begin + i));
       }
+      if (plan_.streaming()) FinishStreaming();
     });
   }
 
@@ -203,7 +204,7 @@ void Sweep(const Operands& operands, const Formula& formula, int threads,
   const int64_t size = operands.view.size();
   if (size == 0) return;
   AdviseHugePages(operands.out, size * sizeof(T));
-  const Plan plan(operands.view, kLanes<A>, sizeof(T));
+  const Plan plan(operands, kLanes<A>, Formula::kSums > 0);
 
   // Threads take whole panels, unless sharing each panel's slabs keeps clearly more of them busy.
   threads = ThreadsFor(size, threads);

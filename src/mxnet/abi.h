@@ -5,7 +5,7 @@
 //
 // - std::function passes by-value arguments by value, where it now passes references. Functions
 //   must cross in either direction through ForMxnet and FromMxnet.
-// - std::unordered_map is one word shorter. Looking up NodeAttrs::dict is safe, as is assigning to
+// - std::unordered_map is one word shorter. Reading NodeAttrs::dict is safe, as is assigning to
 //   a value in it, but every later member of NodeAttrs and nnvm::Node lies elsewhere than the
 //   headers say. Never create or copy either, and reach those members through LinksOf.
 //

@@ -5,12 +5,47 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "core/dtype.h"
 
 namespace mxop {
 
 using nnvm::NodeAttrs;
+
+namespace {
+
+std::vector<double> ParseNumbers(const NodeAttrs& attrs, std::string_view name,
+                                 const std::string& text) {
+  static const locale_t c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  constexpr const char* kSuffixes = "fF";  // stock takes 0.5f
+  constexpr const char* kPunctuation = "()[], \t\r\n";
+  std::vector<double> numbers;
+  for (const char* at = text.c_str(); *(at += std::strspn(at, kPunctuation));) {
+    char* end = nullptr;
+    numbers.push_back(strtod_l(at, &end, c_locale));
+    const bool is_number = end != at;
+    at = end + std::strspn(end, kSuffixes);
+    if (!is_number || !std::strchr(kPunctuation, *at)) {
+      Refuse(attrs, name, " must be made of numbers, but is ", text);
+    }
+    if (!std::isfinite(numbers.back())) Refuse(attrs, name, " must be finite, but is ", text);
+  }
+  if (numbers.empty()) Refuse(attrs, name, " must not be empty");
+  return numbers;
+}
+
+// A program uses a few texts over and over. The result is valid until the thread's next call.
+const std::vector<double>& Remembered(const NodeAttrs& attrs, std::string_view name,
+                                      const std::string& text) {
+  constexpr size_t kMostTexts = 64;
+  thread_local std::map<std::string, std::vector<double>> known;
+  if (const auto found = known.find(text); found != known.end()) return found->second;
+  if (known.size() == kMostTexts) known.clear();
+  return known.emplace(text, ParseNumbers(attrs, name, text)).first->second;
+}
+
+}  // namespace
 
 std::string DTypeName(int dtype) {
   static const char* const kNames[] = {"float32", "float64", "float16", "uint8", "int32",
@@ -19,34 +54,23 @@ std::string DTypeName(int dtype) {
   return dtype >= 0 && dtype < int(std::size(kNames)) ? kNames[dtype] : std::to_string(dtype);
 }
 
-const std::string* FindArgument(const NodeAttrs& attrs, const std::string& name) {
-  const auto found = attrs.dict.find(name);
-  return found == attrs.dict.end() ? nullptr : &found->second;
-}
-
-std::vector<double> Numbers(const NodeAttrs& attrs, const std::string& name, double fallback) {
-  static const locale_t c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
-  constexpr const char* kSuffixes = "fF";  // stock takes 0.5f
-  constexpr const char* kPunctuation = "()[], \t\r\n";
-  const std::string* text = FindArgument(attrs, name);
-  if (!text) return {fallback};
-  std::vector<double> numbers;
-  for (const char* at = text->c_str(); *(at += std::strspn(at, kPunctuation));) {
-    char* end = nullptr;
-    numbers.push_back(strtod_l(at, &end, c_locale));
-    const bool is_number = end != at;
-    at = end + std::strspn(end, kSuffixes);
-    if (!is_number || !std::strchr(kPunctuation, *at)) {
-      Refuse(attrs, name, " must be made of numbers, but is ", *text);
-    }
-    if (!std::isfinite(numbers.back())) Refuse(attrs, name, " must be finite, but is ", *text);
+const std::string* FindArgument(const NodeAttrs& attrs, std::string_view name) {
+  // There are few, and find() would have to allocate its key.
+  for (const auto& [key, text] : attrs.dict) {
+    if (key == name) return &text;
   }
-  if (numbers.empty()) Refuse(attrs, name, " must not be empty");
-  return numbers;
+  return nullptr;
 }
 
-double Number(const NodeAttrs& attrs, const std::string& name, double fallback) {
-  return Numbers(attrs, name, fallback).front();  // stock's parser has refused any longer list
+std::vector<double> Numbers(const NodeAttrs& attrs, std::string_view name, double fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? Remembered(attrs, name, *text) : std::vector{fallback};
+}
+
+double Number(const NodeAttrs& attrs, std::string_view name, double fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  // Stock's parser has refused any longer list.
+  return text ? Remembered(attrs, name, *text).front() : fallback;
 }
 
 double Epsilon(const NodeAttrs& attrs, double fallback) {
@@ -55,7 +79,7 @@ double Epsilon(const NodeAttrs& attrs, double fallback) {
   return eps;
 }
 
-bool Flag(const NodeAttrs& attrs, const std::string& name, bool fallback) {
+bool Flag(const NodeAttrs& attrs, std::string_view name, bool fallback) {
   // Stock's parser has refused all but true, false, 1 and 0, in any case.
   const std::string* text = FindArgument(attrs, name);
   return text ? text->find_first_of("tT1") != std::string::npos : fallback;

@@ -1,7 +1,7 @@
 // Reads an operator's arguments, and words its errors.
 //
-// Arguments are read from their text on every call. NodeAttrs::parsed keeps stock's own struct,
-// which quantization, operator fusion and the GPU kernels rely on.
+// Arguments are read from their text. NodeAttrs::parsed keeps stock's own struct, which
+// quantization, operator fusion and stock's GPU kernels rely on.
 #pragma once
 
 #include <mxnet/base.h>
@@ -10,6 +10,7 @@
 
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace mxop {
@@ -24,17 +25,17 @@ template <class... Parts>
 
 std::string DTypeName(int dtype);
 
-const std::string* FindArgument(const nnvm::NodeAttrs& attrs, const std::string& name);
+const std::string* FindArgument(const nnvm::NodeAttrs& attrs, std::string_view name);
 
 // One finite number, or several in the way that Python prints a tuple, a list or a numpy array.
-std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, const std::string& name, double fallback);
+std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 
-double Number(const nnvm::NodeAttrs& attrs, const std::string& name, double fallback);
+double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 
 // "eps", which must not be negative.
 double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
 
-bool Flag(const nnvm::NodeAttrs& attrs, const std::string& name, bool fallback);
+bool Flag(const nnvm::NodeAttrs& attrs, std::string_view name, bool fallback);
 
 // Inference: fills in what is unknown of `*given`, and refuses what disagrees with `expected`.
 void AssignShape(const nnvm::NodeAttrs& attrs, const char* what, mxnet::TShape* given,

@@ -25,7 +25,6 @@ int ChannelAxis(const TShape& shape) { return shape.ndim() - 3; }
 // Stock's parser needs commas, which a numpy array is printed without. The text is rewritten so
 // that a saved graph opens without mxop.
 void AddCommas(std::string& text) {
-  if (text.find(',') != std::string::npos) return;
   std::string spaced = text, joined;
   std::replace_if(spaced.begin(), spaced.end(), [](char c) { return std::strchr("()[]", c); }, ' ');
   std::istringstream words(spaced);
@@ -39,7 +38,8 @@ void Parse(const Parser& stock, NodeAttrs* attrs) {
     if (std::isinf(1 / std)) Refuse(*attrs, "std must not be zero, but is ", attrs->dict.at("std"));
   }
   for (const char* name : {kMean.name, kStd.name}) {
-    if (FindArgument(*attrs, name)) AddCommas(attrs->dict.at(name));
+    const std::string* text = FindArgument(*attrs, name);
+    if (text && text->find(',') == std::string::npos) AddCommas(attrs->dict.at(name));
   }
   stock(attrs);
 }
