@@ -38,13 +38,13 @@ class Columns {
     const int64_t line_stride = LineStride();
     const int64_t ahead = line_stride * std::max<int64_t>(kSumLines, LinesAhead());
     const int padded_width = RoundUp(line_.width(), kLanes<A>);
-    alignas(64) PanelTable<S, kSums> totals;
+    alignas(64) PanelTable<S, kSums> totals;  // unset until the first flush
     alignas(64) PanelTable<A, kSums> recent;
-    for (int k = 0; k < kSums; ++k) {
-      std::fill_n(totals[k], padded_width, 0);
-      std::fill_n(recent[k], padded_width, 0);
-    }
+    for (int k = 0; k < kSums; ++k) std::fill_n(recent[k], padded_width, 0);
+    int tiles = 0;
     const auto flush = [&]() MXOP_INLINE_LAMBDA {
+      for (int k = 0; tiles == kRecentTiles && k < kSums; ++k)
+        std::fill_n(totals[k], padded_width, 0);
       for (int position = 0; position < padded_width; position += kLanes<A>) {
         for (int k = 0; k < kSums; ++k) {
           AddToTotals<A>(totals[k] + position, Load<A>(recent[k] + position));
@@ -52,7 +52,6 @@ class Columns {
         }
       }
     };
-    int tiles = 0;
     ForEachTile<kSumLines>(slab, [&](int64_t base, auto lines, int width) MXOP_INLINE_LAMBDA {
       ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         const V center = Load<A>(centers + position, extent);
@@ -68,9 +67,15 @@ class Columns {
       });
       if (++tiles % kRecentTiles == 0) flush();
     });
-    flush();
     for (int k = 0; k < kSums; ++k) {
-      Fold(line_, totals[k], sums + k * stride);
+      // With few rows, every step here costs as much as the sum itself.
+      S* widened = plan_.repeats() == 1 ? sums + k * stride : totals[k];
+      const bool flushed = tiles >= kRecentTiles;
+      for (int position = 0, width = line_.width(); position < width; ++position) {
+        widened[position] =
+            flushed ? totals[k][position] + recent[k][position] : recent[k][position];
+      }
+      if (plan_.repeats() > 1) Fold(line_, widened, sums + k * stride);
     }
   }
 

@@ -57,10 +57,6 @@ MXOP_INLINE void FoldRuns(Line line, const Value* by_position, Value* by_channel
 template <class Value>
 __attribute__((noinline)) void Fold(Line line, const Value* __restrict by_position,
                                     Value* __restrict by_channel) {
-  if (line.repeats == 1) {
-    std::copy_n(by_position, line.width(), by_channel);
-    return;
-  }
   if constexpr (!kIsWide<Value>) {
     if (line.lanes == 1 && line.repeats >= 2 * kLanes<Value>) {
       return FoldRuns(line, by_position, by_channel);

@@ -46,6 +46,12 @@ struct VectorOf<Wide, 1> {
 template <class A>
 using Vec = typename VectorOf<A, kLanes<A>>::type;
 
+template <class V>
+struct Halves {
+  using Lane = std::decay_t<decltype(V{}[0])>;
+  typename VectorOf<Lane, sizeof(V) / sizeof(Lane) / 2>::type low, high;
+};
+
 using Bits16 = VectorOf<uint16_t, kLanes<float>>::type;
 using Bits32 = Vec<uint32_t>;
 
@@ -183,6 +189,20 @@ MXOP_INLINE V Read(const T* from, Part part) {
 #endif
 }
 
+// Stores by halves. AVX2's masked store is several times slower than this on AMD's processors.
+template <class V, class T>
+MXOP_INLINE void WriteFirst(T* to, V value, int count) {
+  constexpr int kHalf = sizeof(V) / sizeof(T) / 2;
+  if constexpr (kHalf == 1) {
+    if (count) *to = BitCast<T>(value[0]);
+  } else {
+    const auto halves = BitCast<Halves<V>>(value);
+    if (count < kHalf) return WriteFirst(to, halves.low, count);
+    Write(to, halves.low, Whole());
+    WriteFirst(to + kHalf, halves.high, count - kHalf);
+  }
+}
+
 template <class V, class T>
 MXOP_INLINE void Write(T* to, V value, Part part) {
 #if defined(__AVX512F__)
@@ -192,18 +212,8 @@ MXOP_INLINE void Write(T* to, V value, Part part) {
   } else {
     _mm512_mask_storeu_epi16(to, words, __m512i(value));
   }
-#elif defined(__AVX2__)
-  auto* words = reinterpret_cast<int*>(to);
-  if constexpr (kIs16Bit<T>) {
-    _mm_maskstore_epi32(words, __m128i(FirstLanes<V>(part.count & ~1)), __m128i(value));
-    to[part.count - 1].bits = value[part.count - 1];
-  } else {
-    _mm256_maskstore_epi32(words, __m256i(FirstLanes<V>(part.count)), __m256i(value));
-  }
 #else
-  for (int lane = 0; lane < int(sizeof(V) / sizeof(T)) - 1; ++lane) {
-    if (lane < part.count) to[lane] = BitCast<T>(value[lane]);
-  }
+  WriteFirst(to, value, part.count);
 #endif
 }
 
@@ -315,10 +325,7 @@ MXOP_INLINE auto SumLanes(V value) {
   } else if constexpr (sizeof(V) == 16) {
     return SumLanes(_mm_cvtps_pd(value + _mm_movehl_ps(value, value)));
   } else {
-    struct Halves {
-      typename VectorOf<Lane, sizeof(V) / sizeof(Lane) / 2>::type low, high;
-    };
-    const auto halves = BitCast<Halves>(value);
+    const auto halves = BitCast<Halves<V>>(value);
     return SumLanes(halves.low + halves.high);
   }
 }
