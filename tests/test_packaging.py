@@ -48,7 +48,9 @@ def python(tmp_path_factory):
 
 @pytest.mark.packaging
 @pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
-def test_install(checkout, python, tmp_path, source):
+def test_install(checkout, python, tmp_path, monkeypatch, source):
+    if source in ("sdist", "git"):
+        monkeypatch.setenv("CXXFLAGS", "-O0")  # these show that no file is missing, in less time
     if source in ("wheel", "sdist"):
         run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
