@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "core/overlap.h"
 #include "core/view.h"
 #include "src_cuda/gpu.h"
 
@@ -70,7 +71,5 @@ class Scratch {
   size_t bytes_ = 0;
   char* memory_ = nullptr;
 };
-
-bool Overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes);
 
 }  // namespace mxop::cuda

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/overlap.h"
 #include "mxnet/abi.h"
 
 namespace mxop {
@@ -19,9 +20,7 @@ Request RequestOf(OpReqType request) {
 int64_t BytesOf(const NDArray& array) { return array.shape().Size() * SizeOf(DTypeOf(array)); }
 
 bool Overlap(const NDArray& a, const NDArray& b) {
-  const auto a_start = reinterpret_cast<uintptr_t>(DataOf(a));
-  const auto b_start = reinterpret_cast<uintptr_t>(DataOf(b));
-  return a_start < b_start + BytesOf(b) && b_start < a_start + BytesOf(a);
+  return mxop::Overlap(DataOf(a), BytesOf(a), DataOf(b), BytesOf(b));
 }
 
 }  // namespace
