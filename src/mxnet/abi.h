@@ -139,6 +139,9 @@ const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array);
 // Reorders the memory behind this array, which the caller must have the right to write.
 void MakePlainInPlace(const mxnet::NDArray& array);
 
+// Gives a CPU array its memory if it has none yet, and prefers memory that has been touched.
+void Allocate(const mxnet::NDArray& array);
+
 // Runs the reorders that NDArray's MKLDNN methods have queued, and frees what they hold.
 void FlushMkldnn();
 
