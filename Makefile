@@ -35,12 +35,12 @@ bench: .venv/built build/torch/installed
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 
 clean:
-	rm -rf .venv build dist *.egg-info mxop/*.so gluon_utils/*.so
+	rm -rf .venv build dist *.egg-info mxop/*.so
 
 $(BIN)/python:
 	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map scripts/embed_device_code.py gluon_utils/_enqueue.pyx | $(BIN)/python
+.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map scripts/embed_device_code.py mxop/_enqueue.pyx | $(BIN)/python
 	@echo "Building mxop. The first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
 	$(BIN)/python -m pip install --quiet --editable '.[cpu,test]'

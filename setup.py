@@ -1,4 +1,4 @@
-"""Builds mxop/libmxop.so, and the Cython loop of gluon_utils."""
+"""Builds mxop/libmxop.so, and the Cython loop of clip_global_norm."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ class BuildExtensions(build_ext):
 setup(
     ext_modules=[
         Extension(LIBRARY, sources=[]),
-        *cythonize("gluon_utils/_enqueue.pyx", build_dir="build/cython", language_level=3),
+        *cythonize("mxop/_enqueue.pyx", build_dir="build/cython", language_level=3),
     ],
     cmdclass={"build_ext": BuildExtensions},
 )

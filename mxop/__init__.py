@@ -1,5 +1,15 @@
 """Faster, more accurate normalization operators for unchanged Apache MXNet 1.9 models."""
 
+import importlib
+from types import ModuleType
+
 from mxop._library import library_path, load
 
 __all__ = ["library_path", "load"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports mxop.nn at its first use, since `mxop doctor` must work where MXNet does not."""
+    if name == "nn":
+        return importlib.import_module("mxop.nn")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

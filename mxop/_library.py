@@ -7,12 +7,7 @@ import functools
 import os
 from pathlib import Path
 
-_EXPLICIT_OPERATORS = (
-    "mxop_l2_normalization",
-    "mxop_batch_norm",
-    "mxop_normalize",
-    "mxop_to_tensor",
-)
+from mxop._operators import EXPLICIT_NAMES
 
 
 def library_path() -> str:
@@ -36,9 +31,11 @@ def load() -> None:
     import mxnet as mx
     from mxnet.base import _LIB, check_call
 
+    from mxop import _amp, _onnx
+
     # mx.library.load would regenerate every operator's function, which undoes amp.init().
     check_call(_LIB.MXLoadLib(os.fsencode(library_path()), ctypes.c_uint(0)))
-    for name in _EXPLICIT_OPERATORS:
+    for name in EXPLICIT_NAMES:
         handle = ctypes.c_void_p()
         check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
         for module, make_function in (
@@ -50,6 +47,8 @@ def load() -> None:
                 function.__module__ = module.__name__
                 setattr(module, name, function)
                 setattr(module.op, name, function)
+    _amp.list_explicit_operators()
+    _onnx.register_explicit_operators()
 
 
 @functools.lru_cache(maxsize=None)
@@ -68,6 +67,14 @@ def instruction_set() -> str:
     function = open_library().mxop_instruction_set
     function.restype = ctypes.c_char_p
     return str(function().decode())
+
+
+def thread_count() -> int:
+    return int(open_library().mxop_thread_count())
+
+
+def is_replaced(stock_name: str) -> bool:
+    return bool(open_library().mxop_is_replaced(stock_name.encode()))
 
 
 def _check_version() -> None:

@@ -6,6 +6,8 @@
 #include "ops/clip_global_norm.h"
 #include "ops/l2_normalization.h"
 #include "ops/normalize.h"
+#include "ops/sample_norm.h"
+#include "ops/to_normalized_tensor.h"
 #include "ops/to_tensor.h"
 #include "src_cuda/stream.h"
 
@@ -18,9 +20,14 @@ void L2NormalizationBackward(const L2NormalizationArgs& args, const Stream& stre
 void BatchNormForward(const BatchNormArgs& args, bool cudnn, const Stream& stream);
 void BatchNormBackward(const BatchNormArgs& args, bool cudnn, const Stream& stream);
 
+void SampleNormForward(const SampleNormArgs& args, const Stream& stream);
+void SampleNormBackward(const SampleNormArgs& args, const Stream& stream);
+
 void Normalize(const NormalizeArgs& args, const Stream& stream);
 void ToTensorForward(const ToTensorArgs& args, const Stream& stream);
 void ToTensorBackward(const ToTensorArgs& args, const Stream& stream);
+void ToNormalizedTensorForward(const ToNormalizedTensorArgs& args, const Stream& stream);
+void ToNormalizedTensorBackward(const ToNormalizedTensorArgs& args, const Stream& stream);
 
 // Writes the norm to `norm`, which holds one value of `norm_dtype`: float32 or float64.
 void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,

@@ -64,12 +64,13 @@ Plan PlanLines(const Channels& channels, int lanes, bool aligned, bool has_sums,
 
 }  // namespace
 
-Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums) {
+Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums, bool may_fold) {
   const Plan plain = PlanLines(channels, lanes, aligned, has_sums, 1);
   // Rows such as three channels are not whole packs, but a few of them together are. A channel is
   // then in several strands, whose sums only SolveSplits can merge.
   const int fold = lanes / std::gcd<int64_t>(channels.width.value(), lanes);
-  const bool can_fold = plain.across && aligned && fold > 1 && channels.rows % fold == 0;
+  const bool can_fold =
+      may_fold && plain.across && aligned && fold > 1 && channels.rows % fold == 0;
   return can_fold && plain.splits > 1 ? PlanLines(channels, lanes, aligned, has_sums, fold) : plain;
 }
 
@@ -77,6 +78,12 @@ Teams PlanSolve(int64_t channels, int64_t parts) {
   const int for_one_burst = BitsFor(DivideUp(parts, kBurstSteps));
   const int least_teams = std::min(BitsFor(channels), 3);  // neighbours then read whole sectors
   return Teams(std::min(for_one_burst, kBlockBits - least_teams));
+}
+
+Teams PlanWeightSums(int64_t weights, const Channels& channels) {
+  const int for_one_burst = BitsFor(DivideUp(channels.count, kBurstSteps));
+  if (channels.run.value() == 1) return Teams(for_one_burst, /*members_adjacent=*/true);
+  return Teams(std::min(for_one_burst, kBlockBits - std::min<int>(BitsFor(weights), kWarpBits)));
 }
 
 }  // namespace mxop::cuda

@@ -6,9 +6,12 @@
 namespace mxop::cuda {
 
 // `lanes` elements make a pack. `aligned` says that every array starts on a pack's boundary.
-Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums);
+Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums, bool may_fold);
 
 // The teams that merge `parts` partial sums of each channel.
 Teams PlanSolve(int64_t channels, int64_t parts);
+
+// A team per weight, whose members share the channels. Neighbours read adjacent elements.
+Teams PlanWeightSums(int64_t weights, const Channels& channels);
 
 }  // namespace mxop::cuda

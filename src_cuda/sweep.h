@@ -1,11 +1,22 @@
 // Launches the kernels of device/sweep.h for one pass.
 #pragma once
 
+#include "core/visit.h"
 #include "src_cuda/device/sweep.h"
 #include "src_cuda/plan.h"
 #include "src_cuda/stream.h"
 
 namespace mxop::cuda {
+
+// Working in place is safe, but an input that overlaps the output in part is not.
+inline Scratch::Part<char> RoomForCopy(const void* input, const Operands& operands,
+                                       Scratch& scratch) {
+  const int64_t bytes = operands.view.size() * SizeOf(operands.dtype);
+  const Output out = operands.out;
+  const bool needed =
+      input && out.wanted() && input != out.data && Overlap(input, bytes, out.data, bytes);
+  return scratch.Add<char>(needed ? bytes : 0);
+}
 
 // It takes two steps, so that a caller can use parts of the same scratch for its pass. The view
 // must have channels. Inputs may overlap the output in any way.
@@ -16,10 +27,11 @@ class SweepLauncher {
       : operands_(operands),
         stream_(stream),
         scratch_(scratch),
-        plan_(PlanSweep(Channels(operands.view), kPackLanes<T>, AllAligned(), kSums > 0)),
+        plan_(PlanSweep(Channels(operands.view), kPackLanes<T>, AllAligned(), kSums > 0,
+                        !operands.weights.gamma)),
         parts_(kSums > 0 ? int64_t(plan_.splits) * plan_.fold : 1),
-        x_copy_(RoomForCopy(operands.x)),
-        dy_copy_(RoomForCopy(operands.dy == operands.x ? nullptr : operands.dy)),
+        x_copy_(RoomForCopy(operands.x, operands, scratch)),
+        dy_copy_(RoomForCopy(operands.dy == operands.x ? nullptr : operands.dy, operands, scratch)),
         sums_(PerChannel<A>(parts_ * kSums)),
         factors_(PerChannel<A>(Formula::kFactors + 1)),
         slow_(PerChannel<bool>(1)) {}
@@ -44,16 +56,8 @@ class SweepLauncher {
   static constexpr int kSums = Formula::kSums;
 
   bool AllAligned() const {
-    return IsAligned(operands_.x) && IsAligned(operands_.dy) && IsAligned(operands_.out.data);
-  }
-
-  // Working in place is safe, but an input that overlaps the output in part is not.
-  Scratch::Part<char> RoomForCopy(const void* input) const {
-    const int64_t bytes = operands_.view.size() * sizeof(T);
-    const Output out = operands_.out;
-    const bool needed =
-        input && out.wanted() && input != out.data && Overlap(input, bytes, out.data, bytes);
-    return scratch_.Add<char>(needed ? bytes : 0);
+    return IsAligned(operands_.x) && IsAligned(operands_.dy) && IsAligned(operands_.out.data) &&
+           IsAligned(operands_.weights.gamma) && IsAligned(operands_.weights.beta);
   }
 
   template <class Value>

@@ -15,8 +15,12 @@ from support import assert_close, dtype_name, from_mx, on_gpu, to_mx
 STOCK_NAMES = {
     "l2_normalization": "L2Normalization",
     "batch_norm": "BatchNorm",
+    "layer_norm": "LayerNorm",
+    "instance_norm": "InstanceNorm",
+    "group_norm": "GroupNorm",
     "normalize": "image.normalize",
     "to_tensor": "image.to_tensor",
+    "to_normalized_tensor": "mxop_to_normalized_tensor",  # stock has none
 }
 
 
@@ -112,7 +116,9 @@ def run(case, front_end="imperative", requests=None, gradients=None):
     requests = {name: (requests or {}).get(name, "write") for name in names}
     gradients = gradients or start_gradients(case)
     outputs = FRONT_ENDS[front_end](case, gradients, requests)
-    results = dict(zip(("y", "mean", "invstd"), outputs))
+    results = dict(
+        zip(("y", "mean", "invstd" if case.operator == "batch_norm" else "std"), outputs)
+    )
     results.update({GRADIENTS[name]: gradients[name] for name in names})
     results.update({name: array for name, array in case.inputs.items() if name not in names})
     return results

@@ -83,6 +83,66 @@ def batch_norm(
     }
 
 
+def _sample_norm(x, dy, gamma, beta, eps, parameter_axis):
+    """Normalizes along the last of three axes. gamma runs along one of them."""
+    count, others = x.shape[-1], tuple({0, 1, 2} - {parameter_axis})
+    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+
+    def mean_of(values):
+        return np.ascontiguousarray(values).sum(-1, keepdims=True) / max(count, 1)
+
+    mean = mean_of(x)
+    centered = x - mean
+    centered -= mean_of(centered)  # what rounding the mean left over
+    spread = np.sqrt(mean_of(centered**2))
+    std = np.sqrt(spread**2 + eps) if count else spread
+    invstd = np.where(std == 0, 0, 1 / std)
+    unit = centered * invstd
+    unit_scale = abs(unit) + spread * invstd
+    weighted = dy * gamma
+    dx = weighted - mean_of(weighted) - unit * mean_of(weighted * unit)
+    size = abs(weighted)
+    dx_scale = size + mean_of(size) + unit_scale * mean_of(size * unit_scale)
+    return {
+        "y": Expected(unit * gamma + beta, unit_scale * abs(gamma) + abs(beta)),
+        "mean": Expected(mean, abs(mean) + spread),
+        "std": exact(std),
+        "dx": Expected(dx * invstd, dx_scale * invstd),
+        "dgamma": Expected((dy * unit).sum(others), (abs(dy) * unit_scale).sum(others)),
+        "dbeta": Expected(dy.sum(others), abs(dy).sum(others)),
+    }
+
+
+def _rearranged(results, full_size, moments):
+    changes = {"y": full_size, "dx": full_size, "mean": moments, "std": moments}
+    return {
+        name: Expected(*map(changes[name], expected)) if name in changes else expected
+        for name, expected in results.items()
+    }
+
+
+def layer_norm(x, dy, gamma, beta, axis=-1, eps=1e-5):
+    x, dy = np.moveaxis(x, axis, -1), np.moveaxis(dy, axis, -1)
+    *rest, count = x.shape
+    rows = (1, math.prod(rest), count)
+
+    def restore(values):
+        return np.moveaxis(values.reshape(*rest, values.shape[-1]), -1, axis)
+
+    results = _sample_norm(x.reshape(rows), dy.reshape(rows), gamma, beta, eps, 2)
+    return _rearranged(results, restore, restore)
+
+
+def group_norm(x, dy, gamma, beta, num_groups=1, eps=1e-5):
+    groups = (len(x), num_groups, math.prod(x.shape[1:]) // max(num_groups, 1))
+    results = _sample_norm(x.reshape(groups), dy.reshape(groups), gamma, beta, eps, 1)
+    return _rearranged(results, lambda full: full.reshape(x.shape), lambda part: part[..., 0])
+
+
+def instance_norm(x, dy, gamma, beta, eps=1e-3):
+    return group_norm(x, dy, gamma, beta, x.shape[1], eps)
+
+
 def normalize(x, dy, mean=0.0, std=1.0):
     mean, std = (np.asarray(values, x.dtype).reshape(-1, 1, 1) for values in (mean, std))
     return {"y": exact((x - mean) / std), "dx": exact(dy / std)}
@@ -90,6 +150,15 @@ def normalize(x, dy, mean=0.0, std=1.0):
 
 def to_tensor(x, dy):
     return {"y": exact(np.moveaxis(x, -1, -3) / 255), "dx": exact(np.moveaxis(dy, -3, -1) / 255)}
+
+
+def to_normalized_tensor(x, dy, mean=0.0, std=1.0):
+    mean, std = (np.asarray(values, x.dtype).reshape(-1, 1, 1) for values in (mean, std))
+    unit = np.moveaxis(x, -1, -3) / 255
+    # The second term is for the reference's own rounding of x / 255.
+    y_scale = abs((unit - mean) / std) + abs(unit / std) * 2**-20
+    dx = np.moveaxis(dy / std, -3, -1) / 255
+    return {"y": Expected((unit - mean) / std, y_scale), "dx": exact(dx)}
 
 
 def clip_global_norm(arrays, max_norm):

@@ -9,6 +9,8 @@ from accuracy import compute_dtype
 
 GRADIENTS = {"x": "dx", "gamma": "dgamma", "beta": "dbeta"}
 PARAMETER_LOWS = {"gamma": -2, "beta": -2, "moving_mean": -2, "moving_var": 0.5}
+SAMPLE_NORMS = ["layer_norm", "instance_norm", "group_norm"]
+TRANSPOSING = ["to_tensor", "to_normalized_tensor"]
 
 
 @dataclass
@@ -20,7 +22,7 @@ class Spec:
     train: bool = True
     requests: dict = field(default_factory=dict)
     known: object = None  # y to three digits, worked out by hand
-    arguments: dict = field(default_factory=dict)  # the operator's, and BatchNorm's parameters
+    arguments: dict = field(default_factory=dict)  # the operator's, and its parameters
 
     def __str__(self):
         data = self.x.__name__ if callable(self.x) else self.x
@@ -42,10 +44,23 @@ class Spec:
                 values = arguments.pop(name, rng.uniform(low, 2, channels))
                 inputs[name] = (np.asarray(values), compute_dtype(self.dtype))
             arguments.setdefault("fix_gamma", False)
-        transposes = self.operator == "to_tensor"
+        if self.operator in SAMPLE_NORMS:
+            length = parameter_length(self.operator, x.shape, arguments)
+            for name in "gamma", "beta":
+                inputs[name] = (
+                    np.asarray(arguments.pop(name, rng.uniform(-2, 2, length))),
+                    self.dtype,
+                )
+        transposes = self.operator in TRANSPOSING
         shape = np.moveaxis(x, -1, -3).shape if transposes else x.shape
         dy = rng.normal(0.2, 1, shape) if self.dy is None else _made(self.dy, rng)
         return inputs, (dy, "float32" if transposes else self.dtype), arguments
+
+
+def parameter_length(operator, shape, arguments):
+    if operator == "group_norm":
+        return arguments.get("num_groups", 1)
+    return shape[arguments.get("axis", -1 if operator == "layer_norm" else 1)]
 
 
 def _made(values, rng):

@@ -169,6 +169,68 @@ def _batch_norm():
         yield norm(_scaled_at((3, 5, 40), (1, 2, 3), np.nan), axis=axis, train=train)
 
 
+# Between them, these take every branch of the CPU's plan for weights.
+LAYER_NORM_SHAPES = [
+    ((1,), -1),
+    ((7,), 0),
+    ((40, 1), -1),
+    ((3000, 3), -1),
+    ((5, 7, 33), -1),
+    ((131, 768), -1),
+    ((70, 2051), -1),
+    ((3, 100_003), -1),
+    ((3, 2, 2), 1),
+    ((5, 7, 8), 1),
+    ((5, 7, 16), -2),
+    ((3000, 3), 0),
+    ((2, 3, 70, 71), 1),
+    ((2, 600, 9, 19), 1),
+]
+
+GROUP_NORM_SHAPES = [
+    ((1, 1, 1), 1),
+    ((700, 6, 1), 6),
+    ((700, 6, 2), 3),
+    ((3, 8, 7, 7), 4),
+    ((2, 6, 3, 4, 5), 2),
+    ((1, 4, 150, 201), 1),
+]
+
+
+def _alternating(low, high, length):
+    return _data(f"{low}, {high} {length}", lambda _: np.resize([low, high], (1, 1, length)))
+
+
+def _sample_norms():
+    for (shape, axis), dtype in itertools.product(LAYER_NORM_SHAPES, FLOATS):
+        yield spec("layer_norm", shape, dtype, axis=axis, output_mean_var=True)
+    for (shape, groups), dtype in itertools.product(GROUP_NORM_SHAPES, FLOATS):
+        yield spec("group_norm", shape, dtype, num_groups=groups, output_mean_var=True)
+        yield spec("instance_norm", shape, dtype)
+
+    variants = [("layer_norm", {}), ("layer_norm", {"axis": 1}), ("instance_norm", {})]
+    for operator, arguments in [*variants, ("group_norm", {"num_groups": 2})]:
+        yield spec(operator, _normal(1e4, 1, (3, 40, 300)), **arguments)
+        yield spec(operator, _normal(0, 1, (3, 4, 5)), eps=0.5, **arguments)
+        yield spec(operator, _normal(1234.567, 0, (3, 4, 5)), eps=0, **arguments)
+        for dtype, size in SQUARES_OUT_OF_RANGE:
+            yield spec(operator, _scaled_at((3, 20, 35), 1, size), dtype, eps=0, **arguments)
+        for poison in np.nan, np.inf:  # which stays in its row
+            yield spec(operator, _scaled_at((3, 4, 40), (1, 2, 3), poison), **arguments)
+    yield from (spec("layer_norm", _outlier_at_each_position, axis=axis) for axis in (0, 1))
+
+    for operator in "layer_norm", "instance_norm", "group_norm":
+        for dtype, low, high, length in [
+            ("float16", -300, 300, 2),
+            ("float16", -5, 5, 8192),
+            ("float32", 9999, 10_001, 100_000),
+            ("float32", -3e38, 3e38, 2),
+        ]:
+            ones = np.ones(length if operator == "layer_norm" else 1)
+            x, y = _alternating(low, high, length), np.resize([-1, 1], (1, 1, length))
+            yield spec(operator, x, dtype, known=y, eps=1e-5, gamma=ones, beta=0 * ones)
+
+
 IMAGE_SHAPES = [(1, 1, 1), (70, 71, 1), (5, 7, 2), (3, 99, 101, 3), (40, 41, 4), (2, 9, 8, 101)]
 TENSOR_SHAPES = [
     (1, 1, 1),
@@ -191,6 +253,10 @@ def _images():
         yield spec("normalize", _normal(x, 0, (1, 2, 9)), mean=mean, std=std)
     for shape, dtype in itertools.product(IMAGE_SHAPES, FLOATS):
         yield spec("to_tensor", _uniform(0, 255, shape), dtype)
+        std = tuple(rng.uniform(0.1, 2, shape[-1]).tolist())
+        yield spec("to_normalized_tensor", _uniform(0, 255, shape), dtype, mean=0.45, std=std)
+    for x, mean, std in (3e38, -3e36, 10), (1e-40, 0, 1e-45), (1e38, 0, 3e38):
+        yield spec("to_normalized_tensor", _normal(x, 0, (2, 9, 2)), mean=(mean, 0), std=(std, 1))
 
 
 # One of each kind of kernel: operator, shape and arguments.
@@ -201,6 +267,11 @@ SAMPLES = [
     ("batch_norm", (300, 3), {}),
     ("normalize", (2, 3, 5, 7), {"mean": (1, 2, 3), "std": (4, 5, 6)}),
     ("to_tensor", (3, 3, 3), {}),
+    ("to_normalized_tensor", (3, 3, 3), {"mean": (1, 2, 3), "std": (4, 5, 6)}),
+    ("layer_norm", (9, 70), {}),
+    ("layer_norm", (3, 5, 21), {"axis": 1}),
+    ("instance_norm", (3, 4, 21), {}),
+    ("group_norm", (3, 4, 21), {"num_groups": 2}),
 ]
 
 
@@ -208,14 +279,21 @@ def _requests():
     for (operator, shape, arguments), dtype in itertools.product(SAMPLES, GPU_FLOATS):
         for request in REQUESTS:
             yield spec(operator, shape, dtype, requests={"x": request}, **arguments)
-    for arguments in {}, {"axis": -1}, {"fix_gamma": True}, {"use_global_stats": True}:
+    for operator, arguments in [
+        ("batch_norm", {}),
+        ("batch_norm", {"axis": -1}),
+        ("batch_norm", {"fix_gamma": True}),
+        ("batch_norm", {"use_global_stats": True}),
+        ("layer_norm", {}),
+        ("instance_norm", {}),
+    ]:
         for requests in itertools.product(REQUESTS, repeat=3):
             named = dict(zip(("x", "gamma", "beta"), requests))
-            yield spec("batch_norm", (3, 4, 21), requests=named, **arguments)
+            yield spec(operator, (3, 4, 21), requests=named, **arguments)
 
 
 REQUEST_PASSES = list(_requests())
-PASSES = [*_l2_normalization(), *_batch_norm(), *_images()]
+PASSES = [*_l2_normalization(), *_batch_norm(), *_sample_norms(), *_images()]
 
 
 def integer_images():
@@ -228,6 +306,9 @@ def integer_images():
         for shape in IMAGE_SHAPES:
             x = rng.integers(0, 256, shape).astype(dtype)
             yield "to_tensor", x, {}, (np.moveaxis(x, -1, -3) / 255).astype(np.float32)
+            # With these, every step is exact.
+            arguments = {"mean": 2 / 255, "std": 4 / 255}
+            yield "to_normalized_tensor", x, arguments, np.float32(np.moveaxis(x, -1, -3)) / 4 - 0.5
 
 
 def _clips():

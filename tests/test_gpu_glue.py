@@ -212,6 +212,8 @@ def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(setting, cause):
     for device in 0, 1:
         with mx.gpu(device):
             for operator, shape, arguments in SAMPLES:
+                if operator == "to_normalized_tensor":  # stock has no such kernel
+                    continue
                 requests = {{"x": "null" if operator == "to_tensor" else "write"}}
                 run(make_case(operator, shape, **arguments), requests=requests)
                 mx.nd.waitall()

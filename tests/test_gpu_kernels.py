@@ -183,7 +183,7 @@ def test_gpu_check_runs_all_its_stages(host):
     assert result.returncode == 0, result.stdout + result.stderr
     for line in (
         "1 of 1 cases",
-        "5 of 5 cases",
+        "6 of 6 cases",
         "| clip 3 arrays",
         "cudnn_off |",
         "racecheck: clean",

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from operators import check, make_case
+from specs import TRANSPOSING
 from support import assert_close, from_mx, to_mx
 from table import SAMPLES
 
@@ -32,7 +33,7 @@ def test_output_over_the_input(operator, shape, arguments, shift):
 def test_nothing_is_written_around_an_unaligned_output(operator, shape, arguments, dtype):
     case = make_case(operator, shape, dtype, train=False, **arguments)
     size = int(np.prod(shape))
-    memory = to_mx(np.full(size + 40, 7), "float32" if operator == "to_tensor" else dtype)
+    memory = to_mx(np.full(size + 40, 7), "float32" if operator in TRANSPOSING else dtype)
     target = memory[3 : 3 + size].reshape(shape)
     case.function(mx.nd)(*case.inputs.values(), out=target, **case.arguments)
     assert_close(target, case.expected()["y"], epsilons=case.epsilons())
@@ -58,8 +59,8 @@ def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
 def test_gradients_match_finite_differences(rng, operator, shape, arguments):
     case = make_case(operator, shape, "float64", **arguments)
     results = check(case)
-    # to_tensor returns float32, but it is linear, so a long step is exact.
-    step = 100 if operator == "to_tensor" else 1e-5
+    # Those return float32, but they are linear, so a long step is exact.
+    step = 100 if operator in TRANSPOSING else 1e-5
 
     def loss(name, change):
         inputs = {**case.inputs, name: case.inputs[name] + to_mx(change, "float64")}

@@ -27,7 +27,7 @@ def test_requests(spec, front_end):
 
 def test_integer_images():
     for operator, x, arguments, expected in table.integer_images():
-        y = getattr(mx.nd.image, operator)(to_mx(x, x.dtype.name), **arguments)
+        y = getattr(mx.nd, f"mxop_{operator}")(to_mx(x, x.dtype.name), **arguments)
         assert y.dtype == expected.dtype
         np.testing.assert_array_equal(y.asnumpy(), expected)
 

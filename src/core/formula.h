@@ -34,6 +34,20 @@ enum class Verdict {
   kWiden,     // something left the range of A, or is NaN: start again in a wider type
 };
 
+// Whether the operands' Weights apply. With one input, the output is then Map(...) * gamma + beta.
+// With two, the formula is given dy * gamma in place of dy.
+template <class Formula>
+constexpr bool kTakesWeights = false;
+
+// Per-channel values that count as kMissing throughout if they are null.
+template <class P, int kMissing>
+struct Optional {
+  const P* values;
+
+  explicit Optional(const void* values) : values(static_cast<const P*>(values)) {}
+  P operator[](int64_t channel) const { return values ? values[channel] : kMissing; }
+};
+
 template <class A, class Formula>
 struct Solution {
   Total<A> sums[Formula::kSums + 1];  // one spare, since an array cannot be empty

@@ -16,6 +16,8 @@ namespace mxop {
 //   BatchNorm, nChw16c, axis 1   (N, C/16, HW, 16)
 //   L2Normalization, instance    (1, N, CHW, 1)
 //   L2Normalization, channel     (1, N, C, HW)
+//   LayerNorm, NCHW, axis 1      (1, N, C, HW)
+//   InstanceNorm                 (1, NC, HW, 1)
 struct View {
   int64_t outer = 1;
   int64_t groups = 1;
@@ -44,6 +46,13 @@ struct Output {
   }
 };
 
+// One value of each for every index of a view's `inner`, in the data's dtype. The view must have
+// outer = 1. Only a formula that kTakesWeights looks at them, and then they may still be null.
+struct Weights {
+  const void* gamma = nullptr;
+  const void* beta = nullptr;
+};
+
 // The full-size arrays of one pass, all in the same view. The output either is one of the inputs
 // or overlaps neither.
 struct Operands {
@@ -52,6 +61,7 @@ struct Operands {
   const void* x;
   const void* dy;  // the same as x in a pass with one input
   Output out;
+  Weights weights = {};
 };
 
 }  // namespace mxop

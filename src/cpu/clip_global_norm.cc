@@ -51,7 +51,7 @@ void ForEachChunk(std::vector<Chunk>& chunks, int threads, bool backwards, Visit
 template <class T, class A>
 Streams<T, A, ClipFormula> InPlace(const Span& span) {
   const Operands operands{span.dtype, {}, span.data, span.data, {span.data, Request::kWrite}};
-  return Streams<T, A, ClipFormula>(operands);
+  return Streams<T, A, ClipFormula>::Of(operands);
 }
 
 template <class T, class A>

@@ -17,7 +17,8 @@ class Columns {
   using V = Vec<A>;
   using S = Total<A>;
 
-  Columns(const Plan& plan, const Operands& operands) : plan_(plan), streams_(operands) {}
+  Columns(const Plan& plan, const Operands& operands)
+      : plan_(plan), streams_(Streams<T, A, Formula>::Of(operands)) {}
 
   void Prepare(const Panel& panel, const Coefficients<A, Formula>& by_channel, bool to_map) {
     panel_ = panel;
@@ -53,13 +54,14 @@ class Columns {
       }
     };
     ForEachTile<kSumLines>(slab, [&](int64_t base, auto lines, int width) MXOP_INLINE_LAMBDA {
+      const int64_t row = RowAt(base);
       ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         const V center = Load<A>(centers + position, extent);
         V tile[kSums] = {};
         for (int line = 0; line < lines; ++line) {
           const int64_t index = base + line * line_stride + position;
           streams.PrefetchInputs(index + ahead);
-          streams.Accumulate(index, extent, center, tile);
+          Across(streams, row + line).Accumulate(index, extent, center, tile);
         }
         for (int k = 0; k < kSums; ++k) {
           Store<A>(recent[k] + position, Load<A>(recent[k] + position) + tile[k]);
@@ -92,7 +94,7 @@ class Columns {
       return Load<A>(coefficients.centers + position, extent);
     };
     ForEachTile<1>(slab, [&](int64_t base, auto, int width) MXOP_INLINE_LAMBDA {
-      streams.MapPiece(base, width, ahead, streaming, by_position);
+      Across(streams, RowAt(base)).MapPiece(base, width, ahead, streaming, by_position);
     });
   }
 
@@ -104,6 +106,13 @@ class Columns {
 
   int64_t LineStride() const { return plan_.row_stride() * plan_.rows_per_line(); }
   int64_t LinesAhead() const { return DivideUp(kPrefetchAhead<T>, line_.width()); }
+
+  // Only weights need this, and with them a line is one row.
+  int64_t RowAt(int64_t index) const { return (index - panel_.offset) / plan_.row_stride(); }
+
+  static MXOP_INLINE auto Across(const Streams<T, A, Formula>& streams, int64_t row) {
+    return streams.template Weighted<WeightsAcross>(row);
+  }
 
   // Calls visit(offset, lines, width) on up to kLines lines at a time. Rows that do not fill a
   // line come last, as one narrower line.

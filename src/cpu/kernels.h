@@ -6,6 +6,8 @@
 #include "ops/clip_global_norm.h"
 #include "ops/l2_normalization.h"
 #include "ops/normalize.h"
+#include "ops/sample_norm.h"
+#include "ops/to_normalized_tensor.h"
 #include "ops/to_tensor.h"
 
 namespace mxop::cpu {
@@ -16,8 +18,10 @@ using Kernel = Result(const Args& args, int threads);
 
 Kernel<L2NormalizationArgs> L2NormalizationForward, L2NormalizationBackward;
 Kernel<BatchNormArgs> BatchNormForward, BatchNormBackward;
+Kernel<SampleNormArgs> SampleNormForward, SampleNormBackward;
 Kernel<NormalizeArgs> Normalize;
 Kernel<ToTensorArgs> ToTensorForward, ToTensorBackward;
+Kernel<ToNormalizedTensorArgs> ToNormalizedTensorForward, ToNormalizedTensorBackward;
 Kernel<ClipGlobalNormArgs, double> ClipGlobalNorm;  // returns the norm
 
 // For arrays that are only part of those that `norm` was taken over.
@@ -29,9 +33,13 @@ struct Kernels {
   Kernel<L2NormalizationArgs>* l2_normalization_backward;
   Kernel<BatchNormArgs>* batch_norm_forward;
   Kernel<BatchNormArgs>* batch_norm_backward;
+  Kernel<SampleNormArgs>* sample_norm_forward;
+  Kernel<SampleNormArgs>* sample_norm_backward;
   Kernel<NormalizeArgs>* normalize;
   Kernel<ToTensorArgs>* to_tensor_forward;
   Kernel<ToTensorArgs>* to_tensor_backward;
+  Kernel<ToNormalizedTensorArgs>* to_normalized_tensor_forward;
+  Kernel<ToNormalizedTensorArgs>* to_normalized_tensor_backward;
   Kernel<ClipGlobalNormArgs, double>* clip_global_norm;
   decltype(ClipByNorm)* clip_by_norm;
 };

@@ -20,6 +20,12 @@ constexpr int64_t kStreamingBytes = 12'000'000;
 constexpr int64_t kSlabElements = 1 << 15;
 constexpr int64_t kMaxPieces = 256;  // panels times slabs, where panels alone are fewer
 
+// Each chunk has totals for every weight, which must cost little beside the data.
+constexpr int64_t kMaxChunks = 64;
+constexpr int64_t kChunkChannels = 32;     // at least
+constexpr int64_t kChunkTotals = 1 << 19;  // chunks times weights, at most
+constexpr int64_t kWeightSumRows = 4;      // summed in registers for each visit to the totals
+
 // The same channels in the same memory, with the longest possible contiguous pieces.
 View Simplify(View view) {
   if (view.inner == 1 && view.groups > 1) return {1, 1, view.outer, view.channels()};
@@ -29,7 +35,7 @@ View Simplify(View view) {
 
 }  // namespace
 
-Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums)
+Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_by_weight)
     : view_(Simplify(operands.view)),
       panel_lanes_(view_.lanes),
       rows_(view_.channel_size()),
@@ -37,25 +43,33 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums)
       row_stride_(view_.lanes) {
   const int64_t element_bytes = SizeOf(operands.dtype);
   const bool tiny_runs = view_.groups > 1 && group_stride() <= kTinyRun;
-  if (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows)) {
+  const bool weighted = operands.weights.gamma;  // so a vector must keep to one row or channel
+  if (!weighted && (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows))) {
     // Runs too short to read one by one: a line is several whole groups, and rows follow outer.
     panel_groups_ = DivideUp(view_.groups, DivideUp(view_.groups, kMaxWidth / group_stride()));
     repeats_ = view_.inner;
     rows_ = stretch_rows_ = view_.outer;
     row_stride_ = outer_stride();
-  } else if (view_.lanes == 1 || view_.lanes == vector_lanes) {
+  } else if (view_.lanes == 1 || (view_.lanes == vector_lanes && !weighted)) {
     by_runs_ = true;
     // With no second pass nothing has to stay in cache, so only what is contiguous counts.
     const int64_t group_bytes = (has_sums ? rows_ : view_.inner) * view_.lanes * element_bytes;
     panel_groups_ = std::clamp<int64_t>(kRunPanelBytes / group_bytes, 1, kMaxWidth / view_.lanes);
+    if (sums_by_weight && kWeightSumRows * group_bytes <= kStripBytes) {
+      panel_groups_ = std::max(panel_groups_, kWeightSumRows);
+    }
     panel_groups_ = std::min(panel_groups_, view_.groups);
   } else {
-    ChooseLines(vector_lanes, element_bytes);
+    ChooseLines(vector_lanes, element_bytes, !weighted);
   }
   panels_ = DivideUp(view_.groups, panel_groups_) * strips_;
+  if (sums_by_weight) {
+    const int64_t affordable = std::min(view_.channels() / kChunkChannels, kChunkTotals / rows_);
+    chunk_panels_ = DivideUp(panels_, std::clamp<int64_t>(affordable, 1, kMaxChunks));
+  }
 
   const int64_t panel_elements = view_.channel_size() * panel_groups_ * panel_lanes_;
-  const int64_t most_slabs = DivideUp(kMaxPieces, panels_);
+  const int64_t most_slabs = DivideUp(kMaxPieces, chunks());
   const int64_t wanted_slabs = std::clamp<int64_t>(panel_elements / kSlabElements, 1, most_slabs);
   const bool whole_runs = by_runs_ && panel_groups_ > 1;
   slab_rows_ =
@@ -78,14 +92,15 @@ bool Plan::ShouldStream(const Operands& operands) const {
   return bytes >= 8 * kCacheLine || (aligned && bytes % kCacheLine == 0);
 }
 
-void Plan::ChooseLines(int vector_lanes, int64_t element_bytes) {
+void Plan::ChooseLines(int vector_lanes, int64_t element_bytes, bool may_join) {
   const int64_t lanes = view_.lanes;
   if (lanes < kWideRow) {
     // Narrow rows are joined until a line is whole cache lines, and at least four vectors.
     const int64_t unit = kCacheLine / element_bytes;
     const int64_t whole = unit / std::gcd(lanes, unit);
     const int64_t joined = RoundUp(DivideUp(4 * vector_lanes, lanes), whole);
-    if (joined * lanes <= kMaxWidth && view_.inner >= joined && rows_ >= kManyRows * joined) {
+    if (may_join && joined * lanes <= kMaxWidth && view_.inner >= joined &&
+        rows_ >= kManyRows * joined) {
       repeats_ = rows_per_line_ = joined;
     }
     return;

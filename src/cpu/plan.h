@@ -2,13 +2,15 @@
 //
 // A panel is a set of neighbouring channels, finished before the next is begun so that its second
 // pass finds it in cache. A slab is a range of a panel's rows, summed by one thread. Neither
-// depends on the thread count, and so neither do the results.
+// depends on the thread count, and so neither do the results. Nor does a chunk: the panels that one
+// thread takes in order. It is one panel, unless sums run across panels, as for the weights.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
 #include "core/view.h"
+#include "cpu/parallel.h"
 
 namespace mxop::cpu {
 
@@ -22,6 +24,7 @@ struct Panel {
   int64_t offset;  // of its first element
   int groups;
   int lanes;
+  int64_t chunk;
 
   int channels() const { return groups * lanes; }
 };
@@ -35,7 +38,7 @@ struct Slab {
 class Plan {
  public:
   // The view must not be empty.
-  Plan(const Operands& operands, int vector_lanes, bool has_sums);
+  Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_by_weight = false);
 
   // Whether each group is read by itself, with its sums in registers (runs.h). Otherwise the panel
   // is read a line at a time, with a sum for each position in the line (columns.h).
@@ -54,12 +57,15 @@ class Plan {
   int64_t row_stride() const { return row_stride_; }
   int64_t panels() const { return panels_; }
   int64_t slabs() const { return slabs_; }
+  int64_t chunks() const { return DivideUp(panels_, chunk_panels_); }
+  int64_t FirstPanelOf(int64_t chunk) const { return std::min(chunk * chunk_panels_, panels_); }
 
   Panel PanelAt(int64_t index) const {
     const int64_t group = index / strips_ * panel_groups_, lane = index % strips_ * panel_lanes_;
     return {group * view_.lanes + lane, group * group_stride() + lane,
             int(std::min(panel_groups_, view_.groups - group)),
-            int(std::min(panel_lanes_, view_.lanes - lane))};
+            int(std::min(panel_lanes_, view_.lanes - lane)),
+            chunk_panels_ == 1 ? index : index / chunk_panels_};
   }
 
   Slab SlabAt(int64_t index) const {
@@ -78,7 +84,7 @@ class Plan {
   }
 
  private:
-  void ChooseLines(int vector_lanes, int64_t element_bytes);
+  void ChooseLines(int vector_lanes, int64_t element_bytes, bool may_join);
   bool ShouldStream(const Operands& operands) const;
 
   View view_;
@@ -90,6 +96,7 @@ class Plan {
   int64_t panel_lanes_;
   int64_t strips_ = 1;  // panels side by side within one group
   int64_t panels_;
+  int64_t chunk_panels_ = 1;
   int64_t rows_;
   int64_t stretch_rows_;
   int64_t row_stride_;

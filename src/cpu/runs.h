@@ -10,18 +10,18 @@ namespace mxop::cpu {
 inline constexpr int kChains = 4;  // independent sums, to hide the latency of an addition
 
 // For fewer than kChains vectors.
-template <class T, class A, class Formula>
-MXOP_INLINE void SumShortRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
-                             Vec<A> center, Vec<A>* sums) {
+template <class T, class A, class Formula, class Weighting>
+MXOP_INLINE void SumShortRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+                             int64_t count, Vec<A> center, Vec<A>* sums) {
   ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
     streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
   });
 }
 
 // Adds `count` elements from `index` on to totals[sum][lane].
-template <class T, class A, class Formula>
-MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
-                        Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
+template <class T, class A, class Formula, class Weighting>
+MXOP_INLINE void SumRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+                        int64_t count, Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
   constexpr int kChainSteps = 16;  // additions in A before a sum moves to the wider total
   constexpr int kStep = kChains * kLanes<A>;
   const int64_t end = index + count;
@@ -44,9 +44,10 @@ MXOP_INLINE void SumRun(const Streams<T, A, Formula>& streams, int64_t index, in
   for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], rest[k]);
 }
 
-template <class T, class A, class Formula>
-MXOP_INLINE void MapRun(const Streams<T, A, Formula>& streams, int64_t index, int64_t count,
-                        Vec<A> center, const Vec<A>* factors, bool streaming = false) {
+template <class T, class A, class Formula, class Weighting>
+MXOP_INLINE void MapRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+                        int64_t count, Vec<A> center, const Vec<A>* factors,
+                        bool streaming = false) {
   const auto same = [&](int64_t, auto, Vec<A>* copy) MXOP_INLINE_LAMBDA {
     for (int k = 0; k < Formula::kFactors; ++k) copy[k] = factors[k];
     return center;
@@ -60,7 +61,8 @@ class Runs {
   using V = Vec<A>;
   using S = Total<A>;
 
-  Runs(const Plan& plan, const Operands& operands) : plan_(plan), streams_(operands) {}
+  Runs(const Plan& plan, const Operands& operands)
+      : plan_(plan), streams_(Streams<T, A, Formula>::Of(operands)) {}
 
   void Prepare(const Panel& panel, const Coefficients<A, Formula>& coefficients, bool /*to_map*/) {
     panel_ = panel;
@@ -80,7 +82,7 @@ class Runs {
       const V center = ForGroup(coefficients_->centers, group);
       S totals[Formula::kSums][kLanes<A>] = {};
       plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
-        SumRun(streams, base + offset, rows * panel.lanes, center, totals);
+        SumRun(Along(streams, base), base + offset, rows * panel.lanes, center, totals);
       });
       for (int k = 0; k < Formula::kSums; ++k) {
         if (panel.lanes == 1) {
@@ -103,13 +105,18 @@ class Runs {
         for (int k = 0; k < Formula::kFactors; ++k) {
           factors[k] = ForGroup(coefficients_->factors[k], group);
         }
-        MapRun(streams, panel.offset + offset + group * group_stride, rows * panel.lanes,
+        const int64_t base = panel.offset + group * group_stride;
+        MapRun(Along(streams, base), base + offset, rows * panel.lanes,
                ForGroup(coefficients_->centers, group), factors, streaming);
       }
     });
   }
 
  private:
+  static MXOP_INLINE auto Along(const Streams<T, A, Formula>& streams, int64_t first) {
+    return streams.template Weighted<WeightsAlong>(first);
+  }
+
   // Each channel is one short run, so wider totals would cost more than the sum itself.
   void SumShortRows(S* sums, int64_t stride) const {
     const Streams<T, A, Formula> streams = streams_;
@@ -118,7 +125,8 @@ class Runs {
     const int64_t length = plan_.view().inner;
     for (int row = 0; row < panel.groups; ++row) {
       V lanes[Formula::kSums] = {};
-      SumShortRun(streams, panel.offset + row * length, length, Broadcast(centers[row]), lanes);
+      const int64_t base = panel.offset + row * length;
+      SumShortRun(Along(streams, base), base, length, Broadcast(centers[row]), lanes);
       for (int k = 0; k < Formula::kSums; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
     }
   }

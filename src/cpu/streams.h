@@ -5,6 +5,7 @@
 #include "core/view.h"
 #include "cpu/plan.h"
 #include "cpu/simd.h"
+#include "cpu/weights.h"
 
 namespace mxop::cpu {
 
@@ -13,19 +14,34 @@ template <class T>
 inline constexpr int64_t kPrefetchAhead = 2048 / sizeof(T);
 
 // T is the element type and A the type of the arithmetic.
-template <class T, class A, class Formula>
+template <class T, class A, class Formula, class Weighting = Unweighted>
 struct Streams {
   using V = Vec<A>;
   const T* x;
   const T* dy;
   T* out;
   bool adds;
+  Weights weights;
+  Weighting weighting;
 
-  explicit Streams(const Operands& operands)
-      : x(static_cast<const T*>(operands.x)),
-        dy(static_cast<const T*>(operands.dy)),
-        out(static_cast<T*>(operands.out.data)),
-        adds(operands.out.adds()) {}
+  static Streams Of(const Operands& operands) {
+    return {static_cast<const T*>(operands.x),
+            static_cast<const T*>(operands.dy),
+            static_cast<T*>(operands.out.data),
+            operands.out.adds(),
+            operands.weights,
+            {}};
+  }
+
+  // The same, for the part of the array that a weighting of cpu/weights.h makes of `where`.
+  template <template <class, class> class Kind>
+  MXOP_INLINE auto Weighted(int64_t where) const {
+    if constexpr (kTakesWeights<Formula>) {
+      return Streams<T, A, Formula, Kind<T, A>>{x, dy, out, adds, weights, {weights, where}};
+    } else {
+      return *this;
+    }
+  }
 
   template <class Extent>
   MXOP_INLINE V Centered(int64_t index, Extent extent, V center) const {
@@ -36,7 +52,7 @@ struct Streams {
   // The center must be zero beyond the extent.
   template <class Extent>
   MXOP_INLINE void Accumulate(int64_t index, Extent extent, V center, V* sums) const {
-    Formula::Accumulate(sums, Centered(index, extent, center), Load<A>(dy + index, extent));
+    Formula::Accumulate(sums, Centered(index, extent, center), Gradient(index, extent));
   }
 
   // Maps `count` adjacent elements. coefficients(i, extent, factors) fills in the factors of the
@@ -48,8 +64,9 @@ struct Streams {
       V factors[Formula::kFactors];
       const V center = coefficients(i, extent, factors);
       PrefetchInputs(index + i + ahead);
-      return Formula::Map(factors, Centered(index + i, extent, center),
-                          Load<A>(dy + index + i, extent));
+      const V value =
+          Formula::Map(factors, Centered(index + i, extent, center), Gradient(index + i, extent));
+      return Formula::kInputs == 1 ? weighting.ScaleAndShift(value, index + i, extent) : value;
     };
     const auto through_cache = [&](int64_t begin, int64_t end, bool prefetch) MXOP_INLINE_LAMBDA {
       ForEachVector<A>(end - begin, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
@@ -80,6 +97,11 @@ struct Streams {
   }
 
  private:
+  template <class Extent>
+  MXOP_INLINE V Gradient(int64_t index, Extent extent) const {
+    return weighting.Scale(Load<A>(dy + index, extent), index, extent);
+  }
+
   static MXOP_INLINE void Prefetch(const T* base, int64_t index) {
     const uintptr_t address = reinterpret_cast<uintptr_t>(base) + index * sizeof(T);
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);

@@ -9,6 +9,7 @@
 #include "cpu/parallel.h"
 #include "cpu/plan.h"
 #include "cpu/runs.h"
+#include "cpu/weight_sums.h"
 
 namespace mxop::cpu {
 
@@ -20,11 +21,12 @@ class PanelSweep {
  public:
   // `threads` share the slabs of each panel.
   PanelSweep(const Plan& plan, const Operands& operands, const Formula& formula,
-             const Publish& publish, int threads)
+             const Publish& publish, WeightSums* weight_sums, int threads)
       : plan_(plan),
         operands_(operands),
         formula_(formula),
         publish_(publish),
+        weight_sums_(weight_sums),
         threads_(threads),
         reader_(plan, operands) {}
 
@@ -39,6 +41,9 @@ class PanelSweep {
       if (verdict == Verdict::kReady) break;
     }
     if constexpr (Formula::kResults > 0) PublishResults(panel);
+    if constexpr (kTakesWeights<Formula> && Formula::kInputs == 2) {
+      if (weight_sums_) SumByWeight(panel);
+    }
     if (operands_.out.wanted()) Map(panel);
   }
 
@@ -48,11 +53,11 @@ class PanelSweep {
 
   __attribute__((noinline, cold)) void RunWide(const Panel& panel) {
     PanelSweep<T, Wide, Columns, Formula, Publish> wide(plan_, operands_, formula_, publish_,
-                                                        threads_);
+                                                        weight_sums_, threads_);
     if (!plan_.by_runs()) return wide.Run(panel);
     for (int group = 0; group < panel.groups; ++group) {
       wide.Run({panel.first_channel + group * panel.lanes,
-                panel.offset + group * plan_.group_stride(), 1, panel.lanes});
+                panel.offset + group * plan_.group_stride(), 1, panel.lanes, panel.chunk});
     }
   }
 
@@ -172,6 +177,14 @@ class PanelSweep {
     }
   }
 
+  void SumByWeight(const Panel& panel) const {
+    ParallelFor(plan_.slabs(), threads_, [&](int64_t begin, int64_t end) {
+      for (int64_t slab = begin; slab < end; ++slab) {
+        weight_sums_->Add<T>(plan_, operands_, panel, plan_.SlabAt(slab), coefficients_);
+      }
+    });
+  }
+
   void Map(const Panel& panel) {
     reader_.Prepare(panel, coefficients_, /*to_map=*/true);
     ParallelFor(plan_.slabs(), threads_, [&](int64_t begin, int64_t end) {
@@ -187,6 +200,7 @@ class PanelSweep {
   const Operands& operands_;
   const Formula& formula_;
   const Publish& publish_;
+  WeightSums* const weight_sums_;
   const int threads_;
   Reader<T, A, Formula> reader_;
   Coefficients<A, Formula> coefficients_;
@@ -197,30 +211,35 @@ class PanelSweep {
 
 struct NothingToPublish {};
 
+// If `weight_sums` is given, it receives the gradients of the operands' weights.
 template <class T, class Formula, class Publish = NothingToPublish>
 void Sweep(const Operands& operands, const Formula& formula, int threads,
-           const Publish& publish = {}) {
+           const Publish& publish = {}, WeightSums* weight_sums = nullptr) {
   using A = Compute<T>;
   const int64_t size = operands.view.size();
   if (size == 0) return;
   AdviseHugePages(operands.out, size * sizeof(T));
-  const Plan plan(operands, kLanes<A>, Formula::kSums > 0);
+  const Plan plan(operands, kLanes<A>, Formula::kSums > 0, weight_sums);
+  if (weight_sums) *weight_sums = WeightSums(plan.chunks(), operands.view.inner);
 
-  // Threads take whole panels, unless sharing each panel's slabs keeps clearly more of them busy.
+  // Threads take whole chunks, unless sharing each panel's slabs keeps clearly more of them busy.
   threads = ThreadsFor(size, threads);
-  const int64_t steps_by_panel = DivideUp(plan.panels(), threads) * plan.slabs();
-  const int64_t steps_by_slab = DivideUp(plan.slabs(), threads) * plan.panels();
-  const bool share_slabs = steps_by_slab * 8 < steps_by_panel * 7;
+  const int64_t steps_by_chunk = DivideUp(plan.chunks(), threads) * plan.slabs();
+  const int64_t steps_by_slab = DivideUp(plan.slabs(), threads) * plan.chunks();
+  const bool share_slabs = steps_by_slab * 8 < steps_by_chunk * 7;
 
-  ParallelFor(plan.panels(), share_slabs ? 1 : threads, [&](int64_t begin, int64_t end) {
+  ParallelFor(plan.chunks(), share_slabs ? 1 : threads, [&](int64_t begin, int64_t end) {
     const int slab_threads = share_slabs ? threads : 1;
     const auto run = [&](auto&& sweep) {
-      for (int64_t panel = begin; panel < end; ++panel) sweep.Run(plan.PanelAt(panel));
+      for (int64_t panel = plan.FirstPanelOf(begin); panel < plan.FirstPanelOf(end); ++panel) {
+        sweep.Run(plan.PanelAt(panel));
+      }
     };
     if (plan.by_runs()) {
-      run(PanelSweep<T, A, Runs, Formula, Publish>(plan, operands, formula, publish, slab_threads));
+      run(PanelSweep<T, A, Runs, Formula, Publish>(plan, operands, formula, publish, weight_sums,
+                                                   slab_threads));
     } else {
-      run(PanelSweep<T, A, Columns, Formula, Publish>(plan, operands, formula, publish,
+      run(PanelSweep<T, A, Columns, Formula, Publish>(plan, operands, formula, publish, weight_sums,
                                                       slab_threads));
     }
   });

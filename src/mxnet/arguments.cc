@@ -79,6 +79,14 @@ double Epsilon(const NodeAttrs& attrs, double fallback) {
   return eps;
 }
 
+int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback) {
+  const int axis = Number(attrs, "axis", fallback);
+  if (axis < -shape.ndim() || axis >= shape.ndim()) {
+    Refuse(attrs, "axis ", axis, " is out of range for data of shape ", shape);
+  }
+  return axis < 0 ? axis + shape.ndim() : axis;
+}
+
 bool Flag(const NodeAttrs& attrs, std::string_view name, bool fallback) {
   // Stock's parser has refused all but true, false, 1 and 0, in any case.
   const std::string* text = FindArgument(attrs, name);
@@ -97,6 +105,13 @@ void AssignShape(const NodeAttrs& attrs, const char* what, mxnet::TShape* given,
     agrees = expected[axis] == -1 || (*given)[axis] == expected[axis];
   }
   if (!agrees) Refuse(attrs, what, " must have shape ", expected, ", but has shape ", *given);
+}
+
+void AssignFlatShape(const NodeAttrs& attrs, const char* what, mxnet::TShape* given,
+                     int64_t length) {
+  const mxnet::TShape flat(1, length);
+  if (mxnet::shape_is_known(*given) && int64_t(given->Size()) == length) *given = flat;
+  AssignShape(attrs, what, given, flat);
 }
 
 void AssignDType(const NodeAttrs& attrs, const char* what, int* given, int expected) {

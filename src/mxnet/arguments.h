@@ -35,11 +35,17 @@ double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallba
 // "eps", which must not be negative.
 double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
 
+// "axis", counted from the front.
+int Axis(const nnvm::NodeAttrs& attrs, const mxnet::TShape& shape, int fallback);
+
 bool Flag(const nnvm::NodeAttrs& attrs, std::string_view name, bool fallback);
 
 // Inference: fills in what is unknown of `*given`, and refuses what disagrees with `expected`.
 void AssignShape(const nnvm::NodeAttrs& attrs, const char* what, mxnet::TShape* given,
                  const mxnet::TShape& expected);
+// The same for one value per channel. As in stock, a shape such as (1, C, 1, 1) counts as flat.
+void AssignFlatShape(const nnvm::NodeAttrs& attrs, const char* what, mxnet::TShape* given,
+                     int64_t length);
 void AssignDType(const nnvm::NodeAttrs& attrs, const char* what, int* given, int expected);
 
 // Infers the dtype that the data and the first output share, and returns it, or -1 if unknown.

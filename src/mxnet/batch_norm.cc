@@ -24,13 +24,7 @@ constexpr const char* kOutputNames[] = {"out", "mean", "var"};
 constexpr double kDefaultEps = 1e-3;
 constexpr double kDefaultMomentum = 0.9;
 
-int AxisOf(const NodeAttrs& attrs, const TShape& shape) {
-  const int axis = Number(attrs, "axis", 1);
-  if (axis < -shape.ndim() || axis >= shape.ndim()) {
-    Refuse(attrs, "axis ", axis, " is out of range for data of shape ", shape);
-  }
-  return axis < 0 ? axis + shape.ndim() : axis;
-}
+int AxisOf(const NodeAttrs& attrs, const TShape& shape) { return Axis(attrs, shape, 1); }
 
 bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
   Epsilon(attrs, kDefaultEps);
@@ -39,11 +33,7 @@ bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVect
   if (!mxnet::ndim_is_known(shape)) return false;
   const TShape per_channel(1, shape[AxisOf(attrs, shape)]);
   for (int input = kGamma; input < kInputCount; ++input) {
-    TShape& given = in->at(input);
-    // Stock takes a parameter such as (1, C, 1, 1) as flat.
-    if (mxnet::shape_is_known(given) && int64_t(given.Size()) == per_channel[0])
-      given = per_channel;
-    AssignShape(attrs, kInputNames[input], &given, per_channel);
+    AssignFlatShape(attrs, kInputNames[input], &in->at(input), per_channel[0]);
   }
   for (int output : {kOut, kMean, kInvstd}) {
     AssignShape(attrs, kOutputNames[output], &out->at(output),

@@ -18,7 +18,9 @@
 namespace mxop {
 namespace {
 
-const Operator* const kOperators[] = {&kL2Normalization, &kBatchNorm, &kNormalize, &kToTensor};
+// Those that can take over a stock operator.
+const Operator* const kOperators[] = {&kL2Normalization, &kBatchNorm,    &kNormalize, &kToTensor,
+                                      &kLayerNorm,       &kInstanceNorm, &kGroupNorm};
 
 const nnvm::Op* FindOp(const std::string& name) { return dmlc::Registry<nnvm::Op>::Find(name); }
 
@@ -45,6 +47,8 @@ std::set<const Operator*> OperatorsToReplace() {
   return chosen;
 }
 
+std::set<const Operator*> replaced;
+
 // Checks all that can fail before it changes anything.
 void Initialize() {
   static std::mutex mutex;
@@ -52,12 +56,15 @@ void Initialize() {
   abi::CheckBuild();
   // Asks the registry, since the first load may have been of another copy of this library.
   if (FindOp(kOperators[0]->explicit_name)) return;
-  const std::set<const Operator*> replaced = OperatorsToReplace();
+  std::set<const Operator*> chosen = OperatorsToReplace();
   cpu::ActiveKernels();
   // The engine's threads read the registry without a lock.
   if (MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
+  replaced = std::move(chosen);
+  // First, while the operator whose arguments it borrows is still stock's.
+  Register(kToNormalizedTensor, false);
   for (const Operator* op : kOperators) Register(*op, replaced.count(op));
 }
 
@@ -74,5 +81,13 @@ mxnet::ext::MXReturnValue initialize(int) {
   }
 }
 
-// For the tests and the benchmark. Valid after a successful load.
+// These are for `mxop doctor` and the benchmark, and are valid after a successful load.
 extern "C" const char* mxop_instruction_set() { return mxop::cpu::ActiveKernels().instruction_set; }
+
+extern "C" int mxop_thread_count() { return mxop::abi::ThreadCount(); }
+
+extern "C" int mxop_is_replaced(const char* stock_name) {
+  return std::any_of(mxop::replaced.begin(), mxop::replaced.end(), [&](const mxop::Operator* op) {
+    return std::string_view(op->stock_name) == stock_name;
+  });
+}

@@ -158,6 +158,9 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
   abi::SetAttribute(backward, "TIsBackward", true);
+  if (definition.works_in_place) return;
+  for (Op* op : {&forward, &backward})
+    abi::SetAttribute<nnvm::FInplaceOption>(*op, "FInplaceOption", nullptr);
 }
 
 }  // namespace
@@ -208,9 +211,10 @@ mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, 
   if (!compute) return nullptr;
   return [=](const NodeAttrs& attrs, const OpContext& context, const std::vector<TBlob>& inputs,
              const std::vector<OpReqType>& requests, const std::vector<TBlob>& outputs) {
-    const TBlob& data = inputs.front();
-    compute(create(attrs, context.run_ctx.ctx, {data.shape_}, {data.type_flag_}), context, inputs,
-            requests, outputs);
+    // The state takes one of each per forward input, but looks only at the first dtype.
+    const mxnet::ShapeVector shapes(inputs.size(), inputs.front().shape_);
+    const std::vector<int> dtypes(inputs.size(), inputs.front().type_flag_);
+    compute(create(attrs, context.run_ctx.ctx, shapes, dtypes), context, inputs, requests, outputs);
   };
 }
 

@@ -50,6 +50,7 @@ struct Definition {
   mxnet::FInferShape infer_shape;
   nnvm::FInferType infer_type;
   nnvm::FGradient gradient;
+  bool works_in_place = true;  // as far as stock's does
   std::function<void(const Call&)> forward;
   std::function<void(const Call&)> backward;
   std::function<void(const GpuCall&)> gpu_forward;
@@ -74,6 +75,7 @@ void Register(const Operator& op, bool replace);
 // Empty if there is no such kernel. Only for use inside Operator::define.
 mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, const char* key);
 
-extern const Operator kL2Normalization, kBatchNorm, kNormalize, kToTensor;
+extern const Operator kL2Normalization, kBatchNorm, kLayerNorm, kInstanceNorm, kGroupNorm;
+extern const Operator kNormalize, kToTensor, kToNormalizedTensor;
 
 }  // namespace mxop

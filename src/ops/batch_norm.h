@@ -4,13 +4,11 @@
 // dx = (dy - (dbeta + (x - mean) * invstd * dgamma) / count) * invstd * gamma
 //
 // With frozen statistics, mean and var are the moving ones and dx = dy * invstd * gamma.
-//
-// Every sum is of d = x - center, with a center close to the mean. Raw sums of x and x^2 would
-// cancel when the mean is far above the spread.
 #pragma once
 
 #include "core/formula.h"
 #include "core/view.h"
+#include "ops/moments.h"
 
 namespace mxop {
 
@@ -34,12 +32,6 @@ struct BatchNormArgs {
   Output dgamma;
   Output dbeta;
 };
-
-// A constant channel with eps = 0 normalizes to 0.
-template <class S>
-S InverseStd(S variance_plus_eps) {
-  return variance_plus_eps == 0 ? S(0) : 1 / sqrt(variance_plus_eps);
-}
 
 // A term with no weight is left out, so that it cannot turn an infinity into NaN.
 template <class S>
@@ -66,23 +58,14 @@ struct BatchNormForwardFormula {
 
   template <class A>
   Verdict Solve(int64_t channel, Solution<A, BatchNormForwardFormula>& s) const {
-    using S = Total<A>;
-    const S offset = s.sums[0] / count;
-    const S difference = s.sums[1] / count - offset * offset;
-    const S variance = difference < 0 ? 0 : difference;
-    const S invstd = InverseStd(variance + eps);
-    const S scale = gamma[channel] * invstd;
-    const S mean = s.center + offset;
-    const S old_center = s.center;
-    s.center = mean;
+    const Moments<A> moments(s.sums, s.center, count, eps);
+    const Total<A> scale = gamma[channel] * moments.invstd;
     s.factors[0] = scale;
-    s.factors[1] = beta[channel] - (offset - (s.center - old_center)) * scale;
-    s.results[kMean] = mean;
-    s.results[kVariance] = variance;
-    s.results[kInvstd] = invstd;
-    // A center within two standard deviations costs the variance about two bits.
-    const Verdict in_range = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
-    return SoundSquares<A>(variance + eps) & Fits<A>(scale) ? in_range : Verdict::kWiden;
+    s.factors[1] = beta[channel] - moments.residue * scale;
+    s.results[kMean] = moments.mean;
+    s.results[kVariance] = moments.variance;
+    s.results[kInvstd] = moments.invstd;
+    return moments.VerdictIf(Fits<A>(scale));
   }
 
   template <class V>

@@ -7,15 +7,6 @@
 
 namespace mxop::cuda {
 
-// An array that counts as kMissing throughout if it is null.
-template <class P, int kMissing>
-struct Optional {
-  const P* values;
-
-  explicit Optional(const void* values) : values(static_cast<const P*>(values)) {}
-  MXOP_DEVICE P operator[](int64_t channel) const { return values ? values[channel] : kMissing; }
-};
-
 template <class P>
 using Gamma = Optional<P, 1>;
 

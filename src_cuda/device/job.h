@@ -43,6 +43,8 @@ struct Job {
   const T* dy;
   T* out;  // null if it is not wanted
   bool adds;
+  const T* gamma;  // this and beta are the operands' weights
+  const T* beta;
   Pass pass;
 
   Job(const Operands& operands, const Pass& pass)
@@ -51,7 +53,11 @@ struct Job {
         dy(static_cast<const T*>(operands.dy)),
         out(operands.out.wanted() ? static_cast<T*>(operands.out.data) : nullptr),
         adds(operands.out.adds()),
+        gamma(static_cast<const T*>(operands.weights.gamma)),
+        beta(static_cast<const T*>(operands.weights.beta)),
         pass(pass) {}
+
+  MXOP_DEVICE bool weighted() const { return kTakesWeights<Formula> && gamma; }
 
   // What the first sums are taken around.
   template <class A>

@@ -75,6 +75,21 @@ class Walk {
             plan_.line_packs.value(), Reaches(step) ? lanes : 0};
   }
 
+  // The weights that the pack at this step meets. Lines must not be folded.
+  MXOP_DEVICE Pack<T> WeightsAt(int step, const T* weights) const {
+    if constexpr (kAcross) {
+      const T weight = Reaches(step) ? weights[first_pack_ + step * plan_.teams.size()] : T();
+      Pack<T> pack;
+      MXOP_UNROLL
+      for (int lane = 0; lane < kPackLanes<T>; ++lane) pack.lanes[lane] = weight;
+      return pack;
+    } else {
+      PackPlace<T, kAligned> place = At(step);
+      place.offset -= start_;
+      return place.Load(weights);
+    }
+  }
+
   // What any team of this block has in one lane of its packs.
   MXOP_DEVICE Column ColumnAt(int team, int lane) const {
     const int64_t strand = first_strand_ + team;

@@ -14,6 +14,13 @@ struct Share {
   int64_t count = 1;
 };
 
+// Of a channel's element `i`, which lies `at` in the array.
+template <class W, class Job>
+MXOP_DEVICE W WeightedGradient(const Job& job, int64_t i, int64_t at) {
+  const W dy = Convert<W>(job.dy[at]);
+  return job.weighted() ? dy * Convert<W>(job.gamma[i]) : dy;
+}
+
 template <class W, class Job>
 MXOP_DEVICE void SumChannel(const Job& job, int64_t channel, W center, W* totals) {
   using Formula = typename Job::Formula;
@@ -28,7 +35,7 @@ MXOP_DEVICE void SumChannel(const Job& job, int64_t channel, W center, W* totals
     MXOP_NO_UNROLL
     for (int64_t i = start + threadIdx.x; i < Min(size, start + kStretch); i += kBlock) {
       const int64_t at = job.channels.Offset(channel, i);
-      Formula::Accumulate(sums, Convert<W>(job.x[at]) - center, Convert<W>(job.dy[at]));
+      Formula::Accumulate(sums, Convert<W>(job.x[at]) - center, WeightedGradient<W>(job, i, at));
     }
     MXOP_UNROLL
     for (int k = 0; k < kSums; ++k) totals[k] += sums[k];
@@ -61,7 +68,11 @@ MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Share share, bool may_r
   for (int64_t i = first; i < job.channels.size(); i += share.count * kBlock) {
     const int64_t at = job.channels.Offset(channel, i);
     const W d = Convert<W>(job.x[at]) - solution.center;
-    Put(job.out[at], Formula::Map(solution.factors, d, Convert<W>(job.dy[at])), job.adds);
+    W value = Formula::Map(solution.factors, d, WeightedGradient<W>(job, i, at));
+    if (Formula::kInputs == 1 && job.weighted()) {
+      value = value * Convert<W>(job.gamma[i]) + Convert<W>(job.beta[i]);
+    }
+    Put(job.out[at], value, job.adds);
   }
   return true;
 }

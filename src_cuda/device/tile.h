@@ -106,11 +106,16 @@ class Tile {
       for (int i = 0; i < kBurst; ++i) {
         Pack<T> out = {};
         if (job_.adds) out = burst.places[i].Load(job_.out);
+        const Pack<T> gamma = WeightsAt(step + i, job_.gamma);
+        const Pack<T> beta = kForward ? WeightsAt(step + i, job_.beta) : gamma;
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];
-          const A dy = Convert<A>(burst.dy[i].lanes[lane]);
-          Put(out.lanes[lane], Formula::Map(factors[lane % kWidth], d, dy), job_.adds);
+          A value = Formula::Map(factors[lane % kWidth], d, Gradient(burst.dy[i], gamma, lane));
+          if (kForward && job_.weighted()) {
+            value = value * Convert<A>(gamma.lanes[lane]) + Convert<A>(beta.lanes[lane]);
+          }
+          Put(out.lanes[lane], value, job_.adds);
         }
         burst.places[i].Store(job_.out, out, skipped);
       }
@@ -121,6 +126,8 @@ class Tile {
   // The packs that a thread asks for before it uses any: enough to keep the memory busy. Those
   // that are not aligned take more registers.
   static constexpr int kBurst = (kAligned ? 4 : 2) / Formula::kInputs;
+
+  static constexpr bool kForward = Formula::kInputs == 1;
 
   struct Burst {
     PackPlace<T, kAligned> places[kBurst];
@@ -139,6 +146,15 @@ class Tile {
     return burst;
   }
 
+  MXOP_DEVICE Pack<T> WeightsAt(int step, const T* weights) const {
+    return job_.weighted() ? walk_.WeightsAt(step, weights) : Pack<T>{};
+  }
+
+  MXOP_DEVICE A Gradient(const Pack<T>& dy, const Pack<T>& gamma, int lane) const {
+    const A value = Convert<A>(dy.lanes[lane]);
+    return job_.weighted() ? value * Convert<A>(gamma.lanes[lane]) : value;
+  }
+
   MXOP_DEVICE void LoadCenters(A (&centers)[kWidth]) const {
     MXOP_UNROLL
     for (int lane = 0; lane < kWidth; ++lane) {
@@ -155,11 +171,12 @@ class Tile {
       const Burst burst = Load(step);
       MXOP_UNROLL
       for (int i = 0; i < kBurst; ++i) {
+        const Pack<T> gamma = kForward ? Pack<T>{} : WeightsAt(step + i, job_.gamma);
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];
           Formula::Accumulate(by_lane[lane], kCentered && !burst.places[i].Has(lane) ? 0 : d,
-                              Convert<A>(burst.dy[i].lanes[lane]));
+                              Gradient(burst.dy[i], gamma, lane));
         }
       }
     }

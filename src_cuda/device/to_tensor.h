@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/to_tensor.h"
-#include "src_cuda/device/elements.h"
+#include "src_cuda/device/normalize.h"
 
 namespace mxop::cuda {
 
@@ -22,6 +22,7 @@ class Patch {
   MXOP_DEVICE explicit Patch(const ImageGrid& grid) : grid_(grid) {
     const unsigned strip = blockIdx.x / grid.channel_patches;
     const int64_t channel = int64_t(blockIdx.x % grid.channel_patches) * kPatchChannels;
+    first_channel_ = channel;
     const int64_t pixel = int64_t(strip % grid.pixel_patches) * grid.patch_pixels;
     const int64_t image = strip / grid.pixel_patches;
     pixels_ = Min<int64_t>(grid.patch_pixels, grid.pixels - pixel);
@@ -35,6 +36,8 @@ class Patch {
   static MXOP_DEVICE int Cell(unsigned element) { return element + element / kWarp; }
 
   MXOP_DEVICE int size() const { return pixels_ * channels_; }
+  MXOP_DEVICE int channels() const { return channels_; }
+  MXOP_DEVICE int64_t first_channel() const { return first_channel_; }
   MXOP_DEVICE bool contiguous() const { return channels_ == grid_.channels; }
 
   MXOP_DEVICE int64_t ImageOffset(unsigned element) const {
@@ -42,13 +45,13 @@ class Patch {
     return image_start + element / channels_ * grid_.channels + element % channels_;
   }
 
-  // Calls visit(cell, offset in the tensor) for this thread's share.
+  // Calls visit(channel of the patch, cell, offset in the tensor) for this thread's share.
   template <class Visitor>
   MXOP_DEVICE void ForEachInPlanes(Visitor&& visit) const {
     const int row_threads = pixels_ >= kBlock ? int(kBlock) : int(kWarp);
     for (int c = threadIdx.x / row_threads; c < channels_; c += kBlock / row_threads) {
       for (int pixel = threadIdx.x % row_threads; pixel < pixels_; pixel += row_threads) {
-        visit(Cell(pixel * channels_ + c), tensor_start_ + c * grid_.pixels + pixel);
+        visit(c, Cell(pixel * channels_ + c), tensor_start_ + c * grid_.pixels + pixel);
       }
     }
   }
@@ -57,57 +60,116 @@ class Patch {
 
  private:
   const ImageGrid& grid_;
+  int64_t first_channel_;
   int64_t tensor_start_;
   int pixels_;
   int channels_;
 };
 
-template <class T>
+// What happens to the values on their way. A Change has:
+//
+//   Value<T>                       the type that a pixel of type T is read as
+//   Shared, Prepare(patch, shared) what the block keeps for it; a barrier follows
+//   Apply(shared, channel, value)  the new value
+
+// Divides, where multiplying by 1 / 255 would be quicker, to give the same bits as stock MXNet.
+struct ToUnit {
+  template <class T>
+  using Value = Compute<T>;
+
+  struct Shared {};
+
+  MXOP_DEVICE void Prepare(const Patch&, Shared&) const {}
+
+  template <class A>
+  static MXOP_DEVICE A Apply(const Shared&, int, A value) {
+    return value / kPixelMax;
+  }
+};
+
+struct ToNormalized {
+  template <class T>
+  using Value = std::conditional_t<kFloatHolds<T>, float, double>;
+
+  struct Shared {
+    PixelNormalizer channels[kPatchChannels];
+  };
+
+  NormalizeTable table;
+
+  MXOP_DEVICE void Prepare(const Patch& patch, Shared& shared) const {
+    if (int(threadIdx.x) >= patch.channels()) return;
+    const MeanStd given = table.At(patch.first_channel() + threadIdx.x);
+    shared.channels[threadIdx.x] = PixelNormalizer(given.mean, given.std);
+  }
+
+  template <class A>
+  static MXOP_DEVICE A Apply(const Shared& shared, int channel, A value) {
+    const PixelNormalizer& normalizer = shared.channels[channel];
+    if (sizeof(A) == sizeof(float) && normalizer.fits_float()) return normalizer.InFloat(value);
+    return normalizer.InDouble(value);
+  }
+};
+
+template <class T, class Change>
 struct ImageToTensor {
+  using In = T;
+  using Out = float;
+
   ImageGrid grid;
   const T* image;
   float* tensor;
   bool adds;
+  Change change;
 
   MXOP_DEVICE void operator()() const {
+    using A = typename Change::template Value<T>;
     constexpr int kLanes = kPackLanes<T>;
-    __shared__ float cells[Patch::kCells];
+    __shared__ A cells[Patch::kCells];
+    __shared__ typename Change::Shared shared;
     const Patch patch(grid);
+    change.Prepare(patch, shared);
     const T* start = image + patch.image_start;
     const int packs = patch.contiguous() && IsAligned(start) ? patch.size() / kLanes : 0;
     for (int i = threadIdx.x; i < packs; i += kBlock) {
       const Pack<T> pack = LoadAligned(start + i * kLanes);
       MXOP_UNROLL
       for (int lane = 0; lane < kLanes; ++lane) {
-        cells[Patch::Cell(i * kLanes + lane)] = Scaled(pack.lanes[lane]);
+        cells[Patch::Cell(i * kLanes + lane)] = Convert<A>(pack.lanes[lane]);
       }
     }
     for (int i = packs * kLanes + threadIdx.x; i < patch.size(); i += kBlock) {
-      cells[Patch::Cell(i)] = Scaled(image[patch.ImageOffset(i)]);
+      cells[Patch::Cell(i)] = Convert<A>(image[patch.ImageOffset(i)]);
     }
     __syncthreads();
-    patch.ForEachInPlanes([&](int cell, int64_t at) { Put(tensor[at], cells[cell], adds); });
+    patch.ForEachInPlanes([&](int channel, int cell, int64_t at) {
+      Put(tensor[at], float(Change::Apply(shared, channel, cells[cell])), adds);
+    });
   }
-
- private:
-  // Divides, where multiplying by 1 / 255 would be quicker, to give the same bits as stock MXNet.
-  static MXOP_DEVICE float Scaled(T value) { return Convert<Compute<T>>(value) / kPixelMax; }
 };
 
-template <class T>
+template <class T, class Change>
 struct TensorToImage {
+  using In = float;
+  using Out = T;
+
   ImageGrid grid;
   const float* tensor;
   T* image;
   bool adds;
+  Change change;
 
   MXOP_DEVICE void operator()() const {
+    using A = typename Change::template Value<T>;
     __shared__ float cells[Patch::kCells];
+    __shared__ typename Change::Shared shared;
     const Patch patch(grid);
-    patch.ForEachInPlanes([&](int cell, int64_t at) { cells[cell] = tensor[at]; });
+    change.Prepare(patch, shared);
+    patch.ForEachInPlanes([&](int, int cell, int64_t at) { cells[cell] = tensor[at]; });
     __syncthreads();
     for (int i = threadIdx.x; i < patch.size(); i += kBlock) {
-      Put(image[patch.ImageOffset(i)], Compute<T>(cells[Patch::Cell(i)]) / kPixelMax, adds);
+      const A value = Change::Apply(shared, i % patch.channels(), A(cells[Patch::Cell(i)]));
+      Put(image[patch.ImageOffset(i)], value, adds);
     }
   }
 };

@@ -70,6 +70,10 @@ const char* batch_norm(const BatchNormArgs* args, bool backward, bool cudnn) {
   return Queue(backward ? cuda::BatchNormBackward : cuda::BatchNormForward, *args, cudnn);
 }
 
+const char* sample_norm(const SampleNormArgs* args, bool backward) {
+  return Queue(backward ? cuda::SampleNormBackward : cuda::SampleNormForward, *args);
+}
+
 const char* normalize(const Operands* operands, const double* mean, int means, const double* std,
                       int stds) {
   return Queue(cuda::Normalize, NormalizeArgs{*operands, {mean, mean + means}, {std, std + stds}});
@@ -77,6 +81,12 @@ const char* normalize(const Operands* operands, const double* mean, int means, c
 
 const char* to_tensor(const ToTensorArgs* args, bool backward) {
   return Queue(backward ? cuda::ToTensorBackward : cuda::ToTensorForward, *args);
+}
+
+const char* to_normalized_tensor(const ToTensorArgs* image, bool backward, const double* mean,
+                                 int means, const double* std, int stds) {
+  return Queue(backward ? cuda::ToNormalizedTensorBackward : cuda::ToNormalizedTensorForward,
+               ToNormalizedTensorArgs{*image, {mean, mean + means}, {std, std + stds}});
 }
 
 const char* clip_global_norm(const ClipGlobalNormArgs* args, DType norm_dtype, void* norm) {

@@ -51,6 +51,16 @@ def _batch_norm(device, length):
     _assert_rows(x, length, 1 + np.array([-2, -1, 3]) / (14 / 3) ** 0.5)
 
 
+def _layer_norm(device, length):
+    x = _rows(device, length, [1, 2, 6])
+    arrays = {
+        "gamma": device.array([1, 2, 3], "float16"),
+        "beta": device.array([3, 2, 1], "float16"),
+    }
+    PASSES["layer_norm"](device, {"x": x, "y": x, **arrays}, True, {}, {"axis": 0}).queue(False)
+    _assert_rows(x, length, np.array([-2, -2, 9]) / (14 / 3) ** 0.5 + [3, 2, 1])
+
+
 def _normalize(device, length):
     x = _rows(device, length, [1, 2, 6])
     _in_place(device, "normalize", x, (3, length, 1), {"mean": (0, 1, 3), "std": (1, 2, 4)})
@@ -73,6 +83,6 @@ def _clip(device, length):
 
 
 def checks(bits):
-    for check in _l2_normalization, _batch_norm, _normalize, _to_tensor, _clip:
+    for check in _l2_normalization, _batch_norm, _layer_norm, _normalize, _to_tensor, _clip:
         name = f"{check.__name__[1:]} of 3 * 2^{bits} elements"
         yield name, False, functools.partial(check, length=2**bits)

@@ -15,7 +15,8 @@ def _struct(**fields):
 
 View = _struct(outer=c_int64, groups=c_int64, inner=c_int64, lanes=c_int64)
 Output = _struct(data=c_void_p, request=c_int)
-Operands = _struct(dtype=c_int, view=View, x=c_void_p, dy=c_void_p, out=Output)
+Weights = _struct(gamma=c_void_p, beta=c_void_p)
+Operands = _struct(dtype=c_int, view=View, x=c_void_p, dy=c_void_p, out=Output, weights=Weights)
 L2NormalizationArgs = _struct(operands=Operands, eps=c_double, norm=c_void_p)
 BatchNormArgs = _struct(
     operands=Operands,
@@ -24,6 +25,14 @@ BatchNormArgs = _struct(
     **dict.fromkeys(["gamma", "moving_mean", "moving_var", "mean", "invstd", "beta"], c_void_p),
     momentum=c_double,
     fixed_gamma=c_void_p,
+    dgamma=Output,
+    dbeta=Output,
+)
+SampleNormArgs = _struct(
+    operands=Operands,
+    eps=c_double,
+    parameters=c_int64,
+    **dict.fromkeys(["gamma", "beta", "mean", "std"], c_void_p),
     dgamma=Output,
     dbeta=Output,
 )
@@ -107,32 +116,89 @@ class BatchNorm(Pass):
         self.device.call("batch_norm", byref(args), backward, cudnn)
 
 
+class SampleNorm(Pass):
+    weighted = False
+
+    def divide(self, view, moments, eps):
+        self.view, self.eps = view, eps
+        for name in "mean", "std":
+            self.arrays[name] = self.device.empty(moments, self.arrays["x"].dtype).write(np.nan)
+
+    def queue(self, backward):
+        gamma, beta, mean, std = (self.arrays[name] for name in ("gamma", "beta", "mean", "std"))
+        args = SampleNormArgs(self.operands(self.view, backward), self.eps, gamma.size)
+        owner = args.operands.weights if self.weighted else args
+        owner.gamma = gamma.address
+        if backward:
+            args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
+        else:
+            owner.beta, args.mean, args.std = beta.address, mean.address, std.address
+        self.device.call("sample_norm", byref(args), backward)
+
+
+class LayerNorm(SampleNorm):
+    weighted = True
+
+    def prepare(self, axis=-1, eps=1e-5, output_mean_var=False):
+        around, moments = _axis_view(self.shape, axis), list(self.shape)
+        moments[axis] = 1
+        self.divide(View(1, around.outer, around.groups, around.inner), tuple(moments), eps)
+
+
+class GroupNorm(SampleNorm):
+    def prepare(self, num_groups=1, eps=1e-5, output_mean_var=False):
+        samples, *rest = self.shape
+        view = View(1, samples * num_groups, math.prod(rest) // max(num_groups, 1), 1)
+        self.divide(view, (samples, num_groups), eps)
+
+
+class InstanceNorm(GroupNorm):
+    def prepare(self, eps=1e-3):
+        super().prepare(self.shape[1], eps)
+
+
 class Normalize(Pass):
     def prepare(self, mean=0, std=1):
         self.mean, self.std = (np.array(values, np.float64, ndmin=1) for values in (mean, std))
 
+    def mean_and_std(self, backward):
+        mean = np.zeros(1) if backward else self.mean
+        return mean.ctypes, mean.size, self.std.ctypes, self.std.size
+
     def queue(self, backward):
         operands = self.operands(_axis_view(self.shape, -3), backward, only_dy=True)
-        mean, std = np.zeros(1) if backward else self.mean, self.std
-        self.device.call("normalize", byref(operands), mean.ctypes, mean.size, std.ctypes, std.size)
+        self.device.call("normalize", byref(operands), *self.mean_and_std(backward))
 
 
 class ToTensor(Pass):
     def prepare(self):
+        pass
+
+    def image(self, backward):
         *images, height, width, channels = self.shape
-        self.sizes = math.prod(images), height * width, channels
+        sizes = math.prod(images), height * width, channels
+        source, out = self.arrays["dy" if backward else "x"].address, self.output("x", backward)
+        return byref(ToTensorArgs(_dtype(self.arrays["x"]), *sizes, source, out))
 
     def queue(self, backward):
-        source, out = self.arrays["dy" if backward else "x"].address, self.output("x", backward)
-        args = ToTensorArgs(_dtype(self.arrays["x"]), *self.sizes, source, out)
-        self.device.call("to_tensor", byref(args), backward)
+        self.device.call("to_tensor", self.image(backward), backward)
+
+
+class ToNormalizedTensor(Normalize, ToTensor):
+    def queue(self, backward):
+        arguments = self.image(backward), backward, *self.mean_and_std(backward)
+        self.device.call("to_normalized_tensor", *arguments)
 
 
 PASSES = {
     "l2_normalization": L2Normalization,
     "batch_norm": BatchNorm,
+    "layer_norm": LayerNorm,
+    "instance_norm": InstanceNorm,
+    "group_norm": GroupNorm,
     "normalize": Normalize,
     "to_tensor": ToTensor,
+    "to_normalized_tensor": ToNormalizedTensor,
 }
 
 

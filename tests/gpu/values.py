@@ -18,7 +18,15 @@ from accuracy import (
 )
 from gpu.device import Array
 from gpu.launch import PASSES, Clip
-from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
+from specs import (
+    GRADIENTS,
+    SAMPLE_NORMS,
+    TRANSPOSING,
+    after_request,
+    expected_results,
+    may_use_cudnn,
+    spec,
+)
 
 
 def upload(device, given, offset=0):
@@ -77,17 +85,18 @@ def check_overlap(device, given, shift):
         arrays, arguments = upload(device, given)
         exact = {name: widen(array.read()) for name, array in arrays.items() if name != "y"}
         dy = exact.pop("dy")
-        expected = expected_results(given.operator, exact, dy, given.train, arguments)[target]
-        step = PASSES[given.operator](
-            device, arrays, True, {"gamma": "null", "beta": "null"}, arguments
-        )
+        expected = expected_results(given.operator, exact, dy, given.train, arguments)
+        for name in exact.keys() & {"gamma", "beta"}:
+            arrays[GRADIENTS[name]] = device.empty(exact[name].shape, "float32")
+        step = PASSES[given.operator](device, arrays, True, {}, arguments)
         if backward:
             step.queue(backward=False)
         values, memory = arrays[source].read(), device.empty((dy.size + 8,), "float32").memory
         arrays[source] = Array(memory, values.shape, "float32", 16).write(values)
-        arrays[target] = Array(memory, expected.value.shape, "float32", 16 + 4 * shift)
+        arrays[target] = Array(memory, expected[target].value.shape, "float32", 16 + 4 * shift)
         step.queue(backward)
-        assert_values_close(widen(arrays[target].read()), "float32", expected, target)
+        for name in arrays.keys() & {target, "dgamma" if backward else target}:
+            assert_values_close(widen(arrays[name].read()), "float32", expected[name], name)
 
 
 def check_integer_images(device):
@@ -97,8 +106,8 @@ def check_integer_images(device):
         step = PASSES[operator](device, arrays, True, {}, arguments)
         step.queue(backward=False)
         np.testing.assert_array_equal(arrays["y"].read(), expected)
-        if operator == "to_tensor":
-            arrays["dy"].write(np.moveaxis(x, -1, -3) * 255.0)
+        if operator in TRANSPOSING:
+            arrays["dy"].write(np.moveaxis(x, -1, -3) * (255.0 * arguments.get("std", 1)))
             arrays["dx"].write(0)
             step.queue(backward=True)
             np.testing.assert_array_equal(arrays["dx"].read(), x)
@@ -121,11 +130,12 @@ def _launch_shapes():
             yield spec("batch_norm", shape, dtype)
             yield spec("batch_norm", shape, dtype, train=False, requests={"x": "add"})
             yield spec("normalize", (*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
-        yield spec("to_tensor", (2, 100, width, 3), dtype)
+        yield from (spec(operator, (2, 100, width, 3), dtype) for operator in TRANSPOSING)
         for shape in (3, width), (2, width * 3001):
-            yield spec("l2_normalization", shape, dtype)
+            yield from (spec(name, shape, dtype) for name in ("l2_normalization", "layer_norm"))
         for shape in [(3, 5, width), (2, 5001, width), *[(2, 10_000, 3)] * (width == 15)]:
             yield spec("l2_normalization", shape, dtype, mode="channel")
+            yield spec("layer_norm", shape, dtype, axis=1)
 
 
 def _with_one_extreme_channel(given):
@@ -133,7 +143,8 @@ def _with_one_extreme_channel(given):
 
     def x(rng):
         values = rng.normal(size=given.x)
-        values[(1, ...) if given.operator == "l2_normalization" else (slice(None), 1)] *= size
+        by_sample = given.operator in ("l2_normalization", "layer_norm")
+        values[(1, ...) if by_sample else (slice(None), 1)] *= size
         return values
 
     size = 1e30 if given.dtype == "float32" else 1e200
@@ -148,6 +159,8 @@ def _corners():
     for shape, axis in ((0, 2), 1), ((3, 0), 1), ((2, 3, 0), 1):
         yield spec("batch_norm", shape, axis=axis, train=False)
     yield from (spec("l2_normalization", shape) for shape in [(0, 3), (3, 0)])
+    for operator, shape in itertools.product(SAMPLE_NORMS, [(0, 2, 3), (2, 3, 0), (2, 0, 3)]):
+        yield spec(operator, shape)
     yield spec("batch_norm", (65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
     yield spec("batch_norm", (880_802, 1, 2))
     # Too large for cuDNN's persistent mode, and for its trust.

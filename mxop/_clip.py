@@ -1,3 +1,5 @@
+"""clip_global_norm, which users import from gluon_utils."""
+
 from __future__ import annotations
 
 import ctypes
@@ -10,7 +12,7 @@ import mxnet as mx
 from mxnet.gluon.utils import clip_global_norm as _stock_clip_global_norm
 from mxnet.ndarray import NDArray
 
-from gluon_utils._enqueue import enqueue_clip
+from mxop._enqueue import enqueue_clip
 from mxop._library import open_library
 
 

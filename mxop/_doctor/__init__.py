@@ -1,0 +1,1 @@
+"""What `mxop doctor` is made of."""

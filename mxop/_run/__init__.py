@@ -1,0 +1,1 @@
+"""What `mxop run` is made of."""

@@ -1,0 +1,72 @@
+"""`mxop run` puts this folder on PYTHONPATH, so Python runs this file as it starts.
+
+mxop is loaded only once the program has imported MXNet, because programs set MXNet's environment
+variables first. Child processes inherit PYTHONPATH, and so get mxop too.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow the start of every child
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+class AfterMxnet:
+    """A finder that leaves the finding to the others, and adds a step to MXNet's import."""
+
+    searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "mxnet" or self.searching:
+            return None
+        self.searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.searching = False
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+            run_module = loader.exec_module
+
+            def run_and_load(module: ModuleType) -> None:
+                run_module(module)
+                load_mxop(module)
+
+            loader.exec_module = run_and_load
+        return spec
+
+
+def load_mxop(mxnet: Any) -> None:
+    if importlib.util.find_spec("mxop") is None:  # it was run from a checkout
+        sys.path.append(os.path.normpath(os.path.join(FOLDER, "../../..")))
+    import mxop
+
+    mxop.load()
+    from mxop._clip import clip_global_norm
+
+    mxnet.gluon.utils.clip_global_norm = clip_global_norm
+
+
+def run_hidden_sitecustomize() -> None:
+    """This file takes the place of any that the installation has."""
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        if importlib.util.find_spec("sitecustomize") is not None:
+            importlib.import_module("sitecustomize")
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
+# A child that is another installation's Python has another MXNet, or none.
+if os.path.dirname(sys.executable) == os.path.dirname(os.environ.get("_MXOP_RUN", "")):
+    sys.meta_path.insert(0, AfterMxnet())
+run_hidden_sitecustomize()

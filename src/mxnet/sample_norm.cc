@@ -1,0 +1,216 @@
+#include "cpu/kernels.h"
+#include "mxnet/abi.h"
+#include "mxnet/arguments.h"
+#include "mxnet/arrays.h"
+#include "mxnet/registry.h"
+#include "src_cuda/kernels.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::NDArray;
+using mxnet::TBlob;
+using mxnet::TShape;
+using nnvm::NodeAttrs;
+
+enum Input { kData, kGamma, kBeta };
+// InstanceNorm's third output is hidden, and only stock's own backward pass takes it as a variance.
+enum ForwardOutput { kOut, kMean, kStd };
+
+// How an operator divides data of some shape. Sizes are unknown where those of the shape are.
+struct Division {
+  View view;
+  int64_t parameters;
+  TShape moments;
+};
+
+// What sets the three operators apart.
+struct Kind {
+  Division (*divide)(const NodeAttrs&, const TShape&);
+  bool weighted;  // gamma runs along each channel
+  double default_eps;
+  int backward_data;  // among the backward pass's inputs; gamma comes next
+};
+
+Division ByAxis(const NodeAttrs& attrs, const TShape& shape) {
+  const int axis = Axis(attrs, shape, -1);
+  TShape moments = shape;
+  moments[axis] = 1;
+  const View view{1, Product(shape, 0, axis), shape[axis], Product(shape, axis + 1, shape.ndim())};
+  return {view, shape[axis], moments};
+}
+
+void CheckRank(const NodeAttrs& attrs, const TShape& shape) {
+  if (shape.ndim() < 3)
+    Refuse(attrs, "data must have at least 3 dimensions, but has shape ", shape);
+}
+
+Division ByInstance(const NodeAttrs& attrs, const TShape& shape) {
+  CheckRank(attrs, shape);
+  const View view{1, Product(shape, 0, 2), Product(shape, 2, shape.ndim()), 1};
+  return {view, shape[1], TShape({shape[0], shape[1]})};
+}
+
+Division ByGroup(const NodeAttrs& attrs, const TShape& shape) {
+  CheckRank(attrs, shape);
+  const int64_t groups = Number(attrs, "num_groups", 1);
+  if (groups < 1 || (shape[1] != -1 && shape[1] % groups != 0)) {
+    Refuse(attrs, "num_groups must be above zero and divide the channels of data of shape ", shape,
+           ", but is ", groups);
+  }
+  const View view{1, shape[0] * groups, Product(shape, 1, shape.ndim()) / groups, 1};
+  return {view, groups, TShape({shape[0], groups})};
+}
+
+constexpr Kind kLayer{ByAxis, true, 1e-5, 1};
+constexpr Kind kInstance{ByInstance, false, 1e-3, 3};
+constexpr Kind kGroup{ByGroup, false, 1e-5, 1};
+
+template <const Kind& kKind>
+bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
+  Epsilon(attrs, kKind.default_eps);
+  const TShape& shape = in->at(kData);
+  if (!mxnet::ndim_is_known(shape)) return false;
+  const Division division = kKind.divide(attrs, shape);
+  AssignFlatShape(attrs, "gamma", &in->at(kGamma), division.parameters);
+  AssignFlatShape(attrs, "beta", &in->at(kBeta), division.parameters);
+  AssignShape(attrs, "out", &out->at(kOut), shape);
+  AssignShape(attrs, "mean", &out->at(kMean), division.moments);
+  AssignShape(attrs, "std", &out->at(kStd), division.moments);
+  return true;
+}
+
+bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
+  for (int input : {kGamma, kBeta}) {
+    if (in->at(kData) == -1) in->at(kData) = in->at(input);
+  }
+  const int dtype = InferDataDType(attrs, in, out);
+  if (dtype == -1) return false;
+  AssignDType(attrs, "gamma", &in->at(kGamma), dtype);
+  AssignDType(attrs, "beta", &in->at(kBeta), dtype);
+  AssignDType(attrs, "mean", &out->at(kMean), dtype);
+  AssignDType(attrs, "std", &out->at(kStd), dtype);
+  return true;
+}
+
+SampleNormArgs SharedArgs(const Kind& kind, const NodeAttrs& attrs, const Division& division,
+                          const Operands& operands, const void* gamma, const void* beta) {
+  SampleNormArgs args{};
+  args.operands = operands;
+  args.eps = Epsilon(attrs, kind.default_eps);
+  args.parameters = division.parameters;
+  if (kind.weighted) {
+    args.operands.weights = {gamma, beta};
+  } else {
+    args.gamma = gamma;
+    args.beta = beta;
+  }
+  return args;
+}
+
+// These two take a Call or a GpuCall.
+
+template <class AnyCall>
+SampleNormArgs ForwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
+                           const Operands& operands) {
+  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands,
+                                   DataOf(call.inputs[kGamma]), DataOf(call.inputs[kBeta]));
+  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
+  args.std = OutputOf(call.outputs[kStd], mxnet::kWriteTo).data;
+  return args;
+}
+
+template <class AnyCall>
+SampleNormArgs BackwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
+                            const Operands& operands) {
+  const void* gamma = DataOf(call.inputs[kind.backward_data + kGamma]);
+  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands, gamma, nullptr);
+  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
+  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
+  return args;
+}
+
+template <const Kind& kKind>
+void Forward(const Call& call) {
+  const NDArray& x = call.inputs[kData];
+  const Division division = kKind.divide(call.attrs, x.shape());
+  const auto arranged =
+      Arrangement::Plain(division.view, x, x, call.outputs[kOut], call.requests[kOut]);
+  cpu::ActiveKernels().sample_norm_forward(ForwardArgs(kKind, call, division, arranged.operands()),
+                                           call.threads);
+}
+
+template <const Kind& kKind>
+void Backward(const Call& call) {
+  const NDArray& x = call.inputs[kKind.backward_data];
+  const NDArray dy = call.Gradient(x.shape(), x.dtype());
+  const Division division = kKind.divide(call.attrs, x.shape());
+  const auto arranged =
+      Arrangement::Plain(division.view, x, dy, call.outputs[kData], call.requests[kData]);
+  cpu::ActiveKernels().sample_norm_backward(
+      BackwardArgs(kKind, call, division, arranged.operands()), call.threads);
+}
+
+template <const Kind& kKind>
+void GpuForward(const GpuCall& call) {
+  const TBlob& x = call.inputs[kData];
+  const Division division = kKind.divide(call.attrs, x.shape_);
+  const Operands operands = call.OperandsOf(division.view, x, x);
+  cuda::SampleNormForward(ForwardArgs(kKind, call, division, operands), call.stream);
+}
+
+template <const Kind& kKind>
+void GpuBackward(const GpuCall& call) {
+  const TBlob& x = call.inputs[kKind.backward_data];
+  const Division division = kKind.divide(call.attrs, x.shape_);
+  const Operands operands =
+      call.OperandsOf(division.view, x, call.Gradient(x.shape_, x.type_flag_));
+  cuda::SampleNormBackward(BackwardArgs(kKind, call, division, operands), call.stream);
+}
+
+template <const Kind& kKind>
+void Define(Definition& definition) {
+  definition.infer_shape = InferShape<kKind>;
+  definition.infer_type = InferType;
+  definition.forward = Forward<kKind>;
+  definition.backward = Backward<kKind>;
+  definition.gpu_forward = GpuForward<kKind>;
+  definition.gpu_backward = GpuBackward<kKind>;
+}
+
+constexpr const char* kInstanceName = "InstanceNorm";
+constexpr const char* kInstanceBackwardName = "_backward_InstanceNorm";
+
+void DefineInstanceNorm(Definition& definition) {
+  Define<kInstance>(definition);
+  if (!abi::HasFeature("CUDA")) return;
+  constexpr const char* kKey = "FStatefulCompute<gpu>";
+  definition.stock_gpu_forward = StockStatefulKernel(kInstanceName, kInstanceName, kKey);
+  definition.stock_gpu_backward = StockStatefulKernel(kInstanceName, kInstanceBackwardName, kKey);
+}
+
+}  // namespace
+
+const Operator kLayerNorm = {
+    "LayerNorm", "mxop_layer_norm", "_backward_LayerNorm",
+    "Layer normalization, like LayerNorm.\n\n"
+    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken along axis.\n"
+    "gamma and beta hold one value for each index of that axis.",
+    Define<kLayer>};
+
+const Operator kInstanceNorm = {
+    kInstanceName, "mxop_instance_norm", kInstanceBackwardName,
+    "Instance normalization, like InstanceNorm.\n\n"
+    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over every\n"
+    "axis after axis 1. gamma and beta hold one value for each index of axis 1.",
+    DefineInstanceNorm};
+
+const Operator kGroupNorm = {
+    "GroupNorm", "mxop_group_norm", "_backward_GroupNorm",
+    "Group normalization, like GroupNorm.\n\n"
+    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over each "
+    "of\n"
+    "num_groups equal parts of a sample. gamma and beta hold one value for each group.",
+    Define<kGroup>};
+
+}  // namespace mxop

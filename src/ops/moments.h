@@ -1,0 +1,47 @@
+// A channel's mean and variance, from the sums of d and d^2, where d = x - center.
+//
+// The center must be close to the mean. Raw sums of x and x^2 would cancel when the mean is far
+// above the spread.
+#pragma once
+
+#include "core/formula.h"
+
+namespace mxop {
+
+// A constant channel with eps = 0 normalizes to 0.
+template <class S>
+S InverseStd(S variance_plus_eps) {
+  return variance_plus_eps == 0 ? S(0) : 1 / sqrt(variance_plus_eps);
+}
+
+template <class A>
+struct Moments {
+  using S = Total<A>;
+  S offset;  // of the mean, from the center that the sums were taken around
+  S mean;
+  S residue;  // what the mean loses in becoming the new center
+  S variance;
+  S padded;  // the variance plus eps
+  S invstd;
+
+  // Moves the center to the mean.
+  Moments(const S* sums, A& center, double count, double eps) {
+    offset = sums[0] / count;
+    const S difference = sums[1] / count - offset * offset;
+    variance = difference < 0 ? 0 : difference;
+    padded = variance + eps;
+    invstd = InverseStd(padded);
+    const S old_center = center;
+    mean = old_center + offset;
+    center = mean;
+    residue = offset - (center - old_center);
+  }
+
+  Verdict VerdictIf(bool others_fit) const {
+    // A center within two standard deviations costs the variance about two bits.
+    const Verdict in_range = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
+    return SoundSquares<A>(padded) & others_fit ? in_range : Verdict::kWiden;
+  }
+};
+
+}  // namespace mxop

@@ -1,0 +1,129 @@
+// LayerNorm, InstanceNorm and GroupNorm, which normalize parts of one sample by their own moments.
+// Each such part is a channel of the view.
+//
+// y = u * gamma + beta, where u = (x - mean) / sqrt(var + eps)
+// dbeta = sum(dy) and dgamma = sum(dy * u), over the elements that share a gamma
+// dx = (w - mean(w) - u * mean(w * u)) / sqrt(var + eps), where w = dy * gamma
+//
+// The backward pass takes the moments again, in the same reading as its other sums. Those that the
+// forward pass returns have the data's dtype, and in float16 they have lost too much.
+#pragma once
+
+#include "core/formula.h"
+#include "core/view.h"
+#include "ops/moments.h"
+
+namespace mxop {
+
+// All arrays have the data's dtype. LayerNorm's gamma and beta are the operands' weights.
+struct SampleNormArgs {
+  Operands operands;
+  double eps;
+  int64_t parameters;  // the length of gamma
+
+  // The other two operators: channel c takes element c % parameters.
+  const void* gamma;
+  const void* beta;
+
+  // Forward only: one per channel. std is sqrt(var + eps).
+  void* mean;
+  void* std;
+
+  // Backward only.
+  Output dgamma;
+  Output dbeta;
+
+  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
+};
+
+// `Gamma` and `Beta` give a value for each channel.
+template <class Gamma, class Beta>
+struct SampleNormForwardFormula {
+  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 2;
+  static constexpr Centering kCentering = Centering::kEstimated;
+  enum Result { kMean, kStd };
+  Gamma gamma;
+  Beta beta;
+  double eps;
+  double count;
+
+  template <class V>
+  static void Accumulate(V* sums, V d, V) {
+    sums[0] += d;
+    sums[1] += d * d;
+  }
+
+  template <class A>
+  Verdict Solve(int64_t channel, Solution<A, SampleNormForwardFormula>& s) const {
+    const Moments<A> moments(s.sums, s.center, count, eps);
+    const Total<A> scale = gamma[channel] * moments.invstd;
+    s.factors[0] = scale;
+    s.factors[1] = beta[channel] - moments.residue * scale;
+    s.results[kMean] = moments.mean;
+    s.results[kStd] = moments.padded * moments.invstd;
+    return moments.VerdictIf(Fits<A>(scale));
+  }
+
+  template <class V>
+  static V Map(const V* factors, V d, V) {
+    return d * factors[0] + factors[1];
+  }
+};
+
+template <class Gamma>
+struct SampleNormBackwardFormula {
+  static constexpr int kInputs = 2, kSums = 4, kFactors = 4, kResults = 5;
+  static constexpr Centering kCentering = Centering::kEstimated;
+  // The first two are the channel's share of the gradients, if it has one gamma.
+  enum Result { kDgamma, kDbeta, kCenter, kResidue, kInvstd };
+  Gamma gamma;
+  double eps;
+  double count;
+
+  template <class V>
+  static void Accumulate(V* sums, V d, V dy) {
+    sums[0] += d;
+    sums[1] += d * d;
+    sums[2] += dy;
+    sums[3] += dy * d;
+  }
+
+  template <class A>
+  Verdict Solve(int64_t channel, Solution<A, SampleNormBackwardFormula>& s) const {
+    using S = Total<A>;
+    const Moments<A> moments(s.sums, s.center, count, eps);
+    const S dbeta = s.sums[2];
+    const S dgamma = (s.sums[3] - moments.offset * dbeta) * moments.invstd;
+    const S scale = gamma[channel] * moments.invstd;
+    const S slope = dgamma * moments.invstd / count;
+    s.factors[0] = scale;
+    s.factors[1] = slope;
+    s.factors[2] = dbeta / count - moments.residue * slope;
+    s.factors[3] = moments.residue * moments.invstd;
+    s.results[kDgamma] = dgamma;
+    s.results[kDbeta] = dbeta;
+    s.results[kCenter] = s.center;
+    s.results[kResidue] = moments.residue;
+    s.results[kInvstd] = moments.invstd;
+    return moments.VerdictIf(Fits<A>(dbeta) & Fits<A>(s.sums[3]) & Fits<A>(scale) & Fits<A>(slope));
+  }
+
+  template <class V>
+  static V Map(const V* factors, V d, V dy) {
+    return (dy - factors[2] - d * factors[1]) * factors[0];
+  }
+
+  // u, if the channel's own gamma is 1.
+  template <class V>
+  static V Unit(const V* factors, V d) {
+    return d * factors[0] - factors[3];
+  }
+};
+
+template <class Gamma, class Beta>
+constexpr bool kTakesWeights<SampleNormForwardFormula<Gamma, Beta>> = true;
+
+template <class Gamma>
+constexpr bool kTakesWeights<SampleNormBackwardFormula<Gamma>> = true;
+
+}  // namespace mxop
