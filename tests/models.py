@@ -26,13 +26,14 @@ def make_net(std=(0.2, 0.3, 0.4)):
             net.add(nn.Conv2D(16, 3, use_bias=False), nn.BatchNorm(), nn.Activation("tanh"))
         net.add(nn.HybridLambda(lambda F, x: F.L2Normalization(x, mode="channel")))
         net.add(nn.HybridLambda(lambda F, x: x.transpose((0, 2, 3, 1))), nn.BatchNorm(axis=-1))
+        net.add(nn.LayerNorm(), nn.InstanceNorm(scale=True), nn.GroupNorm(5), nn.LayerNorm(axis=1))
         net.add(nn.Dense(4))
     net.initialize(mx.init.Xavier())
     net(images())
     return net
 
 
-def train_gluon(flags):
+def train_gluon(flags, after_each_step=lambda: None):
     net = make_net()
     if flags is not None:
         net.hybridize(**flags)
@@ -42,6 +43,7 @@ def train_gluon(flags):
             loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(net(images(count)), labels(count))
         loss.backward()
         trainer.step(count)
+        after_each_step()
     parameters = [parameter.data().asnumpy() for parameter in net.collect_params().values()]
     return [net(images()).asnumpy(), *parameters]
 
@@ -58,15 +60,42 @@ def train_module():
     ]
 
 
+def save_checkpoint(prefix):
+    mx.model.save_checkpoint(prefix, 3, *_trained_symbol(make_net()))
+    return predict_checkpoint(prefix)
+
+
+def predict_checkpoint(prefix):
+    module = mx.mod.Module.load(prefix, 3, label_names=None)
+    module.bind([("data", images().shape)], for_training=False)
+    return [module.predict(images(count).astype("float32")).asnumpy() for count in (6, 2)]
+
+
 def train_in_numpy_mode():
     with mx.np_shape(), mx.util.np_array():
         net = nn.HybridSequential()
         net.add(transforms.ToTensor(), transforms.Normalize(0.5, 0.25), nn.BatchNorm(axis=2))
+        net.add(nn.LayerNorm())
         net.initialize()
         with mx.autograd.record():
             y = net(images().as_np_ndarray()) ** 3
         y.backward()
         return [array.asnumpy() for array in (y, net[2].gamma.grad(), net[2].running_var.data())]
+
+
+def train_normalizations(dtype):
+    """Every parameter is initialized at the first call. MXNet has no float16 convolution on a CPU."""
+    net = nn.HybridSequential()
+    net.add(nn.BatchNorm(), nn.LayerNorm(axis=2), nn.InstanceNorm(scale=True), nn.GroupNorm(3))
+    net.add(nn.HybridLambda("L2Normalization"))
+    net.initialize()
+    net.cast(dtype)
+    net.hybridize(static_alloc=True)
+    x = (images().astype(dtype) * 200).copy()
+    with mx.autograd.record():
+        y = net(x)
+    y.backward(images().astype(dtype))
+    return [y.asnumpy(), net[2].gamma.grad().asnumpy(), net[3].beta.grad().asnumpy()]
 
 
 def backward_in_the_other_mode():

@@ -14,6 +14,13 @@ from accuracy import ARITHMETIC_EPSILONS, assert_values_close, widen
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
+# MXNet would import these three, which takes longer than most tests.
+QUICK_IMPORT = """
+import sys
+sys.modules.update(pandas=None, sklearn=None, onnx=None)
+import mxnet as mx, numpy as np
+"""
+
 
 def on_gpu():
     return mx.current_context().device_type == "gpu"
@@ -66,7 +73,7 @@ def blocked(array):
 
 def run_python(code, *arguments, **environment):
     """Runs code in a process that has imported MXNet, but has not loaded mxop."""
-    script = "import sys, mxnet as mx, numpy as np\n" + textwrap.dedent(code)
+    script = QUICK_IMPORT + textwrap.dedent(code)
     inherited = {name: value for name, value in os.environ.items() if name != "MXOP_REPLACE"}
     result = subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)],

@@ -26,6 +26,8 @@ CASES = [
     ("batch_norm", {"axis": 1}),
     ("batch_norm", {"axis": 3}),
     ("batch_norm", {"use_global_stats": True}),
+    ("layer_norm", {"axis": 1}),
+    ("instance_norm", {}),
     ("normalize", {"mean": tuple(range(32)), "std": tuple(range(1, 33))}),
 ]
 each_case = pytest.mark.parametrize(("operator", "arguments"), CASES, ids=lambda v: str(v)[:24])

@@ -28,6 +28,17 @@ BAD_CALLS = [
     ("batch_norm", {"moving_var": ((3, 2), "float32")}, {}, "moving_var must have shape"),
     ("batch_norm", {"beta": ((3,), "float16")}, {}, "beta must have dtype float32.*float16"),
     ("batch_norm", {"x": ((2, 3), "float64")}, {}, "gamma must have dtype float64"),
+    ("layer_norm", {}, {"axis": 4}, "axis 4 is out of range"),
+    ("layer_norm", {}, {"axis": 1}, r"gamma must have shape \[3\].*\[5\]"),
+    ("layer_norm", {}, {"eps": -1}, "eps must not be negative"),
+    ("layer_norm", {"beta": ((5,), "float16")}, {}, "beta must have dtype float32.*float16"),
+    ("layer_norm", {"x": ((2, 5), "int32")}, {}, "data must have a floating.*int32"),
+    ("instance_norm", {"x": ((2, 3), "float32")}, {}, "at least 3 dimensions"),
+    ("instance_norm", {"beta": ((2,), "float32")}, {}, r"beta must have shape \[3\]"),
+    ("group_norm", {"x": ((2, 3), "float32")}, {}, "at least 3 dimensions"),
+    ("group_norm", {}, {"num_groups": 0}, "num_groups must be above zero.*but is 0"),
+    ("group_norm", {}, {"num_groups": 2}, "num_groups must .*divide the channels.*but is 2"),
+    ("group_norm", {}, {"num_groups": 3}, r"gamma must have shape \[3\]"),
     ("normalize", {"x": ((3, 4), "float32")}, {}, r"data must have shape \(C, H, W\)"),
     ("normalize", {"x": ((3, 4, 4), "bool")}, {}, "data must have .*bool"),
     ("normalize", {}, {"std": 0}, "std must not be zero"),
@@ -39,6 +50,9 @@ BAD_CALLS = [
     ("normalize", {}, {"mean": np.nan}, "mean must be finite"),
     ("to_tensor", {"x": ((3, 4), "uint8")}, {}, r"data must have shape \(H, W, C\)"),
     ("to_tensor", {"x": ((3, 4, 1), "bool")}, {}, "data must have .*bool"),
+    ("to_normalized_tensor", {"x": ((3, 4), "uint8")}, {}, r"must have shape \(H, W, C\)"),
+    ("to_normalized_tensor", {}, {"mean": (1, 2, 3)}, "mean has 3 values.*5 channels"),
+    ("to_normalized_tensor", {}, {"std": 0}, "std must not be zero"),
 ]
 
 

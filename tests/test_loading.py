@@ -36,11 +36,12 @@ assert mx.nd.mxop_l2_normalization(x).asnumpy().all()
 print(*[name for name, call in [
     ("l2", lambda: mx.nd.L2Normalization(x).asnumpy().all()),
     ("batch_norm", batch_norm),
+    ("layer_norm", lambda: mx.nd.LayerNorm(x * 20, x[0], x[0]).asnumpy()[0, 0] == 0),
     ("normalize", lambda: mx.nd.image.normalize(mx.nd.ones((4, 1, 1)), 0, 1).size),
     ("to_tensor", to_tensor),
 ] if ours(call)])
 """
-ALL = "l2 batch_norm normalize to_tensor"
+ALL = "l2 batch_norm layer_norm normalize to_tensor"
 BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
 
 
@@ -52,6 +53,7 @@ BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
         ("none", ""),
         ("BatchNorm", "batch_norm"),
         ("_npx_batch_norm,_image_to_tensor", "batch_norm to_tensor"),
+        ("_npx_layer_norm,GroupNorm", "layer_norm"),
         ("L2Normalization, _image_normalize", "l2 normalize"),
     ],
 )
@@ -86,6 +88,9 @@ def test_explicit_operators_have_stocks_arguments():
     for explicit, stock in [
         (mx.nd.mxop_l2_normalization, mx.nd.L2Normalization),
         (mx.nd.mxop_batch_norm, mx.nd.BatchNorm),
+        (mx.nd.mxop_layer_norm, mx.nd.LayerNorm),
+        (mx.nd.mxop_instance_norm, mx.nd.InstanceNorm),
+        (mx.nd.mxop_group_norm, mx.nd.GroupNorm),
         (mx.sym.mxop_normalize, mx.sym.image.normalize),
         (mx.sym.mxop_to_tensor, mx.sym.image.to_tensor),
     ]:
@@ -155,20 +160,24 @@ def test_another_version_is_refused_before_the_library_is_opened(monkeypatch):
 
 
 @pytest.mark.parametrize("flags", ["None", "{}", "dict(static_alloc=True, static_shape=True)"])
-def test_loading_in_the_middle_of_a_training_step(flags):
+@pytest.mark.parametrize("operator", ["l2_normalization", "instance_norm"])
+def test_loading_in_the_middle_of_a_training_step(operator, flags):
+    """Stock's kernels for these two keep a state from the forward pass to the backward pass."""
     run_python(f"""
-        import mxop, reference
-        net = mx.gluon.nn.HybridLambda(lambda F, x: F.L2Normalization(-(-(-(-x)))))
+        import mxop
+        from operators import make_case
+        case = make_case({operator!r}, (2, 3, 4))
+        x, *parameters = case.inputs.values()
+        net = mx.gluon.nn.HybridLambda(lambda F, x, *rest: case.function(F)(-(-(-(-x))), *rest))
         if {flags} is not None:
             net.hybridize(**({flags} or dict()))
-        x = mx.nd.array([[1, 2, 3], [4, 5, 7]])
         x.attach_grad()
-        expected = reference.l2_normalization(x.asnumpy().astype(float), np.ones((2, 3)))
+        expected = case.expected()
         for _ in range(2):
             with mx.autograd.record():
-                y = net(x)
+                y = net(x, *parameters)
             mxop.load()
-            y.backward()
+            y.backward(case.dy)
             np.testing.assert_allclose(y.asnumpy(), expected["y"].value, atol=1e-6)
             np.testing.assert_allclose(x.grad.asnumpy(), expected["dx"].value, atol=1e-6)
     """)

@@ -6,6 +6,8 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+import mxop
+
 import models
 from support import run_python
 
@@ -44,6 +46,28 @@ def test_agrees_with_stock(tmp_path, expression):
 def test_int8_quantization_agrees_with_stock(tmp_path):
     # A last-bit difference in an input can move a value by one quantization step.
     assert_same(models.predict_quantized(), in_stock(tmp_path, "models.predict_quantized()"), 1e-2)
+
+
+def test_a_checkpoint_that_stock_saved(tmp_path):
+    prefix = str(tmp_path / "old")
+    stock = in_stock(tmp_path, f"models.save_checkpoint({prefix!r})")
+    assert_same(models.predict_checkpoint(prefix), stock)
+
+
+def test_cast_to_float16_keeps_the_results_of_float32(tmp_path):
+    """Stock's own float16 results are wrong here."""
+    stock = in_stock(tmp_path, "models.train_normalizations('float32')")
+    for ours, expected in zip(models.train_normalizations("float16"), stock):
+        assert ours.dtype == np.float16
+        # Five layers each round to float16.
+        np.testing.assert_allclose(ours, expected, atol=5 * 2**-10 * abs(expected).max())
+
+
+@pytest.mark.parametrize("flags", [None, {}, {"static_alloc": True, "static_shape": True}], ids=str)
+def test_a_bare_load_after_the_model_was_built_and_run(tmp_path, flags):
+    load = f"lambda: mx.library.load({mxop.library_path()!r}, verbose=False)"
+    ours = in_stock(tmp_path, f"models.train_gluon({flags}, after_each_step={load})")
+    assert_same(ours, models.train_gluon(flags))
 
 
 def test_an_exported_model_runs_without_mxop(tmp_path):

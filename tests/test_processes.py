@@ -52,6 +52,11 @@ DIGEST = """
             make_case("batch_norm", (5, 3, 30_001), dtype),
             make_case("batch_norm", (100_001, 3), dtype),
             make_case("batch_norm", (300, 50, 21), dtype),
+            make_case("layer_norm", (3001, 70), dtype),
+            make_case("layer_norm", (3, 200_003), dtype),
+            make_case("layer_norm", (2, 300, 1333), dtype, axis=1),
+            make_case("group_norm", (5, 6, 30_001), dtype, num_groups=2),
+            make_case("to_normalized_tensor", (200, 201, 3), dtype, mean=0.3, std=0.7),
             make_case("normalize", (3, 200, 201), dtype, mean=0.3, std=0.7),
         ]:
             arrays = list(run(case).values())
@@ -107,6 +112,8 @@ def test_extra_memory_is_far_less_than_the_input():
             ("l2_normalization", {"mode": "channel"}),
             ("batch_norm", {"axis": 1}),
             ("batch_norm", {"axis": 3}),
+            ("layer_norm", {}),
+            ("instance_norm", {}),
             ("normalize", {}),
         ]:
             for layout in mx.nd.NDArray.copy, blocked:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
+SAMPLE_NORMS = ("layer_norm", "instance_norm", "group_norm")
+TRANSPOSING = ("to_tensor", "to_normalized_tensor", "to_tensor_then_normalize")
 
 # The fewest reads and writes of a full-size array that one training step can take. Inference has 2.
-PASSES = {"l2": 5, "batch_norm": 5, "normalize": 4, "clip": 3, "copy": 2, "model": 0}
+PASSES = dict.fromkeys(["l2", "batch_norm", *SAMPLE_NORMS], 5)
+PASSES.update(normalize=4, clip=3, copy=2, model=0)
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Case:
     dtype: str = "float32"
     mode: str = "instance"
     axis: int = 1
+    groups: int = 32
     model: str = ""
     train: bool = True
     blocked: bool = False  # in MKLDNN's layout, as after a convolution
@@ -28,7 +32,9 @@ class Case:
     def label(self) -> str:
         if self.operator == "clip":
             return "clip " + (self.model or "{} arrays of {}".format(*self.shape))
-        detail = {"l2": self.mode, "batch_norm": f"axis {self.axis}"}.get(self.operator, "")
+        details = dict.fromkeys(["batch_norm", "layer_norm"], f"axis {self.axis}")
+        details.update(l2=self.mode, group_norm=f"{self.groups} groups")
+        detail = details.get(self.operator, "")
         dtype = "" if self.dtype == "float32" else self.dtype
         words = [self.model or self.operator, str(self.shape), detail, dtype]
         words += ["blocked"] * self.blocked
@@ -40,9 +46,13 @@ class Case:
         return resnet50_sizes() if self.model else [self.shape[1]] * self.shape[0]
 
     @property
+    def parameter_length(self) -> int:
+        return self.groups if self.operator == "group_norm" else self.shape[self.axis]
+
+    @property
     def least_bytes(self) -> int:
         size = sum(self.sizes) if self.operator == "clip" else math.prod(self.shape)
-        if self.operator == "to_tensor":
+        if self.operator in TRANSPOSING:
             return size * (ITEM_BYTES[self.dtype] + ITEM_BYTES["float32"])
         passes = PASSES[self.operator]
         return size * ITEM_BYTES[self.dtype] * (passes if self.train else min(passes, 2))
@@ -80,6 +90,10 @@ TABLE = [
     Case("batch_norm", (32, 56, 56, 64), "float16", axis=-1),
     Case("batch_norm", (16, 20, 128, 50), axis=2),
     Case("batch_norm", (4096, 1024)),
+    Case("layer_norm", (32, 128, 768), axis=-1),
+    Case("layer_norm", (32, 128, 768), "float16", axis=-1),
+    Case("instance_norm", (8, 64, 128, 128)),
+    Case("group_norm", (16, 256, 28, 28)),
     # MXNet's own overhead is as long as PyTorch's whole step on one image.
     Case("normalize", (3, 224, 224), against_torch=False),
     Case("normalize", (64, 3, 224, 224)),
@@ -119,10 +133,22 @@ SWEEP = [
     Case("batch_norm", (8, 64, 56, 56), blocked=True, against_torch=False),
     Case("batch_norm", (8, 128, 14, 14), blocked=True, against_torch=False),
     Case("batch_norm", (8, 512, 4, 4), blocked=True, against_torch=False),
+    Case("layer_norm", (2, 4), axis=-1, against_torch=False),
+    Case("layer_norm", (100_000, 17), axis=-1),
+    Case("layer_norm", (2048, 4096), axis=-1),
+    Case("layer_norm", (64, 100_000), axis=-1),
+    Case("layer_norm", (8, 96, 56, 56)),
+    Case("layer_norm", (32, 128, 768), axis=-1, train=False),
+    Case("instance_norm", (32, 512, 7, 7)),
+    Case("group_norm", (2, 128, 160, 160), groups=1),
     Case("normalize", (3, 2, 2), against_torch=False),
     Case("normalize", (1024, 3, 32, 32), "float16"),
     Case("to_tensor", (224, 224, 3), "uint8", train=False, against_torch=False),
     Case("to_tensor", (64, 224, 224, 3), "uint8", train=False),
+    Case("to_tensor_then_normalize", (224, 224, 3), "uint8", train=False, against_torch=False),
+    Case("to_normalized_tensor", (224, 224, 3), "uint8", train=False, against_torch=False),
+    Case("to_tensor_then_normalize", (64, 224, 224, 3), "uint8", train=False),
+    Case("to_normalized_tensor", (64, 224, 224, 3), "uint8", train=False),
     Case("clip", (1, 4), against_torch=False),
     Case("clip", (5000, 256)),
     Case("clip", (1, 30_000_000)),

@@ -9,7 +9,7 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from mxop._bench.cases import MEAN, STD, Case
+from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, Case
 
 Step = Callable[[], object]
 
@@ -49,16 +49,28 @@ def _copy_step(case: Case) -> Step:
     return lambda: list(pool.map(np.copyto, targets, sources))
 
 
+def _to_tensor_then_normalize(x: Any, out: Any = None, **arguments: object) -> Any:
+    return mx.nd.image.normalize(mx.nd.image.to_tensor(x, out=out), out=out, **arguments)
+
+
 def _operator_step(case: Case, preallocated: bool) -> Step:
     inputs = [_data(case)]
     if case.operator == "batch_norm":
         dtype = "float64" if case.dtype == "float64" else "float32"
-        inputs += [mx.nd.ones(case.shape[case.axis], dtype=dtype) for _ in range(4)]
+        inputs += [mx.nd.ones(case.parameter_length, dtype=dtype) for _ in range(4)]
+    elif case.operator in SAMPLE_NORMS:
+        inputs += [mx.nd.ones(case.parameter_length, dtype=case.dtype) for _ in range(2)]
+    fused = getattr(mx.nd, "mxop_to_normalized_tensor", _to_tensor_then_normalize)
     calls: dict[str, tuple[Any, dict[str, object]]] = {
         "l2": (mx.nd.L2Normalization, {"mode": case.mode}),
         "batch_norm": (mx.nd.BatchNorm, {"axis": case.axis, "fix_gamma": False, "eps": 1e-5}),
+        "layer_norm": (mx.nd.LayerNorm, {"axis": case.axis}),
+        "instance_norm": (mx.nd.InstanceNorm, {}),
+        "group_norm": (mx.nd.GroupNorm, {"num_groups": case.groups}),
         "normalize": (mx.nd.image.normalize, {"mean": MEAN, "std": STD}),
         "to_tensor": (mx.nd.image.to_tensor, {}),
+        "to_tensor_then_normalize": (_to_tensor_then_normalize, {"mean": MEAN, "std": STD}),
+        "to_normalized_tensor": (fused, {"mean": MEAN, "std": STD}),
     }
     function, arguments = calls[case.operator]
     out = function(*inputs, **arguments) if preallocated else None

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch.nn import functional
 
-from mxop._bench.cases import MEAN, STD, Case
+from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, Case
 
 Step = Callable[[], object]
 
@@ -31,15 +31,22 @@ def make_step(case: Case) -> Step:
 
         def forward() -> Any:
             return functional.batch_norm(x, mean, var, *parameters, training=case.train)
+    elif case.operator in SAMPLE_NORMS:
+        parameters = [torch.ones(x.shape[case.axis], dtype=x.dtype) for _ in range(2)]
+
+        def forward() -> Any:
+            return _sample_norm(case, x, *parameters)
     elif case.operator == "normalize":
-        mean, std = (torch.tensor(values, dtype=x.dtype).view(3, 1, 1) for values in (MEAN, STD))
+        mean, std = _mean_and_std(x.dtype)
 
         def forward() -> Any:
             return x.sub(mean).div_(std)
     else:
+        mean, std = _mean_and_std(torch.float32)
 
         def forward() -> Any:
-            return x.movedim(-1, -3).contiguous().float().div_(255)
+            y = x.movedim(-1, -3).contiguous().float().div_(255)
+            return y if case.operator == "to_tensor" else y.sub_(mean).div_(std)
 
     if not case.train:
         return forward
@@ -51,6 +58,19 @@ def make_step(case: Case) -> Step:
 def _random(shape: tuple[int, ...], dtype: str) -> Any:
     values = torch.rand(shape) * 10
     return (values if dtype == "uint8" else values - 5).to(getattr(torch, dtype))
+
+
+def _mean_and_std(dtype: Any) -> list[Any]:
+    return [torch.tensor(values, dtype=dtype).view(3, 1, 1) for values in (MEAN, STD)]
+
+
+def _sample_norm(case: Case, x: Any, gamma: Any, beta: Any) -> Any:
+    if case.operator == "layer_norm":
+        y = functional.layer_norm(x.movedim(case.axis, -1), gamma.shape, gamma, beta)
+        return y.movedim(-1, case.axis)
+    # One group per channel is quicker than PyTorch's instance_norm.
+    groups = case.groups if case.operator == "group_norm" else len(gamma)
+    return functional.group_norm(x, groups, gamma, beta)
 
 
 def _channels_second(x: Any, axis: int) -> Any:

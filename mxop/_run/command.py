@@ -30,7 +30,7 @@ def start(arguments: list[str]) -> NoReturn:
     except FileNotFoundError as error:
         raise SystemExit(f"mxop run: {error}") from None
     folders = [str(Path(__file__).resolve().with_name("site")), os.environ.get("PYTHONPATH")]
-    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, folders)), _MXOP_RUN=sys.executable)
+    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, folders)), _MXOP_RUN=sys.prefix)
     os.execv(sys.executable, [sys.executable, *_own_python_options(), *arguments])
 
 

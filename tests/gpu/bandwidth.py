@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from mxop._bench.cases import MEAN, STD, SWEEP, TABLE
+from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, SWEEP, TABLE, TRANSPOSING
 
 from accuracy import compute_dtype
 from gpu.launch import PASSES, Clip
@@ -61,17 +61,22 @@ def _our_step(device, case, cudnn_off):
     arrays = {name: _random(device, case.shape, case.dtype) for name in ("x", "dy")}
     arrays["dx"] = device.empty(case.shape, case.dtype)
     arrays["y"] = device.empty(
-        case.shape, "float32" if case.operator == "to_tensor" else case.dtype
+        case.shape, "float32" if case.operator in TRANSPOSING else case.dtype
     )
-    if case.operator == "batch_norm":
+    if case.operator in ("batch_norm", *SAMPLE_NORMS):
+        dtype = compute_dtype(case.dtype) if case.operator == "batch_norm" else case.dtype
         for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
-            arrays[name] = device.array(np.ones(case.shape[case.axis]), compute_dtype(case.dtype))
+            arrays[name] = device.array(np.ones(case.parameter_length), dtype)
     batch_norm = {"axis": case.axis, "eps": 1e-5, "fix_gamma": False, "cudnn_off": cudnn_off}
     operator, arguments = {
         "l2": ("l2_normalization", {"mode": case.mode}),
         "batch_norm": ("batch_norm", batch_norm),
         "normalize": ("normalize", {"mean": MEAN, "std": STD}),
         "to_tensor": ("to_tensor", {}),
+        "to_normalized_tensor": ("to_normalized_tensor", {"mean": MEAN, "std": STD}),
+        "layer_norm": ("layer_norm", {"axis": case.axis}),
+        "instance_norm": ("instance_norm", {}),
+        "group_norm": ("group_norm", {"num_groups": case.groups}),
     }[case.operator]
     step = PASSES[operator](device, arrays, case.train, {}, arguments)
     return lambda: [step.queue(backward) for backward in [False, True][: 1 + case.train]]
@@ -103,7 +108,8 @@ def _torch_seconds(timer, torch_steps, case):
 def _shrunk(case):
     if case.operator == "clip":
         return dataclasses.replace(case, shape=(3, 5), model="")
-    return dataclasses.replace(case, shape=tuple(min(extent, 4) for extent in case.shape))
+    shape = tuple(min(extent, 4) for extent in case.shape)
+    return dataclasses.replace(case, shape=shape, groups=min(case.groups, 2))
 
 
 def report(device, on_host):
@@ -112,7 +118,8 @@ def report(device, on_host):
     timer, torch_steps = Timer(device, 2**10 if on_host else 2**30), _torch_steps(on_host)
     print(f"A device copy moves {timer.copy_rate / 1e9:.0f} GB/s.\n")
     print("| case | mxop ms | GB/s | of a copy | PyTorch ms | ratio |\n|---|--:|--:|--:|--:|--:|")
-    cases = [case for case in TABLE + SWEEP if case.operator != "model" and not case.blocked]
+    of_several = ("model", "to_tensor_then_normalize")
+    cases = [case for case in TABLE + SWEEP if case.operator not in of_several and not case.blocked]
     for case in map(_shrunk, cases) if on_host else cases:
         theirs = _torch_seconds(timer, torch_steps, case)
         for cudnn_off in [False, True][: 1 + (case.operator == "batch_norm")]:

@@ -67,6 +67,6 @@ def run_hidden_sitecustomize() -> None:
 
 sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
-if os.path.dirname(sys.executable) == os.path.dirname(os.environ.get("_MXOP_RUN", "")):
+if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
     sys.meta_path.insert(0, AfterMxnet())
 run_hidden_sitecustomize()

@@ -1,0 +1,78 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from mxop._library import instruction_set
+
+
+def doctor(*before, **environment):
+    code = "; ".join([*before, "from mxop.__main__ import main", "main()"])
+    result = subprocess.run(
+        [sys.executable, "-c", code, "doctor"],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+    )
+    assert "Traceback" not in result.stderr
+    return result.returncode, result.stdout
+
+
+def test_a_healthy_installation():
+    code, report = doctor(MXOP_REPLACE="LayerNorm,BatchNorm", OMP_NUM_THREADS="2")
+    assert code == 0, report
+    for line in [
+        r"MXNet: +1\.9\.\d with MKLDNN",
+        r"GPUs: +\S",
+        r"cuDNN: +\S",
+        f"Instruction set: {instruction_set()}",
+        "Threads: +2",
+        "Taken over: +BatchNorm, LayerNorm$",
+        r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
+        r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",
+        r"clip_global_norm +float32.* cpu\(0\) +ok .* ok",
+        r"mxop passes all \d+ checks",
+    ]:
+        assert re.search(f"^{line}", report, re.MULTILINE), line
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["stock(x, **named) * 1.01", "mx.nd.BlockGrad(stock(x, **named)) + 0 * x"],
+    ids=["output", "gradient"],
+)
+def test_a_wrong_operator_fails_it(fault):
+    planted = f"mx.nd.mxop_normalize = lambda x, stock=mx.nd.image.normalize, **named: {fault}"
+    code, report = doctor("import mxnet as mx", planted)
+    assert code == 1 and re.search(r"^_image_normalize .* cpu\(0\) +WRONG", report, re.MULTILINE)
+    assert "mxop fails" in report
+
+
+def test_a_failed_load_is_reported():
+    code, report = doctor(MXOP_REPLACE="Dropout")
+    assert code == 1 and "mxop does not load" in report and "'Dropout'" in report
+
+
+@pytest.mark.parametrize(
+    ("failure", "numpy", "fix"),
+    [
+        ("raise ModuleNotFoundError(name='mxnet')", "1.23.5", "MXNet is not installed. Run: pip"),
+        (
+            "raise AttributeError('bool')",
+            "2.1.0",
+            "too new for MXNet. Run: pip install 'numpy<1.24'",
+        ),
+        ("ctypes.CDLL('libcudnn.so.0')", "2.1.0", "libcudnn.so.0 is missing. Install cuDNN 8"),
+        ("ctypes.CDLL('libcudart.so.1.0')", "1.23.5", "Install CUDA 11.2"),
+        ("ctypes.CDLL('libquadmath.so.9')", "1.23.5", "apt install libquadmath0"),
+        ("1 / 0", "1.23.5", "Remove MXNet, and run: pip"),
+    ],
+)
+def test_without_a_working_mxnet_it_names_the_fix(tmp_path, failure, numpy, fix):
+    (tmp_path / "mxnet.py").write_text(f"import ctypes\n{failure}")
+    (tmp_path / "numpy-0.dist-info").mkdir()
+    (tmp_path / "numpy-0.dist-info/METADATA").write_text(f"Name: numpy\nVersion: {numpy}\n")
+    code, report = doctor(PYTHONPATH=str(tmp_path))
+    assert code == 1 and "import mxnet fails" in report and fix in report
