@@ -22,7 +22,7 @@ constexpr int64_t kMaxPieces = 256;  // panels times slabs, where panels alone a
 
 // Each chunk has totals for every weight, which must cost little beside the data.
 constexpr int64_t kMaxChunks = 64;
-constexpr int64_t kChunkChannels = 32;     // at least
+constexpr int64_t kChunkChannels = 64;     // at least
 constexpr int64_t kChunkTotals = 1 << 19;  // chunks times weights, at most
 constexpr int64_t kWeightSumRows = 4;      // summed in registers for each visit to the totals
 

@@ -7,13 +7,15 @@
 
 namespace mxop::cpu {
 
-inline constexpr int kChains = 4;  // independent sums, to hide the latency of an addition
+inline constexpr int kUnroll = 4;       // vectors in a step
+inline constexpr int kChainSteps = 16;  // steps in A before a sum moves to the wider total
 
-// For fewer than kChains vectors.
+// For at most kChainSteps vectors.
 template <class T, class A, class Formula, class Weighting>
 MXOP_INLINE void SumShortRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
                              int64_t count, Vec<A> center, Vec<A>* sums) {
   ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    streams.PrefetchInputs(index + i + kPrefetchAhead<T>);
     streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
   });
 }
@@ -22,16 +24,17 @@ MXOP_INLINE void SumShortRun(const Streams<T, A, Formula, Weighting>& streams, i
 template <class T, class A, class Formula, class Weighting>
 MXOP_INLINE void SumRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
                         int64_t count, Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
-  constexpr int kChainSteps = 16;  // additions in A before a sum moves to the wider total
-  constexpr int kStep = kChains * kLanes<A>;
+  // Independent sums hide the latency of an addition, as far as there are registers for them.
+  constexpr int kChains = Formula::kSums < 4 ? kUnroll : kUnroll / 2;
+  constexpr int kStep = kUnroll * kLanes<A>;
   const int64_t end = index + count;
   while (end - index >= kStep) {
-    Vec<A> chains[kChains][Formula::kSums] = {};
+    Vec<A> chains[kUnroll][Formula::kSums] = {};
     const int64_t steps = std::min<int64_t>(kChainSteps, (end - index) / kStep);
     for (int64_t step = 0; step < steps; ++step, index += kStep) {
-      for (int chain = 0; chain < kChains; ++chain) {
-        streams.PrefetchInputs(index + chain * kLanes<A> + kPrefetchAhead<T>);
-        streams.Accumulate(index + chain * kLanes<A>, Whole(), center, chains[chain]);
+      for (int i = 0; i < kUnroll; ++i) {
+        streams.PrefetchInputs(index + i * kLanes<A> + kPrefetchAhead<T>);
+        streams.Accumulate(index + i * kLanes<A>, Whole(), center, chains[i % kChains]);
       }
     }
     for (int k = 0; k < Formula::kSums; ++k) {
@@ -72,7 +75,7 @@ class Runs {
   // Sum k of channel c goes to sums[k * stride + c].
   __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
     const View& view = plan_.view();
-    if (view.outer == 1 && view.lanes == 1 && view.inner < kChains * kLanes<A>) {
+    if (view.outer == 1 && view.lanes == 1 && view.inner <= kChainSteps * kLanes<A>) {
       return SumShortRows(sums, stride);
     }
     const Streams<T, A, Formula> streams = streams_;

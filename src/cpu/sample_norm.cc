@@ -73,6 +73,7 @@ void Backward(const SampleNormArgs& args, int threads) {
   WeightSums by_weight;
   Sweep<T>(args.operands, formula, threads, keep,
            weighted && args.wants_sums() ? &by_weight : nullptr);
+  by_weight.Finish();
 
   for (int64_t index = 0; args.wants_sums() && index < args.parameters; ++index) {
     long double dgamma = by_weight.Sum(WeightSums::kDgamma, index);

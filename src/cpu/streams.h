@@ -13,6 +13,13 @@ namespace mxop::cpu {
 template <class T>
 inline constexpr int64_t kPrefetchAhead = 2048 / sizeof(T);
 
+// A prefetch never faults, so the index may lie past the end.
+template <class T>
+MXOP_INLINE void Prefetch(const T* base, int64_t index) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + index * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 // T is the element type and A the type of the arithmetic.
 template <class T, class A, class Formula, class Weighting = Unweighted>
 struct Streams {
@@ -90,7 +97,6 @@ struct Streams {
     if (tail < count) through_cache(tail, count, false);
   }
 
-  // A prefetch never faults, so the index may lie past the end.
   MXOP_INLINE void PrefetchInputs(int64_t index) const {
     Prefetch(x, index);
     if constexpr (Formula::kInputs == 2) Prefetch(dy, index);
@@ -100,11 +106,6 @@ struct Streams {
   template <class Extent>
   MXOP_INLINE V Gradient(int64_t index, Extent extent) const {
     return weighting.Scale(Load<A>(dy + index, extent), index, extent);
-  }
-
-  static MXOP_INLINE void Prefetch(const T* base, int64_t index) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + index * sizeof(T);
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }
 };
 

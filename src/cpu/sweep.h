@@ -80,8 +80,19 @@ class PanelSweep {
         const int64_t element = plan_.view().channel_size() * (0.1370 + 0.2437 * i);
         samples[i] = static_cast<const T*>(operands_.x) + panel.offset + ElementOffset(element);
       }
+      const int64_t group_stride = plan_.group_stride();
+      if (panel.lanes == 1) {
+        for (int group = 0; group < panel.groups; ++group) {
+          const auto sample = [&](int i) {
+            Prefetch(samples[i], (group + panel.groups) * group_stride);  // for the next panel
+            return Convert<A>(samples[i][group * group_stride]);
+          };
+          centers[group] = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);
+        }
+        return;
+      }
       for (int group = 0; group < panel.groups; ++group) {
-        const int64_t base = group * plan_.group_stride();
+        const int64_t base = group * group_stride;
         ForEachVector<A>(panel.lanes, [&](int64_t lane, auto extent) MXOP_INLINE_LAMBDA {
           const auto sample = [&](int i) { return Load<A>(samples[i] + base + lane, extent); };
           const Vec<A> mean = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);

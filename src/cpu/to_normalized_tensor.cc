@@ -18,11 +18,11 @@ class Normalizers {
   bool fit_float() const { return fit_float_; }
 
   auto InFloat() const {
-    return [of = channels_.data()](int64_t c, float pixel) { return of[c].InFloat(pixel); };
+    return [this](int64_t c) { return [own = channels_[c]](float x) { return own.InFloat(x); }; };
   }
 
   auto InDouble() const {
-    return [of = channels_.data()](int64_t c, double pixel) { return of[c].InDouble(pixel); };
+    return [this](int64_t c) { return [own = channels_[c]](double x) { return own.InDouble(x); }; };
   }
 
  private:

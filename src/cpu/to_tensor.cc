@@ -5,7 +5,9 @@ namespace mxop::cpu {
 namespace {
 
 // Divides, where multiplying by 1 / 255 would be quicker, to give the same bits as stock MXNet.
-constexpr auto kToUnit = [](int64_t /*channel*/, auto value) { return value / kPixelMax; };
+constexpr auto kToUnit = [](int64_t /*channel*/) {
+  return [](auto value) { return value / kPixelMax; };
+};
 
 }  // namespace
 

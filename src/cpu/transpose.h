@@ -41,74 +41,68 @@ void ForEachBlock(const ToTensorArgs& args, int threads, Visitor&& visit) {
   });
 }
 
-template <class A, class T>
-void Widen(const T* from, int64_t count, A* to) {
-  if constexpr (kIs16Bit<T> && std::is_same_v<A, float>) {
-    ForEachVector<A>(count, [&](int64_t i, auto extent) {
-      Store<A>(to + i, Load<A>(from + i, extent), extent);
-    });
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i] = Convert<A>(from[i]);
-  }
-}
-
 // With the channel count known, the compiler turns this into vector shuffles.
-template <int kChannels, class A, class Change>
-void SplitChannels(const A* from, const Block& block, const Change& change, float* __restrict to,
-                   int64_t plane) {
-  const int64_t pixels = block.pixels, first = block.first_channel;
+template <class T, class Count>
+MXOP_INLINE void Split(const T* image, int64_t pixels, Count channels, Count stride,
+                       T* __restrict planes) {
 #pragma GCC ivdep
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-    for (int c = 0; c < kChannels; ++c) {
-      to[c * plane + pixel] = change(first + c, from[pixel * kChannels + c]);
-    }
+    for (int64_t c = 0; c < channels; ++c) planes[c * pixels + pixel] = image[pixel * stride + c];
   }
 }
 
-template <class A, class Change>
-__attribute__((noinline)) void WritePlanes(const A* from, const Block& block, const Change change,
-                                           const ToTensorArgs& args) {
-  float* to = static_cast<float*>(args.out.data) + block.tensor_offset;
-  const bool adds = args.out.adds();
-  if (!adds) {
-    if (block.channels == 1) return SplitChannels<1>(from, block, change, to, args.pixels);
-    if (block.channels == 3) return SplitChannels<3>(from, block, change, to, args.pixels);
-    if (block.channels == 4) return SplitChannels<4>(from, block, change, to, args.pixels);
-  }
-  for (int64_t c = 0; c < block.channels; ++c, to += args.pixels) {
-    for (int64_t pixel = 0; pixel < block.pixels; ++pixel) {
-      const float value = change(block.first_channel + c, from[pixel * block.channels + c]);
-      to[pixel] = adds ? to[pixel] + value : value;
-    }
+template <class T>
+__attribute__((noinline)) void SplitChannels(const T* image, const Block& block, int64_t stride,
+                                             T* planes) {
+  const auto split = [&](auto count)
+                         MXOP_INLINE_LAMBDA { Split(image, block.pixels, count, count, planes); };
+  if (stride == 1) return split(std::integral_constant<int, 1>());
+  if (stride == 3) return split(std::integral_constant<int, 3>());
+  if (stride == 4) return split(std::integral_constant<int, 4>());
+  Split(image, block.pixels, block.channels, stride, planes);
+}
+
+template <class A, class T, class Change>
+void WritePlane(const T* from, int64_t pixels, const Change change, bool adds,
+                float* __restrict to) {
+  if constexpr (kIs16Bit<T>) {
+    alignas(64) float widened[kBlockElements];
+    ForEachVector<float>(pixels, [&](int64_t i, auto extent) {
+      Store<float>(widened + i, Load<float>(from + i, extent), extent);
+    });
+    WritePlane<A>(widened, pixels, change, adds, to);
+  } else if (adds) {
+    for (int64_t i = 0; i < pixels; ++i) to[i] += float(change(A(from[i])));
+  } else {
+    for (int64_t i = 0; i < pixels; ++i) to[i] = change(A(from[i]));
   }
 }
 
-// In both directions, change(channel, value) takes an A and gives the new value.
-template <class T, class A, class Change>
-void ImageToTensor(const ToTensorArgs& args, int threads, const Change& change) {
+// In both directions, change_of(channel) gives a function from an A to the new value.
+template <class T, class A, class ChangeOf>
+void ImageToTensor(const ToTensorArgs& args, int threads, const ChangeOf& change_of) {
   AdviseHugePages(args.out, args.images * args.pixels * args.channels * sizeof(float));
   ForEachBlock(args, threads, [&](const Block& block) {
-    const T* image = static_cast<const T*>(args.in) + block.image_offset;
-    alignas(64) A values[kBlockElements];
-    if (block.channels == args.channels) {
-      Widen(image, block.pixels * block.channels, values);
-    } else {
-      for (int64_t pixel = 0; pixel < block.pixels; ++pixel) {
-        Widen(image + pixel * args.channels, block.channels, values + pixel * block.channels);
-      }
+    alignas(64) T planes[kBlockElements];
+    SplitChannels(static_cast<const T*>(args.in) + block.image_offset, block, args.channels,
+                  planes);
+    float* to = static_cast<float*>(args.out.data) + block.tensor_offset;
+    for (int64_t c = 0; c < block.channels; ++c, to += args.pixels) {
+      WritePlane<A>(planes + c * block.pixels, block.pixels, change_of(block.first_channel + c),
+                    args.out.adds(), to);
     }
-    WritePlanes(values, block, change, args);
   });
 }
 
-template <class T, class A, class Change>
-void TensorToImage(const ToTensorArgs& args, int threads, const Change& change) {
+template <class T, class A, class ChangeOf>
+void TensorToImage(const ToTensorArgs& args, int threads, const ChangeOf& change_of) {
   ForEachBlock(args, threads, [&](const Block& block) {
     for (int64_t c = 0; c < block.channels; ++c) {
       const float* dy = static_cast<const float*>(args.in) + block.tensor_offset + c * args.pixels;
+      const auto change = change_of(block.first_channel + c);
       T* dx = static_cast<T*>(args.out.data) + block.image_offset + c;
       for (int64_t pixel = 0; pixel < block.pixels; ++pixel, dx += args.channels) {
-        const A value = change(block.first_channel + c, A(dy[pixel]));
+        const A value = change(A(dy[pixel]));
         *dx = Convert<T>(args.out.adds() ? Convert<A>(*dx) + value : value);
       }
     }

@@ -18,10 +18,17 @@ class WeightSums {
   WeightSums(int64_t chunks, int64_t weights)
       : chunks_(chunks), stride_(RoundUp(weights, kPadding)), totals_(chunks * kKinds * stride_) {}
 
-  long double Sum(Kind kind, int64_t weight) const {
-    long double sum = 0;
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) sum += totals_[Index(chunk, kind) + weight];
-    return sum;
+  // Adds the chunks by halves. Afterwards, Sum gives the totals.
+  void Finish() {
+    for (; chunks_ > 1; chunks_ = DivideUp(chunks_, 2)) {
+      const int64_t count = Index(chunks_ / 2, kDgamma),
+                    upper = Index(DivideUp(chunks_, 2), kDgamma);
+      for (int64_t i = 0; i < count; ++i) totals_[i] += totals_[upper + i];
+    }
+  }
+
+  double Sum(Kind kind, int64_t weight) const {
+    return chunks_ ? totals_[Index(0, kind) + weight] : 0;
   }
 
   template <class T, class A, class Formula>

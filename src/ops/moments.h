@@ -27,7 +27,7 @@ struct Moments {
   // Moves the center to the mean.
   Moments(const S* sums, A& center, double count, double eps) {
     offset = sums[0] / count;
-    const S difference = sums[1] / count - offset * offset;
+    const S difference = sums[1] * (1 / count) - offset * offset;
     variance = difference < 0 ? 0 : difference;
     padded = variance + eps;
     invstd = InverseStd(padded);

@@ -95,7 +95,7 @@ struct SampleNormBackwardFormula {
     const S dbeta = s.sums[2];
     const S dgamma = (s.sums[3] - moments.offset * dbeta) * moments.invstd;
     const S scale = gamma[channel] * moments.invstd;
-    const S slope = dgamma * moments.invstd / count;
+    const S slope = dgamma * moments.invstd * (1 / count);
     s.factors[0] = scale;
     s.factors[1] = slope;
     s.factors[2] = dbeta / count - moments.residue * slope;
