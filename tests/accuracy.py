@@ -31,10 +31,10 @@ def assert_values_close(actual, dtype, expected, label="result", epsilons=ARITHM
     bound = EPSILON[dtype] / 2 * abs(expected.value) + SMALLEST[dtype]
     bound = bound + epsilons * EPSILON[compute_dtype(dtype)] * expected.scale
     with np.errstate(invalid="ignore"):
-        overflows = (abs(expected.value) > LARGEST[dtype]) & (actual * expected.value == np.inf)
+        overflows = np.isinf(actual) & (np.sign(actual) * expected.value + bound > LARGEST[dtype])
         both_nan = np.isnan(actual) & np.isnan(expected.value)
         within = np.isfinite(expected.value) & (abs(actual - expected.value) <= bound)
-    wrong = ~(within | overflows | both_nan)
+    wrong = ~(within | overflows | both_nan | (actual == expected.value))
     if wrong.any():
         at = tuple(np.argwhere(wrong)[0])
         raise AssertionError(
@@ -46,7 +46,9 @@ def assert_values_close(actual, dtype, expected, label="result", epsilons=ARITHM
 def assert_clipped(norm, after, dtypes, expected_norm, expected):
     # The norm is only as exact as the narrowest arithmetic that went into it.
     epsilon = EPSILON["float64" if set(dtypes) == {"float64"} else "float32"]
-    assert abs(norm - expected_norm) <= 4 * epsilon * expected_norm, (norm, expected_norm)
+    bound = 4 * epsilon * expected_norm + SMALLEST["float64"]
+    overflows = norm == np.inf and expected_norm > LARGEST["float64"]
+    assert overflows or abs(norm - expected_norm) <= bound, (norm, expected_norm)
     for values, dtype, wanted in zip(after, dtypes, expected):
         epsilons = ARITHMETIC_EPSILONS * epsilon / EPSILON[compute_dtype(dtype)]
         assert_values_close(values, dtype, wanted, epsilons=epsilons)

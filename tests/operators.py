@@ -133,7 +133,8 @@ def start_gradients(case):
     }
 
 
-def check(case, front_end="imperative", requests=None, gradients=None):
+def check(case, front_end="imperative", requests=None, gradients=None, poisoned=False):
+    """If the case is `poisoned` with NaN or infinity, either may stand for the other."""
     expected = case.expected()
     x, dy = from_mx(case.inputs["x"]), from_mx(case.dy)
     gradients = gradients or start_gradients(case)
@@ -142,7 +143,7 @@ def check(case, front_end="imperative", requests=None, gradients=None):
         expected[gradient] = after_request(request, from_mx(gradients[name]), expected[gradient])
     results = run(case, front_end, requests, gradients)
     for name, array in results.items():
-        assert_close(array, expected[name], name, case.epsilons())
+        assert_close(array, expected[name], name, case.epsilons(), poisoned)
     np.testing.assert_array_equal(from_mx(case.inputs["x"]), x)
     np.testing.assert_array_equal(from_mx(case.dy), dy)
     return results

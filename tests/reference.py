@@ -41,7 +41,7 @@ def batch_norm(
     shape = x.shape
     count = math.prod(shape[1:])
     x, dy = x.reshape(shape[0], count), dy.reshape(shape[0], count)
-    frozen = use_global_stats or not train
+    frozen = use_global_stats or not train or count == 0
     if fix_gamma:
         gamma = np.ones_like(gamma)
     mean = moving_mean if frozen else x.mean(1)
@@ -65,7 +65,11 @@ def batch_norm(
     def restore(*flat):
         return Expected(*(np.moveaxis(part.reshape(shape), 0, axis) for part in flat))
 
-    keep = 1 if frozen else momentum
+    def moved(moving, batch):
+        """A term with no weight is left out, even if it is not finite."""
+        keep = 1 if frozen else momentum
+        return sum(part * weight for part, weight in [(moving, keep), (batch, 1 - keep)] if weight)
+
     return {
         "y": restore(
             unit * gamma[:, None] + beta[:, None],
@@ -77,9 +81,9 @@ def batch_norm(
         "dgamma": exact(np.zeros_like(gamma)) if fix_gamma else dgamma,
         "dbeta": dbeta,
         "moving_mean": Expected(
-            moving_mean * keep + mean * (1 - keep), abs(moving_mean) + abs(mean) + spread
+            moved(moving_mean, mean), moved(abs(moving_mean), abs(mean) + spread)
         ),
-        "moving_var": exact(moving_var * keep + var * (1 - keep)),
+        "moving_var": exact(moved(moving_var, var)),
     }
 
 

@@ -48,8 +48,20 @@ def from_mx(array):
     return widen(values)
 
 
-def assert_close(array, expected, label="result", epsilons=ARITHMETIC_EPSILONS):
-    assert_values_close(from_mx(array), dtype_name(array), expected, label, epsilons)
+def unaligned(array, offset):
+    """The same values, `offset` elements into a larger array."""
+    if not offset or not array.size:
+        return array
+    view = mx.nd.empty(array.size + offset, dtype=array.dtype)[offset:].reshape(array.shape)
+    view._sync_copyfrom(array.asnumpy())
+    return view
+
+
+def assert_close(array, expected, label="result", epsilons=ARITHMETIC_EPSILONS, poisoned=False):
+    values = from_mx(array)
+    if poisoned:
+        values = np.where(np.isfinite(values) | np.isfinite(expected.value), values, expected.value)
+    assert_values_close(values, dtype_name(array), expected, label, epsilons)
 
 
 def is_blocked(array):

@@ -231,6 +231,26 @@ def _sample_norms():
             yield spec(operator, x, dtype, known=y, eps=1e-5, gamma=ones, beta=0 * ones)
 
 
+def _extreme_gradients():
+    """dy at either end of its range, where its products with x are beyond it."""
+    variants = [("l2_normalization", {"mode": "spatial"}), ("batch_norm", {"cudnn_off": True})]
+    for operator, arguments in [*variants, ("layer_norm", {}), ("instance_norm", {})]:
+        for dtype, x, dy in [
+            ("float32", 1e-8, 1e-44),
+            ("float32", 1e-8, 1e-38),
+            ("float32", 1e3, 3e38),
+            ("float64", 1e-60, 1e-290),
+            ("float64", 1e3, 1.7e308),
+        ]:
+            # These sum to zero, or nearly leave the range when their mean is taken away.
+            signs = [1, -1, 1, -1] if dy < 1 else [1, -1, -0.9, 0]
+            x, dy = (
+                np.reshape(part, (1, 1, 4))
+                for part in (x * np.array([1, -2, 3, 1]), signs * np.array(dy))
+            )
+            yield spec(operator, x, dtype, dy, eps=0, **arguments)
+
+
 IMAGE_SHAPES = [(1, 1, 1), (70, 71, 1), (5, 7, 2), (3, 99, 101, 3), (40, 41, 4), (2, 9, 8, 101)]
 TENSOR_SHAPES = [
     (1, 1, 1),
@@ -293,7 +313,7 @@ def _requests():
 
 
 REQUEST_PASSES = list(_requests())
-PASSES = [*_l2_normalization(), *_batch_norm(), *_sample_norms(), *_images()]
+PASSES = [*_l2_normalization(), *_batch_norm(), *_sample_norms(), *_extreme_gradients(), *_images()]
 
 
 def integer_images():

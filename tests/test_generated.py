@@ -1,47 +1,56 @@
-"""Seeded random shapes, dtypes and requests, to reach corners that the tables miss."""
+"""Seeded random passes against the reference, to reach corners that the tables miss."""
 
-import math
+import os
 
-import numpy as np
+import mxnet as mx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import strategies
 from accuracy import FLOATS, GPU_FLOATS
-from operators import check, make_case
-from support import on_gpu
+from operators import FRONT_ENDS, case_of, check, check_clip, start_gradients
+from specs import TRANSPOSING
+from support import assert_close, on_gpu, to_mx, unaligned
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
-EXTENTS = st.integers(1, 20) | st.sampled_from([31, 32, 33, 64, 127, 128, 255, 256, 1023, 1025])
-DTYPES = st.sampled_from(FLOATS).filter(lambda dtype: dtype in GPU_FLOATS or not on_gpu())
-REQUESTS = st.sampled_from(["write", "add"])
+examples = settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
 
 
-@st.composite
-def arrays(draw, least_rank, most_rank):
-    shapes = st.lists(EXTENTS, min_size=least_rank, max_size=most_rank)
-    shape = draw(shapes.filter(lambda shape: math.prod(shape) <= 150_000))
-    spread, offset = draw(st.sampled_from([1e-2, 1, 30])), draw(st.sampled_from([0, 1, -100]))
-    return np.random.default_rng(draw(st.integers(0, 99))).normal(offset * spread, spread, shape)
+def dtypes():
+    return GPU_FLOATS if on_gpu() else FLOATS
 
 
-@settings(max_examples=150)
-@given(arrays(3, 4), DTYPES, st.sampled_from(["instance", "channel", "spatial"]), REQUESTS)
-def test_l2_normalization(x, dtype, mode, request_):
-    check(make_case("l2_normalization", x, dtype, mode=mode), requests={"x": request_})
+@pytest.mark.parametrize("operator", strategies.RANKS)
+@examples
+@given(st.data(), st.sampled_from(list(FRONT_ENDS)), st.integers(0, 3), st.booleans())
+def test_pass(operator, data, front_end, offset, in_place):
+    spec = data.draw(strategies.passes(operator, dtypes()))
+    with mx.np_shape(0 in spec.x.shape):
+        case = case_of(spec)
+        gradients = start_gradients(case)
+        for arrays in case.inputs, gradients:
+            arrays["x"] = unaligned(arrays["x"], offset)
+        case.dy = unaligned(case.dy, offset)
+        poisoned = bool(spec.x.poison or spec.dy.poison)
+        check(case, front_end, spec.requests, gradients, poisoned)
+
+        if in_place and operator not in TRANSPOSING:
+            case.arguments.pop("output_mean_var", None)
+            x, expected = case.inputs["x"], case.expected()["y"]
+            with mx.autograd.train_mode() if case.train else mx.autograd.predict_mode():
+                case.function(mx.nd)(*case.inputs.values(), out=x, **case.arguments)
+            assert_close(x, expected, "y in place", case.epsilons(), poisoned)
 
 
-@settings(max_examples=300)
-@given(arrays(2, 4), DTYPES, st.integers(0, 11), st.booleans(), REQUESTS)
-def test_batch_norm(x, dtype, axis, train, request_):
-    case = make_case("batch_norm", x, dtype, train=train, axis=axis % x.ndim)
-    check(case, requests=dict.fromkeys(["x", "gamma", "beta"], request_))
-
-
-@settings(max_examples=60)
-@given(arrays(3, 4), DTYPES, REQUESTS)
-def test_image_operators(x, dtype, request_):
-    std = tuple(np.linspace(0.5, 3, x.shape[-3]))
-    check(make_case("normalize", x, dtype, mean=0.7, std=std), requests={"x": request_})
-    check(make_case("to_tensor", x, dtype), requests={"x": request_})
+@examples
+@given(st.data(), st.integers(1, 5), st.sampled_from([0, 1e-30, 0.1, 5, 1e30, float("inf")]))
+def test_clip(data, count, max_norm):
+    arrays = []
+    with mx.np_shape():
+        for _ in range(count):
+            shape, dtype = data.draw(strategies.shapes(1, 2)), data.draw(st.sampled_from(dtypes()))
+            values = data.draw(strategies.data(shape, dtype).filter(lambda data: not data.poison))
+            arrays.append(unaligned(to_mx(values(), dtype), data.draw(st.integers(0, 3))))
+        check_clip(arrays, max_norm)

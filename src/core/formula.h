@@ -56,6 +56,22 @@ struct Solution {
   Total<A> results[Formula::kResults + 1];
 };
 
+// Backward passes sum dy * Lifted(d). Otherwise tiny products could all round to zero, which looks
+// like a gradient of zero, and that is too common to take the slow path. The power of two lifts the
+// least dy into the normal range, times the least spread that SoundSquares allows.
+template <class A>
+constexpr double kLift = std::is_same_v<A, float> ? 0x1p56 : 0x1p309;
+
+template <class V>
+V Lifted(V value) {
+  if constexpr (std::is_class_v<V> || std::is_floating_point_v<V>) {
+    return value * V(kLift<V>);
+  } else {
+    using Lane = decltype(+value[0]);
+    return value * Lane(kLift<Lane>);
+  }
+}
+
 // The tests below use & and | so that loops over channels have no branches and vectorize.
 
 // Whether A holds this value with full precision.
@@ -64,6 +80,14 @@ bool Fits(S value) {
   const S size = abs(value);
   return (size == 0) |
          ((size >= std::numeric_limits<A>::min()) & (size <= std::numeric_limits<A>::max()));
+}
+
+// Whether a value that was worked out from `sum` has not underflowed, even to zero, and is too
+// small to make a later step overflow.
+template <class A, class S>
+bool Moderate(S value, S sum) {
+  const S size = abs(value), most = sqrt(S(std::numeric_limits<A>::max()));
+  return (sum == 0) | ((size >= std::numeric_limits<A>::min()) & (size <= most));
 }
 
 // Whether a sum of squares taken in A neither overflowed nor lost anything to underflow.

@@ -12,8 +12,13 @@
 
 #include "core/visit.h"
 
-#define MXOP_INLINE inline __attribute__((always_inline))
+// Forced inlining makes unoptimized and sanitized builds take many times as long.
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
 #define MXOP_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define MXOP_INLINE_LAMBDA
+#endif
+#define MXOP_INLINE inline MXOP_INLINE_LAMBDA
 
 namespace mxop::cpu {
 

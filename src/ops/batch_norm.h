@@ -89,7 +89,7 @@ struct BatchNormBackwardFormula {
   template <class V>
   static void Accumulate(V* sums, V d, V dy) {
     sums[0] += dy;
-    sums[1] += dy * d;
+    sums[1] += dy * Lifted(d);
     if constexpr (!kFrozen) sums[2] += d;
   }
 
@@ -101,17 +101,16 @@ struct BatchNormBackwardFormula {
     const S drift = s.sums[2] / count;
     const S rounding = abs(S(s.center)) * std::numeric_limits<P>::epsilon();
     const S offset = abs(drift) <= rounding ? drift : 0;
-    const S dbeta = s.sums[0];
-    const S dgamma = (s.sums[1] - offset * dbeta) * invstd[channel];
-    const S scale = S(gamma[channel]) * invstd[channel];
-    const S slope = dgamma * invstd[channel] / count;
+    const S inverse = invstd[channel];
+    const Projection<A> projection(s.sums[0], s.sums[1], offset, inverse, count);
+    const S scale = gamma[channel] * inverse;
     s.factors[0] = scale;
-    s.factors[1] = slope;
-    s.factors[2] = dbeta / count - offset * slope;
-    s.results[kDgamma] = dgamma;
-    s.results[kDbeta] = dbeta;
-    return ReadyIf(Fits<A>(dbeta) & Fits<A>(s.sums[1]) & Fits<A>(drift) & Fits<A>(scale) &
-                   Fits<A>(slope));
+    s.factors[1] = projection.slope;
+    s.factors[2] = projection.shift - offset * projection.slope;
+    s.results[kDgamma] = projection.dgamma;
+    s.results[kDbeta] = s.sums[0];
+    return ReadyIf(projection.in_range & Fits<A>(drift) & Fits<A>(scale) &
+                   Moderate<A>(inverse * inverse, inverse));
   }
 
   template <class V>

@@ -1,5 +1,5 @@
 // y = x / n, where n = sqrt(sum(x^2) + eps)
-// dx = (dy - x * sum(dy * x) / n^2) / n
+// dx = dy / n - x * sum(dy * x) / n^3
 //
 // The backward pass starts again from x. In float16, n can overflow and y has lost digits.
 #pragma once
@@ -48,22 +48,24 @@ struct L2BackwardFormula {
   template <class V>
   static void Accumulate(V* sums, V x, V dy) {
     sums[0] += x * x;
-    sums[1] += dy * x;
+    sums[1] += dy * Lifted(x);
   }
 
   template <class A>
   Verdict Solve(int64_t, Solution<A, L2BackwardFormula>& s) const {
     const auto squares = s.sums[0] + eps;
     const auto scale = 1 / sqrt(squares);
-    const auto slope = s.sums[1] * scale * scale;
+    const auto along = s.sums[1] * (scale * (1 / kLift<A>));  // dy's length in x's direction
+    const auto slope = along * scale * scale;
     s.factors[0] = scale;
     s.factors[1] = slope;
-    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(s.sums[1]) & Fits<A>(scale) & Fits<A>(slope));
+    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Moderate<A>(along, s.sums[1]) &
+                   Moderate<A>(slope, s.sums[1]));
   }
 
   template <class V>
   static V Map(const V* factors, V x, V dy) {
-    return (dy - x * factors[1]) * factors[0];
+    return dy * factors[0] - x * factors[1];
   }
 };
 

@@ -23,6 +23,7 @@ struct Moments {
   S variance;
   S padded;  // the variance plus eps
   S invstd;
+  bool in_range;
 
   // Moves the center to the mean.
   Moments(const S* sums, A& center, double count, double eps) {
@@ -35,12 +36,34 @@ struct Moments {
     mean = old_center + offset;
     center = mean;
     residue = offset - (center - old_center);
+    in_range = SoundSquares<A>(padded) & Moderate<A>(offset, sums[0]);
   }
 
   Verdict VerdictIf(bool others_fit) const {
     // A center within two standard deviations costs the variance about two bits.
-    const Verdict in_range = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
-    return SoundSquares<A>(padded) & others_fit ? in_range : Verdict::kWiden;
+    const Verdict centered = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
+    return in_range & others_fit ? centered : Verdict::kWiden;
+  }
+};
+
+// What a backward pass takes from dy, given the sums of dy and of dy * Lifted(d):
+// dx = (dy - shift - (x - mean) * slope) * invstd * gamma
+template <class A>
+struct Projection {
+  using S = Total<A>;
+  S dgamma;
+  S shift;
+  S slope;
+  bool in_range;
+
+  // `offset` is the mean of d.
+  Projection(S dbeta, S lifted_products, S offset, S invstd, double count) {
+    const S lifted = lifted_products - offset * kLift<A> * dbeta;
+    dgamma = lifted * (invstd * (1 / kLift<A>));
+    shift = dbeta / count;
+    const S tilt = dgamma * (1 / count);
+    slope = tilt * invstd;
+    in_range = Moderate<A>(shift, dbeta) & Moderate<A>(tilt, lifted) & Moderate<A>(slope, lifted);
   }
 };
 

@@ -85,27 +85,25 @@ struct SampleNormBackwardFormula {
     sums[0] += d;
     sums[1] += d * d;
     sums[2] += dy;
-    sums[3] += dy * d;
+    sums[3] += dy * Lifted(d);
   }
 
   template <class A>
   Verdict Solve(int64_t channel, Solution<A, SampleNormBackwardFormula>& s) const {
     using S = Total<A>;
     const Moments<A> moments(s.sums, s.center, count, eps);
-    const S dbeta = s.sums[2];
-    const S dgamma = (s.sums[3] - moments.offset * dbeta) * moments.invstd;
+    const Projection<A> projection(s.sums[2], s.sums[3], moments.offset, moments.invstd, count);
     const S scale = gamma[channel] * moments.invstd;
-    const S slope = dgamma * moments.invstd * (1 / count);
     s.factors[0] = scale;
-    s.factors[1] = slope;
-    s.factors[2] = dbeta / count - moments.residue * slope;
+    s.factors[1] = projection.slope;
+    s.factors[2] = projection.shift - moments.residue * projection.slope;
     s.factors[3] = moments.residue * moments.invstd;
-    s.results[kDgamma] = dgamma;
-    s.results[kDbeta] = dbeta;
+    s.results[kDgamma] = projection.dgamma;
+    s.results[kDbeta] = s.sums[2];
     s.results[kCenter] = s.center;
     s.results[kResidue] = moments.residue;
     s.results[kInvstd] = moments.invstd;
-    return moments.VerdictIf(Fits<A>(dbeta) & Fits<A>(s.sums[3]) & Fits<A>(scale) & Fits<A>(slope));
+    return moments.VerdictIf(projection.in_range & Fits<A>(scale));
   }
 
   template <class V>
