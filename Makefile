@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
 NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cc')
 
-.PHONY: demo test test-packaging test-cu112 gpu-check lint bench clean
+.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -11,14 +11,14 @@ demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/digits.py
 
 test: .venv/built
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
-test-packaging: .venv/built
-	$(BIN)/python -m pytest -q -m packaging
+test-packaging test-huge test-planted: test-%: .venv/built
+	$(BIN)/python -m pytest -q -m $* $(ARGS)
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: build/cu112/built
-	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not packaging and not without_mxnet' $(ARGS)
+	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore test_sanitizers.py $(ARGS)
 
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
@@ -40,14 +40,15 @@ clean:
 $(BIN)/python:
 	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map scripts/embed_device_code.py mxop/_enqueue.pyx | $(BIN)/python
+.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py) mxop/_enqueue.pyx | $(BIN)/python
 	@echo "Building mxop. The first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
-	$(BIN)/python -m pip install --quiet --editable '.[cpu,test]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[cpu,test]'
 	touch $@
 
+# Asking pip for '.[lint]' would install the project again.
 .venv/linters: .venv/built
-	$(BIN)/python -m pip install --quiet --editable '.[lint]'
+	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^lint = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 	touch $@
 
 build/cu112/built: .venv/built

@@ -27,6 +27,10 @@ settings.load_profile("seeded")
 mxop.load()
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture
 def rng():
     mx.random.seed(0)

@@ -84,7 +84,7 @@ def train_in_numpy_mode():
 
 
 def train_normalizations(dtype):
-    """Every parameter is initialized at the first call. MXNet has no float16 convolution on a CPU."""
+    """Parameters are initialized at the first call. MXNet has no float16 convolution on a CPU."""
     net = nn.HybridSequential()
     net.add(nn.BatchNorm(), nn.LayerNorm(axis=2), nn.InstanceNorm(scale=True), nn.GroupNorm(3))
     net.add(nn.HybridLambda("L2Normalization"))

@@ -44,12 +44,14 @@ def on_host(host):
     return run
 
 
+@pytest.mark.slow
 def test_cuda_11_compiles_every_kernel():
     result = python("-m", "gpu.compile", "--in-turn")
     assert result.returncode == 0, result.stdout
     assert re.search(r"NVRTC 11\.\d compiled (\d+) kernels: \1 of \1 builds", result.stdout)
 
 
+@pytest.mark.slow
 def test_every_case_is_right(host):
     result = python("-m", "gpu", "--stages=values", environment=host)
     assert result.returncode == 0, result.stdout

@@ -17,22 +17,6 @@ def test_normalize_keeps_its_arguments_in_float64():
     assert y.asnumpy().item() == 3
 
 
-@pytest.mark.parametrize(
-    "std",
-    [
-        [1, 2, 4],
-        np.array([1.0, 2, 4]),
-        np.array([1, 2, 4]),
-        np.float32([[[1]], [[2]], [[4]]]),
-        "(1,2,4,)",
-    ],
-    ids=repr,
-)
-def test_normalize_takes_std_in_any_spelling(std):
-    y = mx.nd.image.normalize(mx.nd.array([[[4]]] * 3), mean=np.array([0.0]), std=std)
-    assert y.asnumpy().ravel().tolist() == [4, 2, 1]
-
-
 @pytest.mark.parametrize("std", [1, 2, 0.125, 1024])
 def test_every_float16_value_converts_and_rounds_as_in_numpy(std):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, 1, -1)

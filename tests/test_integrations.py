@@ -73,8 +73,9 @@ def test_amp_init_before_or_after_loading(steps):
         from mxnet.contrib import amp
         {steps}
         from test_integrations import casts_of, chain
-        assert casts_of(chain(True)).count("float32") == casts_of(chain(False)).count("float32") == 7
-        assert casts_of(mx.sym.broadcast_add(mx.sym.var("a"), mx.sym.var("b"))).count("amp_multicast") == 1
+        assert [casts_of(chain(ours)).count("float32") for ours in (True, False)] == [7, 7]
+        added = mx.sym.broadcast_add(mx.sym.var("a"), mx.sym.var("b"))
+        assert casts_of(added).count("amp_multicast") == 1
     """)
 
 

@@ -3,11 +3,11 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from copies import ROOT, copy_project
+
 USE = """
 import sys, mxnet as mx, mxop, gluon_utils
 assert mxop.library_path().startswith(sys.prefix) and gluon_utils.__file__.startswith(sys.prefix)
@@ -26,16 +26,16 @@ def run(*command, cwd=None):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """A repository of the working tree's files, and of nothing that git ignores."""
+    """A repository of the working tree's files.
+
+    It holds the compiled objects too. Each is named after its source and headers, so none is used
+    if one of those is missing.
+    """
     folder = tmp_path_factory.mktemp("checkout")
-    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
+    copy_project(folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in ["init"], ["add", "."], ["commit", "-m", "Copy"]:
+    for command in ["init"], ["add", "--force", "."], ["commit", "-m", "Copy"]:
         run(*git, *command, cwd=folder)
-    # The sdist and the git URL are compiled from scratch, so the other two need not be.
-    shutil.copytree(ROOT / "build/objects", folder / "build/objects")
     return folder
 
 
@@ -46,15 +46,20 @@ def python(tmp_path_factory):
     return folder / "bin/python"
 
 
+def unpacked(sdist, checkout):
+    shutil.unpack_archive(sdist, sdist.parent / "unpacked")
+    (folder,) = (sdist.parent / "unpacked").iterdir()
+    shutil.copytree(checkout / "build/objects", folder / "build/objects")
+    return folder
+
+
 @pytest.mark.packaging
 @pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
-def test_install(checkout, python, tmp_path, monkeypatch, source):
-    if source in ("sdist", "git"):
-        monkeypatch.setenv("CXXFLAGS", "-O0")  # these show that no file is missing, in less time
+def test_install(checkout, python, tmp_path, source):
     if source in ("wheel", "sdist"):
         run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
-        requirements = [f"{built}[cpu]"]
+        requirements = [f"{built if source == 'wheel' else unpacked(built, checkout)}[cpu]"]
     elif source == "git":
         # Old and new pip disagree on how to ask a local URL for an extra.
         requirements = [f"git+file://{checkout}", "mxnet==1.9.1", "numpy<1.24"]
@@ -64,6 +69,9 @@ def test_install(checkout, python, tmp_path, monkeypatch, source):
     run(python, "-m", "pip", "install", *requirements, cwd=tmp_path)
     run(python, "-c", USE, cwd=tmp_path)
     assert "--json" in run(python, "-m", "mxop", "bench", "--help", cwd=tmp_path)
+    run(
+        python.with_name("mxop"), "run", "-c", "import mxnet; mxnet.nd.mxop_normalize", cwd=tmp_path
+    )
 
 
 def test_an_unsupported_python_is_named_as_the_problem():

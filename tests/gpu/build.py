@@ -1,12 +1,14 @@
 """Builds the native parts of the checks, and finds NVIDIA's libraries."""
 
 import ctypes
+import fcntl
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from copies import ROOT, address_sanitizer_environment
+
 OUT = ROOT / "build/gpu"
 HOST = ROOT / "tests/gpu/host"
 
@@ -16,23 +18,18 @@ def make(*names):
     targets = [f"build/gpu/{name}" for name in names]
     OUT.mkdir(parents=True, exist_ok=True)
     command = ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", "-f", "tests/gpu/Makefile"]
-    subprocess.run([*command, f"PYTHON={sys.executable}", *targets], cwd=ROOT, check=True)
+    with open(OUT / "lock", "w") as lock:  # tests run in several processes
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run([*command, f"PYTHON={sys.executable}", *targets], cwd=ROOT, check=True)
     return ROOT / targets[0]
 
 
 def host_environment(kernels):
     """For a process that runs these kernels on the host, under AddressSanitizer."""
     make("libharness.so", "libhost_nvrtc.so")
-    compiler = os.environ.get("CXX", "g++").split()
-    runtimes = [
-        subprocess.check_output([*compiler, f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
     return {
-        **os.environ,
+        **address_sanitizer_environment(),
         "HOST_KERNELS": str(kernels),
-        "LD_PRELOAD": " ".join(runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0",
         "PATH": f"{HOST}:{os.environ['PATH']}",
     }
 

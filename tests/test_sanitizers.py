@@ -1,0 +1,43 @@
+"""The CPU kernels under AddressSanitizer and UBSan, inside MXNet.
+
+They are built for the baseline instruction set, because the others' masked loads and stores are
+hidden from AddressSanitizer.
+"""
+
+import pytest
+
+from copies import address_sanitizer_environment, build_in, copy_project, pytest_in
+from support import run_python
+
+pytestmark = pytest.mark.slow
+
+FLAGS = ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitized")
+    copy_project(folder)
+    build_in(folder, baseline=FLAGS)
+    return folder
+
+
+def test_the_kernels_are_clean(sanitized):
+    environment = address_sanitizer_environment()
+    # The report goes to standard error as the process ends, and must not be captured.
+    arguments = ["-m", "kernels and not stock_kernels", "-k", "not gpu", "--capture=sys"]
+    settings = {"MXOP_CPU": "baseline", "EXAMPLES": "50"}
+    result = pytest_in(sanitized, *arguments, environment=environment, **settings)
+    assert result.returncode == 0, result.stdout
+
+
+def test_a_read_past_the_end_is_noticed(sanitized):
+    settings = {**address_sanitizer_environment(), "PYTHONPATH": str(sanitized)}
+    code = """
+        import mxop
+        mxop.load()
+        too_short = np.lib.stride_tricks.as_strided(np.ones(300), (1, 301), (301 * 8, 8))
+        mx.nd.L2Normalization(mx.nd.from_numpy(too_short)).wait_to_read()
+    """
+    with pytest.raises(AssertionError, match=r"(?s)heap-buffer-overflow.*libmxop"):
+        run_python(code, **{**settings, "MXOP_CPU": "baseline"})
