@@ -1,5 +1,7 @@
 # Each target but gpu-check sets up .venv and builds the library first. PYTHON=... picks the interpreter.
 BIN := .venv/bin
+# Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
 NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cc')
 

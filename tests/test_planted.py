@@ -1,0 +1,146 @@
+"""Plants one fault at a time in a copy of the CPU kernels or the glue. The tests must notice."""
+
+import re
+import shutil
+
+import pytest
+
+from copies import build_in, copy_project, pytest_in
+
+pytestmark = pytest.mark.planted
+
+UNOPTIMIZED = ["-O0", "-w"]
+
+# The file under src/, its text, the planted text, and the tests that are asked.
+FAULTS = {
+    "a dropped tail in a sum": (
+        "cpu/runs.h",
+        "if (index == end) return;",
+        "if (end - index <= 1) return;",
+        "table",
+    ),
+    "a dropped tail after streaming": (
+        "cpu/streams.h",
+        "if (tail < count)",
+        "if (tail + 1 < count)",
+        "streaming",
+    ),
+    "a dropped last slab": (
+        "cpu/plan.cc",
+        "slabs_ = DivideUp(rows_, slab_rows_);",
+        "slabs_ = std::max<int64_t>(1, rows_ / slab_rows_);",
+        "table",
+    ),
+    "the center counted beyond the end": (
+        "cpu/runs.h",
+        "ZeroBeyond(center, extent)",
+        "center",
+        "generated",
+    ),
+    "add treated as write": (
+        "mxnet/arrays.cc",
+        "Request::kAdd : Request::kWrite",
+        "Request::kWrite : Request::kWrite",
+        "generated",
+    ),
+    "add treated as write for gamma": (
+        "cpu/sample_norm.cc",
+        "Convert<long double>(slot) + value : value",
+        "value : value",
+        "generated",
+    ),
+    "the unbiased moving variance": (
+        "ops/batch_norm.h",
+        "= moments.variance;",
+        "= moments.variance * count / (count - 1);",
+        "batch_norm",
+    ),
+    "eps outside the root": (
+        "ops/moments.h",
+        "InverseStd(padded);",
+        "1 / (sqrt(variance) + eps);",
+        "batch_norm",
+    ),
+    "no second try around the mean": (
+        "ops/moments.h",
+        "> 4 * variance",
+        "> 4e30 * variance",
+        "table",
+    ),
+    "the mean's rounding ignored": (
+        "ops/moments.h",
+        "= offset - (center - old_center);",
+        "= 0;",
+        "generated",
+    ),
+    "overflowing squares not redone": (
+        "ops/l2_normalization.h",
+        "SoundSquares<A>(squares) & Fits<A>(1 / norm)",
+        "Fits<A>(1 / norm)",
+        "generated",
+    ),
+    "tiny products not lifted": ("core/formula.h", "? 0x1p56 :", "? 1 :", "table"),
+    "bfloat16 cut and not rounded": (
+        "cpu/simd.h",
+        "bits + 0x7fff + (bits >> 16 & 1)",
+        "bits",
+        "generated",
+    ),
+    "a sum that follows the thread count": (
+        "cpu/sweep.h",
+        "reader_.Sum(plan_.SlabAt(slab), &partials",
+        "reader_.Sum(plan_.SlabAt(plan_.slabs() - 1 - slab), &partials",
+        "processes",
+    ),
+    "a partial overlap taken as harmless": (
+        "mxnet/arrays.cc",
+        "in_place_ && DataOf(input) == DataOf(out)",
+        "in_place_",
+        "requests",
+    ),
+    "memory listed twice scaled twice": (
+        "mxnet/clip_group.cc",
+        "variables.size() < arrays.size()",
+        "variables.size() > arrays.size()",
+        "clip_global_norm",
+    ),
+    "clipping not ordered with its arrays": (
+        "mxnet/clip_group.cc",
+        "written = members_->variables;",
+        "written;",
+        "clip_global_norm",
+    ),
+    "a leak in each clip": (
+        "mxnet/clip_group.cc",
+        "delete static_cast<Job*>(pointer);",
+        "static_cast<Job*>(pointer)->~Job();",
+        "long_jobs",
+    ),
+}
+
+
+def build_unoptimized(folder):
+    build_in(folder, baseline=UNOPTIMIZED, avx2=UNOPTIMIZED, avx512=UNOPTIMIZED)
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sound")
+    copy_project(folder)
+    build_unoptimized(folder)
+    return folder
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_fault_is_caught(sound, tmp_path, fault):
+    name, text, planted, tests = FAULTS[fault]
+    shutil.copytree(sound, tmp_path, dirs_exist_ok=True)
+    path = tmp_path / "src" / name
+    assert path.read_text().count(text) == 1
+    path.write_text(path.read_text().replace(text, planted))
+    build_unoptimized(tmp_path)
+
+    output = pytest_in(tmp_path, f"tests/test_{tests}.py", "-m", "not slow").stdout
+    failure = re.search(r"^FAILED (.*?)( - .*)?$", output, re.MULTILINE)
+    assert failure, output
+    assert pytest_in(sound, failure[1]).returncode == 0, "it fails without the fault too"
