@@ -45,7 +45,7 @@ def on_host(host):
 
 
 @pytest.mark.slow
-def test_cuda_11_compiles_every_kernel():
+def test_cuda_11_compiles_every_kind_of_kernel():
     result = python("-m", "gpu.compile", "--in-turn")
     assert result.returncode == 0, result.stdout
     assert re.search(r"NVRTC 11\.\d compiled (\d+) kernels: \1 of \1 builds", result.stdout)

@@ -8,6 +8,7 @@ import pytest
 
 from gluon_utils import clip_global_norm
 
+from operators import STOCK_NAMES, make_case
 from support import run_python
 
 pytestmark = pytest.mark.huge
@@ -98,7 +99,8 @@ def under_a_cap(name, length):
     globals()[name](length)
 
 
-CHECKS = [
+BELOW, ABOVE = 715_827_872, 715_827_904  # three rows of these lie on either side of 2^31
+OPERATORS = [
     l2_normalization,
     l2_normalization_backward,
     batch_norm,
@@ -106,13 +108,28 @@ CHECKS = [
     group_norm,
     normalize,
     to_tensor,
-    clip,
 ]
 
 
-@pytest.mark.parametrize("length", [715_827_872, 715_827_904], ids=["below", "above"])
-@pytest.mark.parametrize("check", CHECKS)
-def test_three_rows(check, length):
+def run_capped(check, length):
     run_python(
         f"import mxop, test_huge; mxop.load(); test_huge.under_a_cap({check.__name__!r}, {length})"
     )
+
+
+@pytest.mark.parametrize("check", OPERATORS)
+def test_the_largest_arrays(check):
+    run_capped(check, BELOW)
+
+
+@pytest.mark.parametrize("operator", STOCK_NAMES)
+def test_a_larger_array_is_refused_at_once(operator):
+    case = make_case(operator, (3, 1, 1, 4))
+    _, *parameters = case.inputs.values()
+    x = imported(np.empty((3, 1, ABOVE // 4, 4), "float32"))  # whose pages are never touched
+    with pytest.raises(mx.MXNetError, match=r"larger than 2\^31 elements"):
+        case.function(mx.nd)(x, *parameters)
+
+
+def test_clipping_takes_a_larger_array():
+    run_capped(clip, ABOVE)

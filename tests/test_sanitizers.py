@@ -25,7 +25,7 @@ def sanitized(tmp_path_factory):
 def test_the_kernels_are_clean(sanitized):
     environment = address_sanitizer_environment()
     # The report goes to standard error as the process ends, and must not be captured.
-    arguments = ["-m", "kernels and not stock_kernels", "-k", "not gpu", "--capture=sys"]
+    arguments = ["--capture=sys", "-m", "kernels and not (stock_kernels or large)", "-k", "not gpu"]
     settings = {"MXOP_CPU": "baseline", "EXAMPLES": "50"}
     result = pytest_in(sanitized, *arguments, environment=environment, **settings)
     assert result.returncode == 0, result.stdout

@@ -7,7 +7,7 @@ import pytest
 from operators import check, make_case
 from support import assert_close, blocked, from_mx, to_mx
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.large]
 
 
 @pytest.mark.parametrize("start", [0, 3])

@@ -1,5 +1,7 @@
 """The shared table of cases, through MXNet."""
 
+import math
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -11,7 +13,14 @@ from support import from_mx, to_mx
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
 
-@pytest.mark.parametrize("spec", table.PASSES, ids=str)
+def marked(spec):
+    """Each large shape stays unmarked in one dtype."""
+    large = isinstance(spec.x, tuple) and math.prod(spec.x) > 1e5 and spec.dtype != "float32"
+    large |= "outlier" in str(spec)
+    return pytest.param(spec, marks=[pytest.mark.large] * large, id=str(spec))
+
+
+@pytest.mark.parametrize("spec", list(map(marked, table.PASSES)))
 def test_pass(spec):
     results = check(case_of(spec))
     if spec.known is not None:

@@ -2,8 +2,10 @@
 
 import argparse
 import ctypes
+import itertools
 import multiprocessing
 import os
+import re
 import sys
 
 from gpu import build
@@ -26,28 +28,35 @@ def problem_with(index, architecture):
     return "it keeps variables in slow local memory" if b".local" in image else None
 
 
+def one_of_each_kind(names):
+    """Kernels of a kind differ only in their float dtype. Returns indices."""
+    kinds = {}
+    for index, name in enumerate(names):
+        kinds.setdefault(re.sub("_(Half|float|double)", "", name), []).append(index)
+    return [kind[turn % len(kind)] for turn, kind in enumerate(kinds.values())]
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m gpu.compile", description=__doc__)
     parser.add_argument("architectures", nargs="*", type=int, default=ARCHITECTURES)
-    parser.add_argument("--in-turn", action="store_true", help="one architecture for each kernel")
+    parser.add_argument(
+        "--in-turn", action="store_true", help="one dtype and architecture for each kind of kernel"
+    )
     options = parser.parse_args()
     build.make("libharness.so")
     version = [ctypes.c_int(), ctypes.c_int()]
     build.load_nvrtc().nvrtcVersion(*map(ctypes.byref, version))
     names = kernel_names(open_harness())
-    jobs = [
-        (index, architecture)
-        for index in range(len(names))
-        for turn, architecture in enumerate(options.architectures)
-        if not options.in_turn or index % len(options.architectures) == turn
-    ]
+    jobs = list(itertools.product(range(len(names)), options.architectures))
+    if options.in_turn:
+        jobs = list(zip(one_of_each_kind(names), itertools.cycle(options.architectures)))
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
         problems = pool.starmap(problem_with, jobs, chunksize=4)
     for (index, architecture), problem in zip(jobs, problems):
         if problem:
             print(f"{names[index]} for sm_{architecture}: {problem}")
     print(
-        f"NVRTC {version[0].value}.{version[1].value} compiled {len(names)} kernels: "
+        f"NVRTC {version[0].value}.{version[1].value} compiled {len(dict(jobs))} kernels: "
         f"{problems.count(None)} of {len(jobs)} builds are good."
     )
     sys.exit(any(problems))
