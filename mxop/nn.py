@@ -23,8 +23,8 @@ class L2Normalization(HybridBlock):
     """
 
     def __init__(self, mode: str = "instance", eps: float = 1e-10, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
         load()
+        super().__init__(**kwargs)
         self._arguments = {"mode": mode, "eps": eps}
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -56,8 +56,8 @@ class ToNormalizedTensor(HybridBlock):
         fused: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
         load()
+        super().__init__(**kwargs)
         self._arguments = {"mean": _as_plain(mean), "std": _as_plain(std)}
         self._fused = fused
 

@@ -50,6 +50,13 @@ def test_a_wrong_operator_fails_it(fault):
     assert "mxop fails" in report
 
 
+def test_another_version_is_reported():
+    code, report = doctor(
+        "import mxnet as mx", "mx.__version__ = '2.0.0'", "mx.runtime.feature_list = list"
+    )
+    assert code == 1 and re.search(r"found MXNet 2\.0\.0.*1\.9\.0 and 1\.9\.1", report)
+
+
 def test_a_failed_load_is_reported():
     code, report = doctor(MXOP_REPLACE="Dropout")
     assert code == 1 and "mxop does not load" in report and "'Dropout'" in report

@@ -32,9 +32,9 @@ def run(_: argparse.Namespace) -> None:
     devices = _describe_mxnet(mx)
 
     try:
+        _library.open_library()
         from mxop._doctor import checks
 
-        _library.open_library()
         stock = list(checks.run_all(devices, ours=False))
         _library.load()
     except (mx.MXNetError, ImportError, OSError) as error:
@@ -64,8 +64,10 @@ def _give_up(*lines: str) -> NoReturn:
 
 def _describe_mxnet(mx: Any) -> list[Any]:
     """Returns the devices."""
-    features = mx.runtime.Features()
-    built_with = [name for name in ("MKLDNN", "CUDA", "CUDNN") if features.is_enabled(name)]
+    # Which features exist depends on the version, and the oldest have no list of them.
+    features = mx.runtime.feature_list() if hasattr(mx, "runtime") else []
+    enabled = {feature.name for feature in features if feature.enabled}
+    built_with = [name for name in ("MKLDNN", "CUDA", "CUDNN") if name in enabled]
     _report("MXNet", f"{mx.__version__} with {', '.join(built_with) or 'neither MKLDNN nor CUDA'}")
     try:
         gpus = [mx.gpu(index) for index in range(mx.context.num_gpus())]
