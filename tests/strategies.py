@@ -20,6 +20,7 @@ RANKS = {
     "to_tensor": (3, 4),
     "to_normalized_tensor": (3, 4),
 }
+PARTS_OF_THE_RANGE = ["ordinary", "tiny", "huge"]
 # Only the largest is shared out to threads.
 MOST_ELEMENTS = st.sampled_from([300, 300, 2000, 2000, 2000, 10_000, 70_000])
 # Those around a vector, a run and a panel.
@@ -52,19 +53,24 @@ class Data:
         return values
 
 
-def sizes(dtype):
+def sizes(dtype, part):
     """From denormals to the largest, with the points at which squares leave the range."""
     least, most = SMALLEST[dtype] / EPSILON[dtype], LARGEST[dtype]
-    edges = [SMALLEST[dtype] * 3, least / 64, least, least**0.5, least**0.25, most**0.5, most / 3]
-    anywhere = st.floats(math.log(least), math.log(most)).map(math.exp)
-    return st.sampled_from([1e-2, 1, 30]) | st.sampled_from(edges) | anywhere
+    edges = {
+        "tiny": [SMALLEST[dtype] * 3, least / 64, least, least**0.5, least**0.25],
+        "ordinary": [1, 1e-2, 30],
+        "huge": [most / 3, most**0.5, most**0.25],
+    }[part]
+    between = st.floats(math.log(min(edges)), math.log(max(edges))).map(math.exp)
+    return st.sampled_from(edges) | between
 
 
 @st.composite
-def data(draw, shape, dtype):
+def data(draw, shape, dtype, part=None):
+    part = part or draw(st.sampled_from(PARTS_OF_THE_RANGE))
     forms = [(0, 1), (0, 1), (1, 1), (-1, 1e-2), (1, 1e-4), (1, 0), (0, 0)]
     poison = draw(st.sampled_from([0] * 12 + [np.nan, np.inf, -np.inf]))
-    seed, size = draw(st.integers(0, 99)), draw(sizes(dtype))
+    seed, size = draw(st.integers(0, 99)), draw(sizes(dtype, part))
     return Data(shape, dtype, seed, size, *draw(st.sampled_from(forms)), poison)
 
 
@@ -100,7 +106,8 @@ def arguments(draw, operator, shape):
 
 
 @st.composite
-def passes(draw, operator, dtypes):
+def passes(draw, operator, dtypes, part):
+    """x lies in the given part of its dtype's range, and dy in any."""
     shape, dtype = draw(shapes(*RANKS[operator])), draw(st.sampled_from(dtypes))
     dy = data(shape, dtype)
     if operator in TRANSPOSING:
@@ -108,7 +115,7 @@ def passes(draw, operator, dtypes):
     inputs = ["x", "gamma", "beta"] if operator in ("batch_norm", *SAMPLE_NORMS) else ["x"]
     requests = {name: draw(st.sampled_from(["write", *REQUESTS])) for name in inputs}
     train = operator != "batch_norm" or draw(st.integers(0, 3)) < 3
-    x, dy, named = draw(data(shape, dtype)), draw(dy), draw(arguments(operator, shape))
+    x, dy, named = draw(data(shape, dtype, part)), draw(dy), draw(arguments(operator, shape))
     return within_stated_limits(Spec(operator, x, dtype, dy, train, requests, None, named))
 
 

@@ -249,6 +249,8 @@ def _extreme_gradients():
                 for part in (x * np.array([1, -2, 3, 1]), signs * np.array(dy))
             )
             yield spec(operator, x, dtype, dy, eps=0, **arguments)
+    # Each term of gamma's gradient overflows, and their sum does not.
+    yield spec("layer_norm", [[0, 0, 9]] * 2, dy=[[0, 0, 3e38], [0, 0, -2.9e38]])
 
 
 IMAGE_SHAPES = [(1, 1, 1), (70, 71, 1), (5, 7, 2), (3, 99, 101, 3), (40, 41, 4), (2, 9, 8, 101)]

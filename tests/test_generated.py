@@ -15,18 +15,19 @@ from support import assert_close, on_gpu, to_mx, unaligned
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
-examples = settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
+examples = settings(max_examples=int(os.environ.get("EXAMPLES", 50)))
 
 
 def dtypes():
     return GPU_FLOATS if on_gpu() else FLOATS
 
 
+@pytest.mark.parametrize("part", strategies.PARTS_OF_THE_RANGE)
 @pytest.mark.parametrize("operator", strategies.RANKS)
 @examples
 @given(st.data(), st.sampled_from(list(FRONT_ENDS)), st.integers(0, 3), st.booleans())
-def test_pass(operator, data, front_end, offset, in_place):
-    spec = data.draw(strategies.passes(operator, dtypes()))
+def test_pass(operator, part, data, front_end, offset, in_place):
+    spec = data.draw(strategies.passes(operator, dtypes(), part))
     with mx.np_shape(0 in spec.x.shape):
         case = case_of(spec)
         gradients = start_gradients(case)

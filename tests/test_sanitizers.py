@@ -26,7 +26,7 @@ def test_the_kernels_are_clean(sanitized):
     environment = address_sanitizer_environment()
     # The report goes to standard error as the process ends, and must not be captured.
     arguments = ["--capture=sys", "-m", "kernels and not (stock_kernels or large)", "-k", "not gpu"]
-    settings = {"MXOP_CPU": "baseline", "EXAMPLES": "50"}
+    settings = {"MXOP_CPU": "baseline", "EXAMPLES": "20"}
     result = pytest_in(sanitized, *arguments, environment=environment, **settings)
     assert result.returncode == 0, result.stdout
 

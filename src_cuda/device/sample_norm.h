@@ -117,19 +117,30 @@ struct SumByWeight {
   unsigned tiles;
   GradientShare* shares;  // (splits, weights)
 
+  template <class S>
+  MXOP_DEVICE GradientShare OwnSums(int64_t split, int64_t weight) const {
+    const int64_t length = kMostSteps * teams.size(),
+                  end = Min(channels.count, (split + 1) * length);
+    S dgamma = 0, dbeta = 0;
+    for (int64_t channel = split * length + teams.member(); channel < end;
+         channel += teams.size()) {
+      const int64_t at = channels.Offset(channel, weight);
+      const S gradient = Convert<A>(dy[at]);
+      dgamma += gradient * standardizers[channel](Convert<A>(x[at]));
+      dbeta += gradient;
+    }
+    return {dgamma, dbeta};
+  }
+
   MXOP_DEVICE void operator()() const {
     const int64_t weights = channels.size(), split = blockIdx.x / tiles;
     const int64_t first = int64_t(blockIdx.x % tiles) * teams.count();
     const int64_t weight = first + teams.team();
-    const int64_t end = Min(channels.count, (split + 1) * kMostSteps * teams.size());
-    A dgamma = 0, dbeta = 0;
-    for (int64_t channel = split * kMostSteps * teams.size() + teams.member();
-         weight < weights && channel < end; channel += teams.size()) {
-      const int64_t at = channels.Offset(channel, weight);
-      dgamma += Convert<A>(dy[at]) * standardizers[channel](Convert<A>(x[at]));
-      dbeta += Convert<A>(dy[at]);
+    GradientShare own = weight < weights ? OwnSums<A>(split, weight) : GradientShare{};
+    if constexpr (std::is_same_v<T, float>) {
+      if (!std::isfinite(own.dgamma + own.dbeta)) own = OwnSums<double>(split, weight);
     }
-    const GradientShare sums = SumOverTeams(teams, {dgamma, dbeta});
+    const GradientShare sums = SumOverTeams(teams, own);
     if (int(threadIdx.x) < teams.count() && first + threadIdx.x < weights) {
       shares[split * weights + first + threadIdx.x] = sums;
     }
