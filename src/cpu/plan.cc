@@ -55,8 +55,10 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_
     // With no second pass nothing has to stay in cache, so only what is contiguous counts.
     const int64_t group_bytes = (has_sums ? rows_ : view_.inner) * view_.lanes * element_bytes;
     panel_groups_ = std::clamp<int64_t>(kRunPanelBytes / group_bytes, 1, kMaxWidth / view_.lanes);
-    if (sums_by_weight && kWeightSumRows * group_bytes <= kStripBytes) {
-      panel_groups_ = std::max(panel_groups_, kWeightSumRows);
+    if (sums_by_weight) {
+      // Long rows miss L2 in any case, and so do their totals, which are then worth fewer visits.
+      const bool fit = kWeightSumRows * group_bytes <= kStripBytes;
+      panel_groups_ = std::max(panel_groups_, fit ? kWeightSumRows : 2 * kWeightSumRows);
     }
     panel_groups_ = std::min(panel_groups_, view_.groups);
   } else {
@@ -71,7 +73,7 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_
   const int64_t panel_elements = view_.channel_size() * panel_groups_ * panel_lanes_;
   const int64_t most_slabs = DivideUp(kMaxPieces, chunks());
   const int64_t wanted_slabs = std::clamp<int64_t>(panel_elements / kSlabElements, 1, most_slabs);
-  const bool whole_runs = by_runs_ && panel_groups_ > 1;
+  const bool whole_runs = by_runs_ && panel_groups_ > 1 && group_stride() < kSlabElements / 2;
   slab_rows_ =
       RoundUp(DivideUp(rows_, wanted_slabs), whole_runs ? view_.inner : 64 * rows_per_line_);
   slabs_ = DivideUp(rows_, slab_rows_);
