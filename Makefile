@@ -20,7 +20,7 @@ test-packaging test-huge test-planted: test-%: .venv/built
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: build/cu112/built
-	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore test_sanitizers.py $(ARGS)
+	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/test_sanitizers.py $(ARGS)
 
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
