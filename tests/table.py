@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from accuracy import FLOATS, GPU_FLOATS, INTEGERS
+from accuracy import FLOATS, GPU_FLOATS, INTEGERS, SMALLEST
 from specs import spec
 
 REQUESTS = ["write", "add", "null"]
@@ -250,6 +250,9 @@ def _extreme_gradients():
                 for part in (x * np.array([1, -2, 3, 1]), signs * np.array(dy))
             )
             yield spec(operator, x, dtype, dy, eps=0, **arguments)
+    for dtype in "float32", "float64":  # a mean that is rounded to a denormal
+        x = np.array([[0], [0], [1]]) * SMALLEST[dtype]
+        yield spec("batch_norm", x, dtype, dy=[[1e9]] * 3, cudnn_off=True)
     # Each term of gamma's gradient overflows, and their sum does not.
     yield spec("layer_norm", [[0, 0, 9]] * 2, dy=[[0, 0, 3e38], [0, 0, -2.9e38]])
 

@@ -99,7 +99,8 @@ struct BatchNormBackwardFormula {
     // The saved mean was rounded to P, and the sum of d says by how much. Anything larger is not
     // rounding: the forward pass ran in inference mode, and its mean stands, as in stock MXNet.
     const S drift = s.sums[2] / count;
-    const S rounding = abs(S(s.center)) * std::numeric_limits<P>::epsilon();
+    using Limits = std::numeric_limits<P>;
+    const S rounding = (abs(S(s.center)) + Limits::min()) * Limits::epsilon();
     const S offset = abs(drift) <= rounding ? drift : 0;
     const S inverse = invstd[channel];
     const Projection<A> projection(s.sums[0], s.sums[1], offset, inverse, count);
@@ -109,7 +110,7 @@ struct BatchNormBackwardFormula {
     s.factors[2] = projection.shift - offset * projection.slope;
     s.results[kDgamma] = projection.dgamma;
     s.results[kDbeta] = s.sums[0];
-    return ReadyIf(projection.in_range & Fits<A>(drift) & Fits<A>(scale) &
+    return ReadyIf(projection.in_range & Moderate<A>(drift, s.sums[2]) & Fits<A>(scale) &
                    Moderate<A>(inverse * inverse, inverse));
   }
 
