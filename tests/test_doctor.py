@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import mxnet as mx
 import pytest
 
 from mxop._library import instruction_set
@@ -28,7 +29,7 @@ def test_a_healthy_installation():
         r"GPUs: +\S",
         r"cuDNN: +\S",
         f"Instruction set: {instruction_set()}",
-        "Threads: +2",
+        f"Threads: +{1 if mx.context.num_gpus() else 2}$",  # MXNet keeps one back for its GPUs
         "Taken over: +BatchNorm, LayerNorm$",
         r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
         r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",

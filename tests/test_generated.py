@@ -45,6 +45,7 @@ def test_pass(operator, part, data, front_end, offset, in_place):
             assert_close(x, expected, "y in place", case.epsilons(), poisoned)
 
 
+@pytest.mark.filterwarnings("ignore:nan or inf")  # the norm of float64 arrays can overflow
 @examples
 @given(st.data(), st.integers(1, 5), st.sampled_from([0, 1e-30, 0.1, 5, 1e30, float("inf")]))
 def test_clip(data, count, max_norm):
