@@ -192,6 +192,7 @@ GROUP_NORM_SHAPES = [
     ((1, 1, 1), 1),
     ((700, 6, 1), 6),
     ((700, 6, 2), 3),
+    ((3, 1100, 3), 1100),
     ((3, 8, 7, 7), 4),
     ((2, 6, 3, 4, 5), 2),
     ((1, 4, 150, 201), 1),
@@ -236,7 +237,7 @@ def _extreme_gradients():
     """dy at either end of its range, where its products with x are beyond it."""
     variants = [("l2_normalization", {"mode": "spatial"}), ("batch_norm", {"cudnn_off": True})]
     for operator, arguments in [*variants, ("layer_norm", {}), ("instance_norm", {})]:
-        for dtype, x, dy in [
+        for dtype, x_size, dy_size in [
             ("float32", 1e-8, 1e-44),
             ("float32", 1e-8, 1e-38),
             ("float32", 1e3, 3e38),
@@ -244,11 +245,8 @@ def _extreme_gradients():
             ("float64", 1e3, 1.7e308),
         ]:
             # These sum to zero, or nearly leave the range when their mean is taken away.
-            signs = [1, -1, 1, -1] if dy < 1 else [1, -1, -0.9, 0]
-            x, dy = (
-                np.reshape(part, (1, 1, 4))
-                for part in (x * np.array([1, -2, 3, 1]), signs * np.array(dy))
-            )
+            signs = [1, -1, 1, -1] if dy_size < 1 else [1, -1, -0.9, 0]
+            x, dy = x_size * np.array([[[1, -2, 3, 1]]]), dy_size * np.array([[signs]])
             yield spec(operator, x, dtype, dy, eps=0, **arguments)
     for dtype in "float32", "float64":  # a mean that is rounded to a denormal
         x = np.array([[0], [0], [1]]) * SMALLEST[dtype]

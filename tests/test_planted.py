@@ -15,8 +15,8 @@ UNOPTIMIZED = ["-O0", "-w"]
 FAULTS = {
     "a dropped tail in a sum": (
         "cpu/runs.h",
-        "if (index == end) return;",
-        "if (end - index <= 1) return;",
+        "if (count % kStep == 0) return;",
+        "if (count % kStep <= 1) return;",
         "table",
     ),
     "a dropped tail after streaming": (
@@ -30,6 +30,12 @@ FAULTS = {
         "slabs_ = DivideUp(rows_, slab_rows_);",
         "slabs_ = std::max<int64_t>(1, rows_ / slab_rows_);",
         "table",
+    ),
+    "a short row's last vector read after its neighbor is written": (
+        "cpu/runs.h",
+        "Store<A>(streams.out + last, last_result);",
+        "Store<A>(streams.out + last, result(last));",
+        "requests",
     ),
     "the center counted beyond the end": (
         "cpu/runs.h",

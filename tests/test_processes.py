@@ -1,14 +1,13 @@
 """What needs a process of its own: instruction sets, thread counts, engines and forks."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from mxop._library import instruction_set
 
+from copies import ROOT, pytest_in
 from support import run_python
 
 NEEDS = {
@@ -18,7 +17,6 @@ NEEDS = {
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 AVAILABLE = [name for name, flags in NEEDS.items() if flags <= CPU_FLAGS]
-CPU_KERNEL_TESTS = ["-m", "kernels", "-k", "not gpu", Path(__file__).parent]
 
 
 @pytest.mark.kernels
@@ -31,13 +29,8 @@ def test_the_instruction_set_is_the_pinned_or_the_best_one():
 def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
     mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", *CPU_KERNEL_TESTS],
-        env={**os.environ, **mkldnn, "MXOP_CPU": name},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    result = pytest_in(ROOT, "-m", "kernels", "-k", "not gpu", MXOP_CPU=name, **mkldnn)
+    assert result.returncode == 0, result.stdout
 
 
 DIGEST = """
@@ -53,6 +46,7 @@ DIGEST = """
             make_case("batch_norm", (5, 3, 30_001), dtype),
             make_case("batch_norm", (100_001, 3), dtype),
             make_case("batch_norm", (300, 50, 21), dtype),
+            make_case("batch_norm", (900, 36, 56), dtype),
             make_case("layer_norm", (3001, 70), dtype),
             make_case("layer_norm", (3, 200_003), dtype),
             make_case("layer_norm", (2, 300, 1333), dtype, axis=1),

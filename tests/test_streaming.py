@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.kernels, pytest.mark.large]
         ("l2_normalization", (1501, 251, 8), "float32", {"mode": "channel"}),
         ("batch_norm", (1_000_003, 3), "float32", {}),
         ("layer_norm", (3001, 1001), "float32", {}),
+        ("layer_norm", (47_001, 64), "float32", {}),
         ("layer_norm", (3, 777, 1301), "float32", {"axis": 1}),
         ("normalize", (5, 3, 317, 319), "float64", {"mean": (1, 2, 3), "std": (4, 5, 6)}),
     ],

@@ -39,15 +39,6 @@ enum class Verdict {
 template <class Formula>
 constexpr bool kTakesWeights = false;
 
-// Per-channel values that count as kMissing throughout if they are null.
-template <class P, int kMissing>
-struct Optional {
-  const P* values;
-
-  explicit Optional(const void* values) : values(static_cast<const P*>(values)) {}
-  P operator[](int64_t channel) const { return values ? values[channel] : kMissing; }
-};
-
 template <class A, class Formula>
 struct Solution {
   Total<A> sums[Formula::kSums + 1];  // one spare, since an array cannot be empty

@@ -36,8 +36,7 @@ class Columns {
   __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
     const Streams<T, A, Formula> streams = streams_;
     const A* centers = by_position_->centers;
-    const int64_t line_stride = LineStride();
-    const int64_t ahead = line_stride * std::max<int64_t>(kSumLines, LinesAhead());
+    const int64_t ahead = LineStride() * LinesAhead();
     const int padded_width = RoundUp(line_.width(), kLanes<A>);
     alignas(64) PanelTable<S, kSums> totals;  // unset until the first flush
     alignas(64) PanelTable<A, kSums> recent;
@@ -53,18 +52,18 @@ class Columns {
         }
       }
     };
-    ForEachTile<kSumLines>(slab, [&](int64_t base, auto lines, int width) MXOP_INLINE_LAMBDA {
-      const int64_t row = RowAt(base);
-      ForEachVector<A>(width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
+    ForEachTile<kSumLines>(slab, [&](Tile tile, auto lines) MXOP_INLINE_LAMBDA {
+      const int64_t row = RowAt(tile.offset), spread = tile.spacing * LineStride();
+      ForEachVector<A>(tile.width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
         const V center = Load<A>(centers + position, extent);
-        V tile[kSums] = {};
+        V added[kSums] = {};
         for (int line = 0; line < lines; ++line) {
-          const int64_t index = base + line * line_stride + position;
+          const int64_t index = tile.offset + line * spread + position;
           streams.PrefetchInputs(index + ahead);
-          Across(streams, row + line).Accumulate(index, extent, center, tile);
+          Across(streams, row + line * tile.spacing).Accumulate(index, extent, center, added);
         }
         for (int k = 0; k < kSums; ++k) {
-          Store<A>(recent[k] + position, Load<A>(recent[k] + position) + tile[k]);
+          Store<A>(recent[k] + position, Load<A>(recent[k] + position) + added[k]);
         }
       });
       if (++tiles % kRecentTiles == 0) flush();
@@ -84,8 +83,7 @@ class Columns {
   __attribute__((noinline)) void Map(Slab slab) const {
     const Streams<T, A, Formula> streams = streams_;
     const Coefficients<A, Formula>& coefficients = *by_position_;
-    const int64_t line_stride = LineStride();
-    const int64_t ahead = line_stride * LinesAhead();
+    const int64_t ahead = plan_.next_panel() ? plan_.next_panel() : LineStride() * LinesAhead();
     const bool streaming = plan_.streaming();
     const auto by_position = [&](int64_t position, auto extent, V* factors) MXOP_INLINE_LAMBDA {
       for (int k = 0; k < Formula::kFactors; ++k) {
@@ -93,12 +91,19 @@ class Columns {
       }
       return Load<A>(coefficients.centers + position, extent);
     };
-    ForEachTile<1>(slab, [&](int64_t base, auto, int width) MXOP_INLINE_LAMBDA {
-      Across(streams, RowAt(base)).MapPiece(base, width, ahead, streaming, by_position);
+    ForEachTile<1>(slab, [&](Tile tile, auto) MXOP_INLINE_LAMBDA {
+      Across(streams, RowAt(tile.offset))
+          .MapPiece(tile.offset, tile.width, ahead, streaming, by_position);
     });
   }
 
  private:
+  struct Tile {
+    int64_t offset;   // of its first line
+    int64_t spacing;  // of its lines, in lines
+    int width;
+  };
+
   static constexpr int kSums = Formula::kSums;
   // Lines that are summed in registers. More would evict each other where rows are 4 KB apart.
   static constexpr int kSumLines = 4;
@@ -114,22 +119,24 @@ class Columns {
     return streams.template Weighted<WeightsAcross>(row);
   }
 
-  // Calls visit(offset, lines, width) on up to kLines lines at a time. Rows that do not fill a
-  // line come last, as one narrower line.
+  // Calls visit(tile, lines) on up to kLines lines at a time. They lie far apart, because several
+  // streams read memory faster than one. Rows that do not fill a line come last, as a narrower one.
   template <int kLines, class Visitor>
   MXOP_INLINE void ForEachTile(Slab slab, Visitor&& visit) const {
     const int64_t line_stride = LineStride(), rows_per_line = plan_.rows_per_line();
     const int width = line_.width();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
       int64_t base = panel_.offset + offset;
-      for (; rows >= kLines * rows_per_line; rows -= kLines * rows_per_line) {
-        visit(base, std::integral_constant<int, kLines>(), width);
-        base += kLines * line_stride;
+      const int64_t tiles = rows / (kLines * rows_per_line);
+      for (int64_t tile = 0; tile < tiles; ++tile) {
+        visit(Tile{base + tile * line_stride, tiles, width}, std::integral_constant<int, kLines>());
       }
+      base += tiles * kLines * line_stride;
+      rows -= tiles * kLines * rows_per_line;
       if (rows == 0) return;
       const int lines = rows / rows_per_line, spare_rows = rows % rows_per_line;
-      if (kLines > 1 && lines > 0) visit(base, lines, width);
-      if (spare_rows > 0) visit(base + lines * line_stride, 1, spare_rows * panel_.lanes);
+      if (kLines > 1 && lines > 0) visit(Tile{base, 1, width}, lines);
+      if (spare_rows > 0) visit(Tile{base + lines * line_stride, 1, spare_rows * panel_.lanes}, 1);
     });
   }
 

@@ -8,13 +8,15 @@
 namespace mxop::cpu {
 namespace {
 
-constexpr int64_t kTinyRun = 4;             // elements
-constexpr int64_t kShortRun = 256;          // elements
-constexpr int64_t kManyRows = 16;           // enough to pay for setting up a line
-constexpr int64_t kRunPanelBytes = 16384;   // two inputs of this size stay in L1
-constexpr int64_t kStripBytes = 384 << 10;  // two inputs of this size stay in L2
-constexpr int64_t kWideRow = 128;           // elements
-constexpr int64_t kMinStripBytes = 1024;    // of each row
+constexpr int64_t kTinyRun = 4;                 // elements
+constexpr int64_t kShortRun = 256;              // elements
+constexpr int64_t kManyRows = 16;               // enough to pay for setting up a line
+constexpr int64_t kRunPanelBytes = 16384;       // two inputs of this size stay in L1
+constexpr int64_t kStripBytes = 384 << 10;      // two inputs of this size stay in L2
+constexpr int64_t kSmallPanelBytes = 96 << 10;  // two inputs of two panels stay in L2
+constexpr int64_t kLargePanelBytes = 3 << 20;
+constexpr int64_t kWideRow = 128;         // elements
+constexpr int64_t kMinStripBytes = 1024;  // of each row
 // With its input, a larger output would not still be in the cache when the next operator reads it.
 constexpr int64_t kStreamingBytes = 12'000'000;
 constexpr int64_t kSlabElements = 1 << 15;
@@ -43,6 +45,7 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_
       row_stride_(view_.lanes) {
   const int64_t element_bytes = SizeOf(operands.dtype);
   const bool tiny_runs = view_.groups > 1 && group_stride() <= kTinyRun;
+  const bool long_runs = group_stride() >= kSlabElements / 2;
   const bool weighted = operands.weights.gamma;  // so a vector must keep to one row or channel
   if (!weighted && (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows))) {
     // Runs too short to read one by one: a line is several whole groups, and rows follow outer.
@@ -57,8 +60,7 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_
     panel_groups_ = std::clamp<int64_t>(kRunPanelBytes / group_bytes, 1, kMaxWidth / view_.lanes);
     if (sums_by_weight) {
       // Long rows miss L2 in any case, and so do their totals, which are then worth fewer visits.
-      const bool fit = kWeightSumRows * group_bytes <= kStripBytes;
-      panel_groups_ = std::max(panel_groups_, fit ? kWeightSumRows : 2 * kWeightSumRows);
+      panel_groups_ = std::max(panel_groups_, long_runs ? 2 * kWeightSumRows : kWeightSumRows);
     }
     panel_groups_ = std::min(panel_groups_, view_.groups);
   } else {
@@ -73,11 +75,21 @@ Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_
   const int64_t panel_elements = view_.channel_size() * panel_groups_ * panel_lanes_;
   const int64_t most_slabs = DivideUp(kMaxPieces, chunks());
   const int64_t wanted_slabs = std::clamp<int64_t>(panel_elements / kSlabElements, 1, most_slabs);
-  const bool whole_runs = by_runs_ && panel_groups_ > 1 && group_stride() < kSlabElements / 2;
+  const bool whole_runs = by_runs_ && panel_groups_ > 1 && !long_runs;
   slab_rows_ =
       RoundUp(DivideUp(rows_, wanted_slabs), whole_runs ? view_.inner : 64 * rows_per_line_);
   slabs_ = DivideUp(rows_, slab_rows_);
+  panel_bytes_ = panel_elements * element_bytes;
+  if (has_sums && panels_ > 1 && panel_bytes_ <= kSmallPanelBytes) next_panel_ = PanelAt(1).offset;
   streaming_ = ShouldStream(operands);
+}
+
+// The way that keeps clearly more threads busy. In a tie, large panels are shared, because one of
+// them may stay in L3 where one for each thread would not.
+bool Plan::SharesSlabs(int threads) const {
+  const int64_t steps_by_chunk = DivideUp(chunks(), threads) * slabs_;
+  const int64_t steps_by_slab = DivideUp(slabs_, threads) * chunks();
+  return steps_by_slab * 8 < steps_by_chunk * (panel_bytes_ < kLargePanelBytes ? 7 : 9);
 }
 
 bool Plan::ShouldStream(const Operands& operands) const {

@@ -51,6 +51,13 @@ class Plan {
   // Whether the output bypasses the cache.
   bool streaming() const { return streaming_; }
 
+  // Memory would be idle while a panel is mapped from the cache, so a small one fetches the next
+  // meanwhile. This is the distance to it in elements, or else 0.
+  int64_t next_panel() const { return next_panel_; }
+
+  // Whether the threads work on one panel together. Otherwise each takes whole chunks.
+  bool SharesSlabs(int threads) const;
+
   const View& view() const { return view_; }
   int64_t group_stride() const { return view_.inner * view_.lanes; }
   int64_t outer_stride() const { return view_.groups * group_stride(); }
@@ -94,9 +101,11 @@ class Plan {
   int rows_per_line_ = 1;
   int64_t panel_groups_ = 1;
   int64_t panel_lanes_;
-  int64_t strips_ = 1;  // panels side by side within one group
+  int64_t strips_ = 1;   // panels side by side within one group
+  int64_t panel_bytes_;  // in each array
   int64_t panels_;
   int64_t chunk_panels_ = 1;
+  int64_t next_panel_ = 0;
   int64_t rows_;
   int64_t stretch_rows_;
   int64_t row_stride_;

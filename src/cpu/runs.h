@@ -9,13 +9,13 @@ namespace mxop::cpu {
 
 inline constexpr int kUnroll = 4;       // vectors in a step
 inline constexpr int kChainSteps = 16;  // steps in A before a sum moves to the wider total
+inline constexpr int64_t kLongRunBytes = 32 << 10;
 
 // For at most kChainSteps vectors.
 template <class T, class A, class Formula, class Weighting>
 MXOP_INLINE void SumShortRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
                              int64_t count, Vec<A> center, Vec<A>* sums) {
   ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    streams.PrefetchInputs(index + i + kPrefetchAhead<T>);
     streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
   });
 }
@@ -27,35 +27,44 @@ MXOP_INLINE void SumRun(const Streams<T, A, Formula, Weighting>& streams, int64_
   // Independent sums hide the latency of an addition, as far as there are registers for them.
   constexpr int kChains = Formula::kSums < 4 ? kUnroll : kUnroll / 2;
   constexpr int kStep = kUnroll * kLanes<A>;
-  const int64_t end = index + count;
-  while (end - index >= kStep) {
+  const auto prefetch = [&](int64_t begin, int64_t length) MXOP_INLINE_LAMBDA {
+    for (int64_t i = 0; i < length; i += streams.kLine) {
+      streams.PrefetchInputs(begin + i + kPrefetchAhead<T>);
+    }
+  };
+  // A long run is read in four places at once, which the hardware prefetches faster than one.
+  const bool is_long = count * int64_t{sizeof(T)} >= kLongRunBytes;
+  const int64_t all_steps = count / kStep, rest = index + all_steps * kStep;
+  const int64_t spread = is_long ? all_steps * kLanes<A> : kLanes<A>;
+  for (int64_t steps_left = all_steps; steps_left > 0; steps_left -= kChainSteps) {
     Vec<A> chains[kUnroll][Formula::kSums] = {};
-    const int64_t steps = std::min<int64_t>(kChainSteps, (end - index) / kStep);
-    for (int64_t step = 0; step < steps; ++step, index += kStep) {
+    for (int steps = std::min<int64_t>(kChainSteps, steps_left); steps > 0; --steps) {
+      if (!is_long) prefetch(index, kStep);
       for (int i = 0; i < kUnroll; ++i) {
-        streams.PrefetchInputs(index + i * kLanes<A> + kPrefetchAhead<T>);
-        streams.Accumulate(index + i * kLanes<A>, Whole(), center, chains[i % kChains]);
+        streams.Accumulate(index + i * spread, Whole(), center, chains[i % kChains]);
       }
+      index += is_long ? kLanes<A> : kStep;
     }
     for (int k = 0; k < Formula::kSums; ++k) {
       AddToTotals<A>(totals[k], (chains[0][k] + chains[1][k]) + (chains[2][k] + chains[3][k]));
     }
   }
-  if (index == end) return;
-  Vec<A> rest[Formula::kSums] = {};
-  SumShortRun(streams, index, end - index, center, rest);
-  for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], rest[k]);
+  if (count % kStep == 0) return;
+  prefetch(rest, count % kStep);
+  Vec<A> last[Formula::kSums] = {};
+  SumShortRun(streams, rest, count % kStep, center, last);
+  for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], last[k]);
 }
 
 template <class T, class A, class Formula, class Weighting>
 MXOP_INLINE void MapRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
-                        int64_t count, Vec<A> center, const Vec<A>* factors,
-                        bool streaming = false) {
+                        int64_t count, Vec<A> center, const Vec<A>* factors, bool streaming = false,
+                        int64_t ahead = kPrefetchAhead<T>) {
   const auto same = [&](int64_t, auto, Vec<A>* copy) MXOP_INLINE_LAMBDA {
     for (int k = 0; k < Formula::kFactors; ++k) copy[k] = factors[k];
     return center;
   };
-  streams.MapPiece(index, count, kPrefetchAhead<T>, streaming, same);
+  streams.MapPiece(index, count, ahead, streaming, same);
 }
 
 template <class T, class A, class Formula>
@@ -74,10 +83,7 @@ class Runs {
 
   // Sum k of channel c goes to sums[k * stride + c].
   __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
-    const View& view = plan_.view();
-    if (view.outer == 1 && view.lanes == 1 && view.inner <= kChainSteps * kLanes<A>) {
-      return SumShortRows(sums, stride);
-    }
+    if (HasShortRows()) return SumShortRows(sums, stride);
     const Streams<T, A, Formula> streams = streams_;
     const Panel panel = panel_;
     for (int group = 0; group < panel.groups; ++group) {
@@ -98,10 +104,15 @@ class Runs {
   }
 
   __attribute__((noinline)) void Map(Slab slab) const {
+    if constexpr (Formula::kSums > 0) {
+      const bool fill_vectors = plan_.view().inner >= kLanes<A>;
+      if (HasShortRows() && fill_vectors && !plan_.streaming()) return MapShortRows();
+    }
     const Streams<T, A, Formula> streams = streams_;
     const Panel panel = panel_;
     const int64_t group_stride = plan_.group_stride();
     const bool streaming = plan_.streaming();
+    const int64_t ahead = Ahead();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
       for (int group = 0; group < panel.groups; ++group) {
         V factors[Formula::kFactors];
@@ -110,7 +121,7 @@ class Runs {
         }
         const int64_t base = panel.offset + group * group_stride;
         MapRun(Along(streams, base), base + offset, rows * panel.lanes,
-               ForGroup(coefficients_->centers, group), factors, streaming);
+               ForGroup(coefficients_->centers, group), factors, streaming, ahead);
       }
     });
   }
@@ -120,15 +131,51 @@ class Runs {
     return streams.template Weighted<WeightsAlong>(first);
   }
 
-  // Each channel is one short run, so wider totals would cost more than the sum itself.
+  int64_t Ahead() const { return plan_.next_panel() ? plan_.next_panel() : kPrefetchAhead<T>; }
+
+  // Whether each channel is one short run. The panel is then a single slab.
+  bool HasShortRows() const {
+    const View& view = plan_.view();
+    return view.outer == 1 && view.lanes == 1 && view.inner <= kChainSteps * kLanes<A>;
+  }
+
+  // A row's last vector overlaps the one before, which costs less than storing part of a vector.
+  void MapShortRows() const {
+    const Streams<T, A, Formula> streams = streams_;
+    const Coefficients<A, Formula>& coefficients = *coefficients_;
+    const int64_t length = plan_.view().inner, ahead = Ahead();
+    int64_t base = panel_.offset, fetched = base;
+    for (int row = 0, rows = panel_.groups; row < rows; ++row, base += length) {
+      for (; fetched < base + length; fetched += streams.kLine)
+        Prefetch(streams.out, fetched + ahead);
+      V factors[Formula::kFactors];
+      for (int k = 0; k < Formula::kFactors; ++k)
+        factors[k] = Broadcast(coefficients.factors[k][row]);
+      const auto result = [&, center = Broadcast(coefficients.centers[row])](int64_t index)
+                              MXOP_INLINE_LAMBDA {
+                                return Along(streams, base).Result(index, Whole(), center, factors);
+                              };
+      const int64_t last = base + length - kLanes<A>;
+      const V last_result = result(last);  // first, since the output may be an input
+      for (int64_t i = base; i < last; i += kLanes<A>) Store<A>(streams.out + i, result(i));
+      Store<A>(streams.out + last, last_result);
+    }
+  }
+
+  // Wider totals would cost more than the sum itself.
   void SumShortRows(S* sums, int64_t stride) const {
     const Streams<T, A, Formula> streams = streams_;
     const Panel panel = panel_;
     const A* centers = coefficients_->centers;
     const int64_t length = plan_.view().inner;
-    for (int row = 0; row < panel.groups; ++row) {
+    const int64_t ahead = Ahead();
+    const bool streaming = plan_.streaming();  // then Map prefetches
+    int64_t base = panel.offset, fetched = base;
+    for (int row = 0; row < panel.groups; ++row, base += length) {
+      for (; !streaming && fetched < base + length; fetched += streams.kLine) {
+        streams.PrefetchInputs(fetched + ahead);
+      }
       V lanes[Formula::kSums] = {};
-      const int64_t base = panel.offset + row * length;
       SumShortRun(Along(streams, base), base, length, Broadcast(centers[row]), lanes);
       for (int k = 0; k < Formula::kSums; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
     }

@@ -7,45 +7,37 @@
 namespace mxop::cpu {
 namespace {
 
+// Parameters that start again after each period, written out for as far as one panel can reach.
 template <class T>
-using Gamma = Optional<Compute<T>, 1>;
-
-template <class T>
-using Beta = Optional<Compute<T>, 0>;
-
-// Repeats the parameters, so that solving has no division to find a channel's.
-template <class T>
-class ByChannel {
- public:
-  ByChannel(const void* parameters, const SampleNormArgs& args)
-      : values_(parameters ? args.operands.view.channels() : 0) {
-    for (int64_t c = 0, channels = values_.size(); c < channels; ++c) {
-      values_[c] = c < args.parameters ? Convert<Compute<T>>(static_cast<const T*>(parameters)[c])
-                                       : values_[c - args.parameters];
-    }
+std::vector<Compute<T>> Repeated(const void* parameters, int missing, int64_t period, View view) {
+  std::vector<Compute<T>> values(std::min(period + kMaxWidth, view.channels()), missing);
+  for (int64_t c = 0, count = values.size(); parameters && c < count; ++c) {
+    values[c] =
+        c < period ? Convert<Compute<T>>(static_cast<const T*>(parameters)[c]) : values[c - period];
   }
+  return values;
+}
 
-  const void* data() const { return values_.empty() ? nullptr : values_.data(); }
-
- private:
-  std::vector<Compute<T>> values_;
-};
+// LayerNorm's channels all have a gamma of 1 and a beta of 0.
+int64_t PeriodOf(const SampleNormArgs& args) { return args.gamma ? args.parameters : 1; }
 
 template <class T>
 void Forward(const SampleNormArgs& args, int threads) {
-  using Formula = SampleNormForwardFormula<Gamma<T>, Beta<T>>;
+  using Formula = SampleNormForwardFormula<const Compute<T>*, const Compute<T>*>;
   const View view = args.operands.view;
   T *means = static_cast<T*>(args.mean), *stds = static_cast<T*>(args.std);
   if (view.size() == 0) {
     for (T* moments : {means, stds}) std::fill_n(moments, view.channels(), T());
   }
-  const ByChannel<T> gamma(args.gamma, args), beta(args.beta, args);
-  const Formula formula{Gamma<T>(gamma.data()), Beta<T>(beta.data()), args.eps,
-                        double(view.channel_size())};
-  Sweep<T>(args.operands, formula, threads, [=](int64_t channel, const auto* results) {
+  const int64_t period = PeriodOf(args);
+  const auto gamma = Repeated<T>(args.gamma, 1, period, view);
+  const auto beta = Repeated<T>(args.beta, 0, period, view);
+  const Formula formula{gamma.data(), beta.data(), args.eps, double(view.channel_size())};
+  const auto store = [=](int64_t channel, const auto* results) {
     means[channel] = Convert<T>(results[Formula::kMean]);
     stds[channel] = Convert<T>(results[Formula::kStd]);
-  });
+  };
+  Sweep<T>(args.operands, formula, threads, store, {period});
 }
 
 template <class T>
@@ -57,14 +49,15 @@ void Put(const Output& out, int64_t index, long double value) {
 
 template <class T>
 void Backward(const SampleNormArgs& args, int threads) {
-  using Formula = SampleNormBackwardFormula<Gamma<T>>;
+  using Formula = SampleNormBackwardFormula<const Compute<T>*>;
   struct Share {
     double dgamma, dbeta;
   };
   const View view = args.operands.view;
   const bool weighted = args.operands.weights.gamma;
-  const ByChannel<T> gamma(args.gamma, args);
-  const Formula formula{Gamma<T>(gamma.data()), args.eps, double(view.channel_size())};
+  const int64_t period = PeriodOf(args);
+  const auto gamma = Repeated<T>(args.gamma, 1, period, view);
+  const Formula formula{gamma.data(), args.eps, double(view.channel_size())};
   std::vector<Share> shares(weighted ? 0 : view.channels());
   const auto keep = [weighted, to = shares.data()](int64_t channel, const auto* results) {
     if (weighted) return;
@@ -72,7 +65,7 @@ void Backward(const SampleNormArgs& args, int threads) {
   };
   WeightSums by_weight;
   Sweep<T>(args.operands, formula, threads, keep,
-           weighted && args.wants_sums() ? &by_weight : nullptr);
+           {period, weighted && args.wants_sums() ? &by_weight : nullptr});
   by_weight.Finish();
 
   for (int64_t index = 0; args.wants_sums() && index < args.parameters; ++index) {

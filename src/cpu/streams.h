@@ -24,6 +24,8 @@ MXOP_INLINE void Prefetch(const T* base, int64_t index) {
 template <class T, class A, class Formula, class Weighting = Unweighted>
 struct Streams {
   using V = Vec<A>;
+  static constexpr int kLine = kCacheLine / sizeof(T);  // elements
+
   const T* x;
   const T* dy;
   T* out;
@@ -62,39 +64,47 @@ struct Streams {
     Formula::Accumulate(sums, Centered(index, extent, center), Gradient(index, extent));
   }
 
+  // What the output must hold afterwards.
+  template <class Extent>
+  MXOP_INLINE V Result(int64_t index, Extent extent, V center, const V* factors) const {
+    const V value = Mapped(index, extent, center, factors);
+    return __builtin_expect(adds, false) ? value + Load<A>(out + index, extent) : value;
+  }
+
   // Maps `count` adjacent elements. coefficients(i, extent, factors) fills in the factors of the
   // vector at `index + i`, and returns its center. Inputs are prefetched `ahead` elements on.
   template <class Coefficients>
   MXOP_INLINE void MapPiece(int64_t index, int64_t count, int64_t ahead, bool streaming,
                             Coefficients&& coefficients) const {
-    const auto value_at = [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    const auto put = [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
       V factors[Formula::kFactors];
       const V center = coefficients(i, extent, factors);
-      PrefetchInputs(index + i + ahead);
-      const V value =
-          Formula::Map(factors, Centered(index + i, extent, center), Gradient(index + i, extent));
-      return Formula::kInputs == 1 ? weighting.ScaleAndShift(value, index + i, extent) : value;
+      Store<A>(out + index + i, Result(index + i, extent, center, factors), extent);
     };
-    const auto through_cache = [&](int64_t begin, int64_t end, bool prefetch) MXOP_INLINE_LAMBDA {
-      ForEachVector<A>(end - begin, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-        V value = value_at(begin + i, extent);
-        if (prefetch) Prefetch(out, index + begin + i + ahead);
-        if (__builtin_expect(adds, false)) value += Load<A>(out + index + begin + i, extent);
-        Store<A>(out + index + begin + i, value, extent);
-      });
+    const auto put_edge = [&](int64_t begin, int64_t end) MXOP_INLINE_LAMBDA {
+      PrefetchInputs(index + begin + ahead);
+      ForEachVector<A>(end - begin,
+                       [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA { put(begin + i, extent); });
     };
-    if (kIsWide<A> || !streaming) return through_cache(0, count, true);
+    if constexpr (kIsWide<A>) return put_edge(0, count);
 
     // Only whole cache lines are streamed.
-    constexpr int kLine = kCacheLine / sizeof(T);
     const uintptr_t to_next_line = -reinterpret_cast<uintptr_t>(out + index) % kCacheLine;
-    const int64_t head = std::min<int64_t>(to_next_line / sizeof(T), count);
+    const int64_t head = streaming ? std::min<int64_t>(to_next_line / sizeof(T), count) : 0;
     const int64_t tail = head + (count - head) / kLine * kLine;
-    if (head > 0) through_cache(0, head, false);
-    for (int64_t i = head; i < tail; i += kLanes<A>) {
-      StoreStreaming<A>(out + index + i, value_at(i, Whole()));
+    if (head > 0) put_edge(0, head);
+    for (int64_t i = head; streaming && i < tail; i += kLanes<A>) {
+      V factors[Formula::kFactors];
+      const V center = coefficients(i, Whole(), factors);
+      PrefetchInputs(index + i + ahead);
+      StoreStreaming<A>(out + index + i, Mapped(index + i, Whole(), center, factors));
     }
-    if (tail < count) through_cache(tail, count, false);
+    for (int64_t i = 0; !streaming && i < tail; i += kLine) {
+      PrefetchInputs(index + i + ahead);
+      Prefetch(out, index + i + ahead);
+      for (int part = 0; part < kLine; part += kLanes<A>) put(i + part, Whole());
+    }
+    if (tail < count) put_edge(tail, count);
   }
 
   MXOP_INLINE void PrefetchInputs(int64_t index) const {
@@ -104,18 +114,27 @@ struct Streams {
 
  private:
   template <class Extent>
+  MXOP_INLINE V Mapped(int64_t index, Extent extent, V center, const V* factors) const {
+    const V value = Formula::Map(factors, Centered(index, extent, center), Gradient(index, extent));
+    return Formula::kInputs == 1 ? weighting.ScaleAndShift(value, index, extent) : value;
+  }
+
+  template <class Extent>
   MXOP_INLINE V Gradient(int64_t index, Extent extent) const {
     return weighting.Scale(Load<A>(dy + index, extent), index, extent);
   }
 };
 
+// Rows a multiple of 4 KB apart would all compete for the same few places in L1.
+inline constexpr int kTableStride = kMaxWidth + 48;
+
 // Values of one kind for every channel of a panel, or for every position of a line.
 template <class Value, int kKinds>
-using PanelTable = Value[kKinds ? kKinds : 1][kMaxWidth];
+using PanelTable = Value[kKinds ? kKinds : 1][kTableStride];
 
 template <class A, class Formula>
 struct Coefficients {
-  alignas(64) A centers[kMaxWidth];
+  alignas(64) A centers[kTableStride];
   alignas(64) PanelTable<A, Formula::kFactors> factors;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "cpu/columns.h"
@@ -13,6 +14,13 @@
 
 namespace mxop::cpu {
 
+struct SweepOptions {
+  // The formula's parameters repeat after this many channels, so a panel's first channel is passed
+  // to Solve as its remainder.
+  int64_t period = std::numeric_limits<int64_t>::max();
+  WeightSums* weight_sums = nullptr;  // receives the gradients of the operands' weights
+};
+
 // One thread's state while it works through panels. Publish is called as publish(channel, results),
 // once per channel.
 template <class T, class A, template <class, class, class> class Reader, class Formula,
@@ -21,12 +29,12 @@ class PanelSweep {
  public:
   // `threads` share the slabs of each panel.
   PanelSweep(const Plan& plan, const Operands& operands, const Formula& formula,
-             const Publish& publish, WeightSums* weight_sums, int threads)
+             const Publish& publish, SweepOptions options, int threads)
       : plan_(plan),
         operands_(operands),
         formula_(formula),
         publish_(publish),
-        weight_sums_(weight_sums),
+        options_(options),
         threads_(threads),
         reader_(plan, operands) {}
 
@@ -42,7 +50,7 @@ class PanelSweep {
     }
     if constexpr (Formula::kResults > 0) PublishResults(panel);
     if constexpr (kTakesWeights<Formula> && Formula::kInputs == 2) {
-      if (weight_sums_) SumByWeight(panel);
+      if (options_.weight_sums) SumByWeight(panel);
     }
     if (operands_.out.wanted()) Map(panel);
   }
@@ -53,7 +61,7 @@ class PanelSweep {
 
   __attribute__((noinline, cold)) void RunWide(const Panel& panel) {
     PanelSweep<T, Wide, Columns, Formula, Publish> wide(plan_, operands_, formula_, publish_,
-                                                        weight_sums_, threads_);
+                                                        options_, threads_);
     if (!plan_.by_runs()) return wide.Run(panel);
     for (int group = 0; group < panel.groups; ++group) {
       wide.Run({panel.first_channel + group * panel.lanes,
@@ -84,7 +92,7 @@ class PanelSweep {
       if (panel.lanes == 1) {
         for (int group = 0; group < panel.groups; ++group) {
           const auto sample = [&](int i) {
-            Prefetch(samples[i], (group + panel.groups) * group_stride);  // for the next panel
+            if (!plan_.next_panel()) Prefetch(samples[i], (group + panel.groups) * group_stride);
             return Convert<A>(samples[i][group * group_stride]);
           };
           centers[group] = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);
@@ -112,11 +120,11 @@ class PanelSweep {
       }
     };
     if (threads_ == 1) {
-      reader_.Sum(plan_.SlabAt(0), sums_[0], kMaxWidth);
+      reader_.Sum(plan_.SlabAt(0), sums_[0], kTableStride);
       for (int64_t slab = 1; slab < plan_.slabs(); ++slab) {
         PanelTable<S, kSums> partial;
-        reader_.Sum(plan_.SlabAt(slab), partial[0], kMaxWidth);
-        add(partial[0], kMaxWidth);
+        reader_.Sum(plan_.SlabAt(slab), partial[0], kTableStride);
+        add(partial[0], kTableStride);
       }
       return;
     }
@@ -135,7 +143,7 @@ class PanelSweep {
 
   Verdict Solve(const Panel& panel) {
     const Formula formula = formula_;
-    const int64_t first = panel.first_channel;
+    const int64_t first = panel.first_channel % options_.period;
     const int channels = panel.channels();
     int unready = 0;
     for (int c = 0; c < channels; ++c) {
@@ -191,7 +199,7 @@ class PanelSweep {
   void SumByWeight(const Panel& panel) const {
     ParallelFor(plan_.slabs(), threads_, [&](int64_t begin, int64_t end) {
       for (int64_t slab = begin; slab < end; ++slab) {
-        weight_sums_->Add<T>(plan_, operands_, panel, plan_.SlabAt(slab), coefficients_);
+        options_.weight_sums->Add<T>(plan_, operands_, panel, plan_.SlabAt(slab), coefficients_);
       }
     });
   }
@@ -211,7 +219,7 @@ class PanelSweep {
   const Operands& operands_;
   const Formula& formula_;
   const Publish& publish_;
-  WeightSums* const weight_sums_;
+  const SweepOptions options_;
   const int threads_;
   Reader<T, A, Formula> reader_;
   Coefficients<A, Formula> coefficients_;
@@ -222,22 +230,19 @@ class PanelSweep {
 
 struct NothingToPublish {};
 
-// If `weight_sums` is given, it receives the gradients of the operands' weights.
 template <class T, class Formula, class Publish = NothingToPublish>
 void Sweep(const Operands& operands, const Formula& formula, int threads,
-           const Publish& publish = {}, WeightSums* weight_sums = nullptr) {
+           const Publish& publish = {}, SweepOptions options = {}) {
   using A = Compute<T>;
+  WeightSums* const weight_sums = options.weight_sums;
   const int64_t size = operands.view.size();
   if (size == 0) return;
   AdviseHugePages(operands.out, size * sizeof(T));
   const Plan plan(operands, kLanes<A>, Formula::kSums > 0, weight_sums);
   if (weight_sums) *weight_sums = WeightSums(plan.chunks(), operands.view.inner);
 
-  // Threads take whole chunks, unless sharing each panel's slabs keeps clearly more of them busy.
   threads = ThreadsFor(size, threads);
-  const int64_t steps_by_chunk = DivideUp(plan.chunks(), threads) * plan.slabs();
-  const int64_t steps_by_slab = DivideUp(plan.slabs(), threads) * plan.chunks();
-  const bool share_slabs = steps_by_slab * 8 < steps_by_chunk * 7;
+  const bool share_slabs = plan.SharesSlabs(threads);
 
   ParallelFor(plan.chunks(), share_slabs ? 1 : threads, [&](int64_t begin, int64_t end) {
     const int slab_threads = share_slabs ? threads : 1;
@@ -247,10 +252,10 @@ void Sweep(const Operands& operands, const Formula& formula, int threads,
       }
     };
     if (plan.by_runs()) {
-      run(PanelSweep<T, A, Runs, Formula, Publish>(plan, operands, formula, publish, weight_sums,
+      run(PanelSweep<T, A, Runs, Formula, Publish>(plan, operands, formula, publish, options,
                                                    slab_threads));
     } else {
-      run(PanelSweep<T, A, Columns, Formula, Publish>(plan, operands, formula, publish, weight_sums,
+      run(PanelSweep<T, A, Columns, Formula, Publish>(plan, operands, formula, publish, options,
                                                       slab_threads));
     }
   });

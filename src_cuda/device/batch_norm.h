@@ -7,6 +7,15 @@
 
 namespace mxop::cuda {
 
+// Per-channel values that count as kMissing throughout if they are null.
+template <class P, int kMissing>
+struct Optional {
+  const P* values;
+
+  explicit Optional(const void* values) : values(static_cast<const P*>(values)) {}
+  P operator[](int64_t channel) const { return values ? values[channel] : kMissing; }
+};
+
 template <class P>
 using Gamma = Optional<P, 1>;
 
