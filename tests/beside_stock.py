@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import strategies
+from accuracy import INTEGERS
 from operators import case_of, run
 from specs import Spec
 from support import dtype_name, from_mx
 
 # These are for stock's errors. Short axes and a large eps keep them small.
 TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-6}
-DTYPES = [*TOLERANCES, "uint8", "int8", "int32", "int64"]
+DTYPES = [*TOLERANCES, *INTEGERS]
 
 
 @st.composite

@@ -53,9 +53,13 @@ class Data:
         return values
 
 
+def least_normal(dtype):
+    return SMALLEST[dtype] / EPSILON[dtype]
+
+
 def sizes(dtype, part):
     """From denormals to the largest, with the points at which squares leave the range."""
-    least, most = SMALLEST[dtype] / EPSILON[dtype], LARGEST[dtype]
+    least, most = least_normal(dtype), LARGEST[dtype]
     edges = {
         "tiny": [SMALLEST[dtype] * 3, least / 64, least, least**0.5, least**0.25],
         "ordinary": [1, 1e-2, 30],
@@ -116,21 +120,20 @@ def passes(draw, operator, dtypes, part):
     requests = {name: draw(st.sampled_from(["write", *REQUESTS])) for name in inputs}
     train = operator != "batch_norm" or draw(st.integers(0, 3)) < 3
     x, dy, named = draw(data(shape, dtype, part)), draw(dy), draw(arguments(operator, shape))
-    return within_stated_limits(Spec(operator, x, dtype, dy, train, requests, None, named))
+    return within_stated_limits(Spec(operator, x, dtype, dy, train, requests, None, named), part)
 
 
-def within_stated_limits(spec):
+def within_stated_limits(spec, part):
     """Leaves out the gradients that docs/reference.md, under Accuracy, makes no promise for."""
     x, dy = spec.x, spec.dy
-    least_normal = SMALLEST[compute_dtype(spec.dtype)] / EPSILON[compute_dtype(spec.dtype)]
     # A channel of two elements may have a spread far below that of the whole.
-    may_be_denormal = x.size * (x.spread or 1) < least_normal * 1e6
+    may_be_denormal = x.size * (x.spread or 1) < least_normal(compute_dtype(spec.dtype)) * 1e6
     if spec.operator == "batch_norm" and spec.arguments["eps"] == 0 and may_be_denormal:
         spec.requests.update(x="null", gamma="null")
     if spec.operator in SAMPLE_NORMS:
         terms = dy.size, dy.size * min(x.size, 1)
         if spec.dtype == "float64" and not all(1e-295 < term < 1e300 for term in terms):
             spec.requests.update(gamma="null", beta="null")
-        if dy.poison and spec.operator == "layer_norm":  # whose every row reaches every gamma
+        if spec.operator == "layer_norm" and dy.poison and part != "ordinary":
             spec.requests.update(gamma="null")
     return spec

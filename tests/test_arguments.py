@@ -64,25 +64,27 @@ def test_each_spelling_gives_the_plain_values_result(operator, name, value, spel
 
 
 @pytest.mark.parametrize(
-    ("operator", "name", "spelling"),
+    ("operator", "name", "spelling", "cause"),
     [
-        *((operator, "eps", text) for operator in NORMS for text in ("tiny", "", (1, 2), "1,5")),
-        *(("batch_norm", "axis", text) for text in (1.5, "1L", (1, 2), 2**40)),
-        ("layer_norm", "axis", "last"),
-        ("group_norm", "num_groups", 1.5),
-        ("batch_norm", "fix_gamma", 2),
-        ("batch_norm", "use_global_stats", "no"),
-        ("l2_normalization", "mode", "Channel"),
-        ("normalize", "mean", mx.nd.ones(3)),
-        ("normalize", "mean", np.ones(2000)),  # which numpy prints with a gap
-        ("normalize", "std", {"red": 1}),
-        ("normalize", "std", "[1.0f, 2.0f, 4.0f]"),
+        *((norm, "eps", text, "expect (float|double)") for norm in NORMS for text in ("x", (1, 2))),
+        *((norm, "eps", "", "value=''") for norm in NORMS),
+        *((norm, "eps", "1,5", "trailing characters") for norm in NORMS),
+        *(("batch_norm", "axis", text, "expect int") for text in (1.5, "1L", (1, 2), 2**40)),
+        ("layer_norm", "axis", "last", "expect int"),
+        ("group_norm", "num_groups", 1.5, "expect int"),
+        ("batch_norm", "fix_gamma", 2, "expect boolean"),
+        ("batch_norm", "use_global_stats", "no", "expect boolean"),
+        ("l2_normalization", "mode", "Channel", "valid values are"),
+        ("normalize", "mean", mx.nd.ones(3), "made of numbers"),
+        ("normalize", "mean", np.ones(2000), "made of numbers"),  # which numpy prints with a gap
+        ("normalize", "std", {"red": 1}, "made of numbers"),
+        ("normalize", "std", "[1.0f, 2.0f, 4.0f]", "expect tuple of <float>"),
     ],
     ids=lambda part: str(part)[:20],
 )
-def test_an_unclear_spelling_is_named(operator, name, spelling):
+def test_an_unclear_spelling_is_named(operator, name, spelling, cause):
     case = make_case(operator, (2, 3, 4, 3))
-    with pytest.raises(mx.MXNetError, match=name):
+    with pytest.raises(mx.MXNetError, match=f"{name} .*{cause}|{cause}.* {name}="):
         case.function(mx.nd)(*case.inputs.values(), **{name: spelling})
 
 
