@@ -3,9 +3,9 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
-NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cc')
+NATIVE_CHECKS := $(shell find tests benchmarks -name '*.h' -o -name '*.cc')
 
-.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench clean
+.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench bench-limits clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -26,15 +26,18 @@ test-cu112: build/cu112/built
 gpu-check:
 	cd tests && PYTHONPATH=.. $(or $(PYTHON),python3) -m gpu $(ARGS)
 
-lint: .venv/linters
+lint: .venv/linters build/limits
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_TESTS)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_CHECKS)
 	$(BIN)/mypy
 
 # PyTorch gets an environment of its own, free of MXNet's numpy pin.
 bench: .venv/built build/torch/installed
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
+
+bench-limits: build/limits
+	build/limits $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info mxop/*.so
@@ -52,6 +55,11 @@ $(BIN)/python:
 .venv/linters: .venv/built
 	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^lint = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 	touch $@
+
+build/limits: .venv/built benchmarks/limits.cc benchmarks/bare_passes.h
+	$(CXX) -std=c++17 -O2 -march=native -fopenmp -Wall -Wextra -D_GLIBCXX_USE_CXX11_ABI=0 $(CXXFLAGS) \
+		-iquote src -iquote . benchmarks/limits.cc src/cpu/dispatch.cc \
+		$(patsubst %,build/objects/%.o,baseline avx2 avx512) -o $@
 
 build/cu112/built: .venv/built
 	$(BIN)/python -m venv build/cu112

@@ -157,4 +157,5 @@ SWEEP = [
     Case("model", (8, 3, 112, 112), model="mobilenetv2_1.0", against_torch=False),
     Case("model", (32, 128, 256), model="sequence_mlp", train=False, against_torch=False),
     Case("model", (32, 128, 256), model="sequence_mlp", against_torch=False),
+    Case("model", (4096, 256), model="embedding_mlp", against_torch=False),
 ]

@@ -109,9 +109,18 @@ def _sequence_mlp(features: int) -> Any:
     return net
 
 
+def _embedding_mlp(features: int) -> Any:
+    """Here L2Normalization's input would be free after the forward pass, were it not kept."""
+    nn = mx.gluon.nn
+    net = nn.HybridSequential()
+    net.add(nn.Dense(features), nn.HybridLambda("L2Normalization"), nn.Dense(features))
+    return net
+
+
 def _model_step(case: Case) -> Step:
+    own = {"sequence_mlp": _sequence_mlp, "embedding_mlp": _embedding_mlp}
     from_zoo = mx.gluon.model_zoo.vision.get_model
-    net = _sequence_mlp(case.shape[-1]) if case.model == "sequence_mlp" else from_zoo(case.model)
+    net = own[case.model](case.shape[-1]) if case.model in own else from_zoo(case.model)
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
     x = _random(case.shape, case.dtype)
