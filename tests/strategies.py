@@ -136,4 +136,6 @@ def within_stated_limits(spec, part):
             spec.requests.update(gamma="null", beta="null")
         if spec.operator == "layer_norm" and dy.poison and part != "ordinary":
             spec.requests.update(gamma="null")
+    if "beta" in spec.requests and x.poison and dy.size > LARGEST[compute_dtype(spec.dtype)] / 1e4:
+        spec.requests.update(beta="null")
     return spec

@@ -251,6 +251,10 @@ def _extreme_gradients():
     for dtype in "float32", "float64":  # a mean that is rounded to a denormal
         x = np.array([[0], [0], [1]]) * SMALLEST[dtype]
         yield spec("batch_norm", x, dtype, dy=[[1e9]] * 3, cudnn_off=True)
+    # Equal terms all round the same way in a long sum.
+    for spread, shape in (1, (400_000, 2)), (1e300, (20_000, 2)), (1, (20_000, 2, 2)):
+        x, dy = _normal(0, spread, shape), _normal(0.1, 0, shape)
+        yield spec("layer_norm", x, "float64", dy, axis=1)
     # Each term of gamma's gradient overflows, and their sum does not.
     yield spec("layer_norm", [[0, 0, 9]] * 2, dy=[[0, 0, 3e38], [0, 0, -2.9e38]])
 

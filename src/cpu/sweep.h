@@ -239,7 +239,7 @@ void Sweep(const Operands& operands, const Formula& formula, int threads,
   if (size == 0) return;
   AdviseHugePages(operands.out, size * sizeof(T));
   const Plan plan(operands, kLanes<A>, Formula::kSums > 0, weight_sums);
-  if (weight_sums) *weight_sums = WeightSums(plan.chunks(), operands.view.inner);
+  if (weight_sums) *weight_sums = WeightSums(plan.chunks(), operands.view.inner, operands.dtype);
 
   threads = ThreadsFor(size, threads);
   const bool share_slabs = plan.SharesSlabs(threads);

@@ -2,6 +2,7 @@
 // is added while it is still in cache.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "cpu/plan.h"
@@ -15,11 +16,15 @@ class WeightSums {
   enum Kind { kDgamma, kDbeta, kKinds };
 
   WeightSums() = default;
-  WeightSums(int64_t chunks, int64_t weights)
-      : chunks_(chunks), stride_(RoundUp(weights, kPadding)), totals_(chunks * kKinds * stride_) {}
+  WeightSums(int64_t chunks, int64_t weights, DType dtype)
+      : chunks_(chunks),
+        stride_(RoundUp(weights, kPadding)),
+        totals_(chunks * kKinds * stride_),
+        lost_(dtype == DType::kFloat64 ? totals_.size() : 0) {}
 
   // Adds the chunks by halves. Afterwards, Sum gives the totals.
   void Finish() {
+    for (size_t i = 0; i < lost_.size(); ++i) totals_[i] += std::isfinite(lost_[i]) ? lost_[i] : 0;
     for (; chunks_ > 1; chunks_ = DivideUp(chunks_, 2)) {
       const int64_t count = Index(chunks_ / 2, kDgamma),
                     upper = Index(DivideUp(chunks_, 2), kDgamma);
@@ -35,11 +40,11 @@ class WeightSums {
   void Add(const Plan& plan, const Operands& operands, const Panel& panel, Slab slab,
            const Coefficients<A, Formula>& coefficients) {
     const Terms<T, A, Formula> terms{Streams<T, A, Formula>::Of(operands), coefficients};
-    double* totals = &totals_[Index(panel.chunk, kDgamma) + slab.inner];
+    const int64_t slot = Index(panel.chunk, kDgamma) + slab.inner;
     const int64_t first = panel.offset + slab.inner * plan.row_stride();
     plan.view().lanes == 1
-        ? AddAlong(terms, first, slab.rows, panel.groups, plan.group_stride(), totals)
-        : AddAcross(terms, first, slab.rows, panel.lanes, plan.row_stride(), totals);
+        ? AddAlong(terms, first, slab.rows, panel.groups, plan.group_stride(), slot)
+        : AddAcross(terms, first, slab.rows, panel.lanes, plan.row_stride(), slot);
   }
 
  private:
@@ -63,12 +68,35 @@ class WeightSums {
     }
   };
 
+  struct Totals {
+    double* sums;
+    double* lost;
+    int64_t stride;
+
+    // Takes a double or a vector of them. For float64 data the totals are no wider than their
+    // terms, so what each addition rounds away is kept beside them.
+    template <class T, class Value>
+    MXOP_INLINE void Add(int kind, int64_t weight, Value term) const {
+      const int64_t at = kind * stride + weight;
+      const Value before = Read<Value>(sums + at, Whole()), after = before + term;
+      Write(sums + at, after, Whole());
+      if constexpr (std::is_same_v<T, double>) {
+        const Value taken = after - before, error = (before - (after - taken)) + (term - taken);
+        Write(lost + at, Read<Value>(lost + at, Whole()) + error, Whole());
+      }
+    }
+  };
+
+  Totals TotalsFrom(int64_t slot) {
+    return {&totals_[slot], lost_.empty() ? nullptr : &lost_[slot], stride_};
+  }
+
   // A vector is several weights of one channel.
   template <class T, class A, class Formula>
   __attribute__((noinline)) void AddAlong(const Terms<T, A, Formula> terms, int64_t first,
                                           int64_t weights, int channels, int64_t channel_stride,
-                                          double* totals) const {
-    const int64_t stride = stride_;
+                                          int64_t slot) {
+    const Totals totals = TotalsFrom(slot);
     for (int begin = 0; begin < channels; begin += kSteps) {
       const int end = std::min(channels, begin + kSteps);
       ForEachVector<A>(weights, [&](int64_t weight, auto extent) MXOP_INLINE_LAMBDA {
@@ -79,9 +107,11 @@ class WeightSums {
         }
         for (int kind = 0; kind < kKinds; ++kind) {
           if constexpr (kIsWide<A>) {
-            totals[kind * stride + weight] += sums[kind];
+            totals.Add<T>(kind, weight, double(sums[kind]));
+          } else if constexpr (std::is_same_v<A, double>) {
+            totals.Add<T>(kind, weight, sums[kind]);
           } else {
-            AddToTotals<A>(totals + kind * stride + weight, sums[kind]);
+            AddToTotals<A>(totals.sums + kind * totals.stride + weight, sums[kind]);
           }
         }
       });
@@ -92,7 +122,8 @@ class WeightSums {
   template <class T, class A, class Formula>
   __attribute__((noinline)) void AddAcross(const Terms<T, A, Formula> terms, int64_t first,
                                            int64_t weights, int channels, int64_t weight_stride,
-                                           double* totals) const {
+                                           int64_t slot) {
+    const Totals totals = TotalsFrom(slot);
     constexpr int kStretch = kSteps * kLanes<A>;
     for (int64_t weight = 0; weight < weights; ++weight, first += weight_stride) {
       for (int begin = 0; begin < channels; begin += kStretch) {
@@ -104,9 +135,9 @@ class WeightSums {
         });
         for (int kind = 0; kind < kKinds; ++kind) {
           if constexpr (kIsWide<A>) {
-            totals[kind * stride_ + weight] += sums[kind];
+            totals.Add<T>(kind, weight, double(sums[kind]));
           } else {
-            totals[kind * stride_ + weight] += SumLanes(sums[kind]);
+            totals.Add<T>(kind, weight, SumLanes(sums[kind]));
           }
         }
       }
@@ -118,6 +149,7 @@ class WeightSums {
   int64_t chunks_ = 0;
   int64_t stride_ = 0;
   std::vector<double> totals_;
+  std::vector<double> lost_;
 };
 
 }  // namespace mxop::cpu
