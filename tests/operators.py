@@ -8,7 +8,7 @@ import numpy as np
 from gluon_utils import clip_global_norm
 
 import reference
-from accuracy import ARITHMETIC_EPSILONS, CUDNN_EPSILONS, assert_clipped
+from accuracy import ARITHMETIC_EPSILONS, CUDNN_EPSILONS, LARGEST, assert_clipped
 from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
 from support import assert_close, dtype_name, from_mx, on_gpu, to_mx
 
@@ -150,6 +150,9 @@ def check(case, front_end="imperative", requests=None, gradients=None, poisoned=
 
 
 def check_clip(arrays, max_norm):
-    expected = reference.clip_global_norm(list(map(from_mx, arrays)), max_norm)
+    before = list(map(from_mx, arrays))
+    expected = reference.clip_global_norm(before, max_norm)
+    if on_gpu() and expected[0] > LARGEST["float64"]:  # a limit that docs/reference.md states
+        expected = reference.clip_global_norm(before, np.inf)
     norm = clip_global_norm(arrays, max_norm)
     assert_clipped(norm, map(from_mx, arrays), list(map(dtype_name, arrays)), *expected)
