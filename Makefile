@@ -2,8 +2,8 @@
 BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(shell find src src_cuda -type f ! -name '*.map')
-NATIVE_CHECKS := $(shell find tests benchmarks -name '*.h' -o -name '*.cc')
+NATIVE := $(shell find src src_cuda -type f ! -name '*.map' ! -name '*.py*')
+NATIVE_CHECKS := $(shell find tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 
 .PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench bench-limits clean
 
@@ -11,6 +11,10 @@ demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
 	@echo
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/digits.py
+	@printf '\nFine-tuning on a frozen backbone\nstock MXNet: '
+	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/fine_tune.py build/fine_tune
+	@printf 'mxop run:    '
+	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/mxop run examples/fine_tune.py build/fine_tune
 
 test: .venv/built
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
@@ -45,7 +49,7 @@ clean:
 $(BIN)/python:
 	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py) mxop/_enqueue.pyx | $(BIN)/python
+.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py src/python/*.py) mxop/_enqueue.pyx | $(BIN)/python
 	@echo "Building mxop. The first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[cpu,test]'

@@ -65,7 +65,7 @@ def _as_tuple(arrays: Iterable[NDArray]) -> tuple[NDArray, ...]:
 
 def _as_limit(max_norm: SupportsFloat) -> float:
     try:
-        limit = float(max_norm.asscalar() if isinstance(max_norm, NDArray) else max_norm)
+        limit = float(max_norm.asnumpy().item() if isinstance(max_norm, NDArray) else max_norm)
     except (TypeError, ValueError):
         limit = math.nan
     if not limit >= 0:

@@ -25,7 +25,7 @@ def load() -> None:
     """Make MXNet run mxop's kernels, and add the ``mxop_*`` operators to ``mx.nd`` and ``mx.sym``.
 
     Prints nothing, and may be called any number of times. Raises ``MXNetError`` if the MXNet build
-    is not supported, or if ``MXOP_REPLACE`` or ``MXOP_CPU`` has an unknown value.
+    is not supported, or if one of the ``MXOP_*`` variables has an unknown value.
     """
     _check_version()
     import mxnet as mx

@@ -62,6 +62,8 @@ def compile_once(source: Path, flags: list[str], system_includes: list[Path]) ->
     for header in headers:
         if header.startswith((f"{SOURCE}/", f"{CUDA_SOURCE}/")):
             digest.update(Path(header).read_bytes())
+    if source.name == "python.cc":
+        digest.update(b"".join(map(Path.read_bytes, sorted(SOURCE.glob("python/*.py")))))
     target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
     if not target.exists():
         unfinished = target.with_suffix(".tmp")

@@ -26,15 +26,13 @@ template <class T>
 void Backward(const BatchNormArgs& args, const Stream& stream) {
   using P = Compute<T>;
   if (UsesBatchStatistics(args)) {
-    const BatchNormGradient<P, false> pass(args, args.mean, static_cast<const P*>(args.invstd));
-    LaunchSweep<T>(args.operands, pass, stream);
+    LaunchSweep<T>(args.operands, BatchNormGradient<P, false>(args), stream);
   } else if (WantsSums(args)) {
-    const BatchNormGradient<P, true> pass(args, args.moving_mean, MovingInvstd<P>(args));
-    LaunchSweep<T>(args.operands, pass, stream);
+    LaunchSweep<T>(args.operands, BatchNormGradient<P, true>(args), stream);
   } else {
     BatchNormArgs scale_dy = args;
     scale_dy.operands.x = args.operands.dy;
-    scale_dy.beta = scale_dy.moving_mean = scale_dy.mean = nullptr;
+    scale_dy.beta = scale_dy.moving_mean = scale_dy.moving_var = scale_dy.mean = nullptr;
     LaunchSweep<T>(scale_dy.operands, BatchNormFrozen<P>(scale_dy), stream);
   }
 }
@@ -48,6 +46,12 @@ void BatchNormForward(const BatchNormArgs& args, bool cudnn, const Stream& strea
 }
 
 void BatchNormBackward(const BatchNormArgs& args, bool cudnn, const Stream& stream) {
+  if (const View view = args.operands.view; args.updates_moving && view.size() > 0) {
+    VisitGpuFloat(args.operands.dtype, [&](auto element) {
+      stream.Launch(DivideUp(view.channels(), kBlock),
+                    UpdateMoving<Compute<decltype(element)>>{args, view.channels()});
+    });
+  }
   if (!args.operands.out.wanted() && !WantsSums(args)) return;
   if (cudnn && TryCudnnBackward(args, stream)) return;
   VisitGpuFloat(args.operands.dtype,

@@ -78,8 +78,7 @@ class CudnnPass {
             0))) {
       return false;
     }
-    Review(BatchNormGradient<P, false>(args_, args_.mean, invstd),
-           AcceptGradient<P>{At(dgamma), At(dbeta)});
+    Review(BatchNormGradient<P, false>(args_), AcceptGradient<P>{At(dgamma), At(dbeta)});
     return true;
   }
 

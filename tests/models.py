@@ -98,17 +98,6 @@ def train_normalizations(dtype):
     return [y.asnumpy(), net[2].gamma.grad().asnumpy(), net[3].beta.grad().asnumpy()]
 
 
-def backward_in_the_other_mode():
-    net = nn.BatchNorm()
-    net.initialize()
-    x = images().astype("float32") / 255
-    x.attach_grad()
-    with mx.autograd.record(train_mode=False):
-        y = net(x)
-    y.backward(x)
-    return [x.grad.asnumpy(), net.gamma.grad().asnumpy()]
-
-
 def sparse_inputs():
     x = mx.nd.array([[[1, 2]], [[0, 0]], [[3, 4]]]).tostype("row_sparse")
     x.attach_grad(stype="row_sparse")

@@ -138,9 +138,25 @@ def layer_norm(x, dy, gamma, beta, axis=-1, eps=1e-5):
 
 
 def group_norm(x, dy, gamma, beta, num_groups=1, eps=1e-5):
+    if len(gamma) != num_groups:
+        return _group_norm_by_channel(x, dy, gamma, beta, num_groups, eps)
     groups = (len(x), num_groups, math.prod(x.shape[1:]) // max(num_groups, 1))
     results = _sample_norm(x.reshape(groups), dy.reshape(groups), gamma, beta, eps, 1)
     return _rearranged(results, lambda full: full.reshape(x.shape), lambda part: part[..., 0])
+
+
+def _group_norm_by_channel(x, dy, gamma, beta, num_groups, eps):
+    """Normalizes with no parameters, and applies them and the chain rule around that."""
+    others, ones = (0, *range(2, x.ndim)), np.ones(num_groups, x.dtype)
+    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+    results = group_norm(x, dy * gamma, ones, 0 * ones, num_groups, eps)
+    unit, unit_scale = results["y"]
+    return {
+        **results,
+        "y": Expected(unit * gamma + beta, unit_scale * abs(gamma) + abs(beta)),
+        "dgamma": Expected((dy * unit).sum(others), (abs(dy) * unit_scale).sum(others)),
+        "dbeta": Expected(dy.sum(others), abs(dy).sum(others)),
+    }
 
 
 def instance_norm(x, dy, gamma, beta, eps=1e-3):

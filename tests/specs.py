@@ -46,6 +46,7 @@ class Spec:
             arguments.setdefault("fix_gamma", False)
         if self.operator in SAMPLE_NORMS:
             length = parameter_length(self.operator, x.shape, arguments)
+            length = x.shape[1] if arguments.pop("per_channel", False) else length
             for name in "gamma", "beta":
                 inputs[name] = (
                     np.asarray(arguments.pop(name, rng.uniform(-2, 2, length))),
@@ -73,7 +74,7 @@ def spec(operator, x, dtype="float32", dy=None, train=True, requests=None, known
 
 def expected_results(operator, inputs, dy, train, arguments):
     """Takes the exact values that the operator was given."""
-    ignored = ("output_mean_var", "cudnn_off")
+    ignored = ("output_mean_var", "cudnn_off", "updates_in_backward")
     arguments = {name: value for name, value in arguments.items() if name not in ignored}
     if operator == "batch_norm":
         arguments["train"] = train

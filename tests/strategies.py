@@ -120,6 +120,8 @@ def passes(draw, operator, dtypes, part):
     requests = {name: draw(st.sampled_from(["write", *REQUESTS])) for name in inputs}
     train = operator != "batch_norm" or draw(st.integers(0, 3)) < 3
     x, dy, named = draw(data(shape, dtype, part)), draw(dy), draw(arguments(operator, shape))
+    if operator == "group_norm":
+        named["per_channel"] = draw(st.booleans())
     return within_stated_limits(Spec(operator, x, dtype, dy, train, requests, None, named), part)
 
 

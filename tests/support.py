@@ -13,6 +13,7 @@ import pytest
 from accuracy import ARITHMETIC_EPSILONS, assert_values_close, widen
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+SETTINGS = ["MXOP_REPLACE", "MXOP_MOVING_STATISTICS"]  # a fresh process does not inherit them
 
 # MXNet would import these three, which takes longer than most tests.
 QUICK_IMPORT = """
@@ -86,7 +87,7 @@ def blocked(array):
 def run_python(code, *arguments, **environment):
     """Runs code in a process that has imported MXNet, but has not loaded mxop."""
     script = QUICK_IMPORT + textwrap.dedent(code)
-    inherited = {name: value for name, value in os.environ.items() if name != "MXOP_REPLACE"}
+    inherited = {name: value for name, value in os.environ.items() if name not in SETTINGS}
     result = subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)],
         env={**inherited, **environment},

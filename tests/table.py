@@ -203,15 +203,21 @@ def _alternating(low, high, length):
     return _data(f"{low}, {high} {length}", lambda _: np.resize([low, high], (1, 1, length)))
 
 
+def _per_channel(groups):
+    return {"num_groups": groups, "per_channel": True}
+
+
 def _sample_norms():
     for (shape, axis), dtype in itertools.product(LAYER_NORM_SHAPES, FLOATS):
         yield spec("layer_norm", shape, dtype, axis=axis, output_mean_var=True)
     for (shape, groups), dtype in itertools.product(GROUP_NORM_SHAPES, FLOATS):
         yield spec("group_norm", shape, dtype, num_groups=groups, output_mean_var=True)
+        yield spec("group_norm", shape, dtype, output_mean_var=True, **_per_channel(groups))
         yield spec("instance_norm", shape, dtype)
 
     variants = [("layer_norm", {}), ("layer_norm", {"axis": 1}), ("instance_norm", {})]
-    for operator, arguments in [*variants, ("group_norm", {"num_groups": 2})]:
+    variants += [("group_norm", {"num_groups": 2}), ("group_norm", _per_channel(2))]
+    for operator, arguments in variants:
         yield spec(operator, _normal(1e4, 1, (3, 40, 300)), **arguments)
         yield spec(operator, _normal(0, 1, (3, 4, 5)), eps=0.5, **arguments)
         yield spec(operator, _normal(1234.567, 0, (3, 4, 5)), eps=0, **arguments)
@@ -220,6 +226,10 @@ def _sample_norms():
         for poison in np.nan, np.inf:  # which stays in its row
             yield spec(operator, _scaled_at((3, 4, 40), (1, 2, 3), poison), **arguments)
     yield from (spec("layer_norm", _outlier_at_each_position, axis=axis) for axis in (0, 1))
+
+    x, y = [[[0], [2], [10], [30]]], [[[-1], [3], [-1], [7]]]
+    parameters = {"gamma": [1, 2, 3, 4], "beta": [0, 1, 2, 3]}
+    yield spec("group_norm", x, known=y, num_groups=2, **parameters)
 
     for operator in "layer_norm", "instance_norm", "group_norm":
         for dtype, low, high, length in [
@@ -300,6 +310,7 @@ SAMPLES = [
     ("layer_norm", (3, 5, 21), {"axis": 1}),
     ("instance_norm", (3, 4, 21), {}),
     ("group_norm", (3, 4, 21), {"num_groups": 2}),
+    ("group_norm", (3, 4, 21), _per_channel(2)),
 ]
 
 
@@ -314,6 +325,7 @@ def _requests():
         ("batch_norm", {"use_global_stats": True}),
         ("layer_norm", {}),
         ("instance_norm", {}),
+        ("group_norm", _per_channel(2)),
     ]:
         for requests in itertools.product(REQUESTS, repeat=3):
             named = dict(zip(("x", "gamma", "beta"), requests))

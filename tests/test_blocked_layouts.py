@@ -110,3 +110,45 @@ def test_training_batch_norm_after_a_convolution(rng, axis, hybridize):
     windows = np.lib.stride_tricks.sliding_window_view(from_mx(x), (3, 3), (2, 3))
     dweight = np.einsum("nchwij,nfhw->fcij", windows, expected["dx"].value)
     np.testing.assert_allclose(convolution.weight.grad().asnumpy(), dweight, atol=1e-4)
+
+
+def blocked_vector(array):
+    """A convolution's output, reshaped to one dimension."""
+    return blocked(array.reshape(1, -1, 1, 2)).reshape(-1)
+
+
+@pytest.mark.parametrize("front_end", ["imperative", "bind"])
+@pytest.mark.parametrize(
+    ("operator", "arguments"),
+    [
+        ("batch_norm", {}),
+        ("batch_norm", {"train": False}),
+        ("layer_norm", {"axis": 1}),
+        ("instance_norm", {}),
+        ("group_norm", {"num_groups": 32}),
+        ("group_norm", {"num_groups": 2, "per_channel": True}),
+    ],
+    ids=str,
+)
+def test_parameters_and_statistics(operator, arguments, front_end):
+    case = make_case(operator, (3, 32, 4), **arguments)
+    for name in list(case.inputs)[1:]:
+        case.inputs[name] = blocked_vector(case.inputs[name])
+    gradients = start_gradients(case)
+    gradients.update({name: blocked_vector(gradients[name]) for name in ("gamma", "beta")})
+    check(case, front_end, {"gamma": "add"}, gradients)
+
+
+@pytest.mark.parametrize("half", [4, 8])
+def test_normalize_between_a_concatenation_and_a_convolution(rng, half):
+    """concat's backward pass ends the process on a block that straddles its inputs."""
+    parts = [to_mx(rng.normal(size=(1, half, 8, 8)), "float32") for _ in "12"]
+    dy = to_mx(rng.normal(size=(1, 2 * half, 8, 8)), "float32")
+    for part in parts:
+        part.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.image.normalize(mx.nd.concat(*parts), 0.5, 2)
+    y.backward(blocked(dy))
+    np.testing.assert_array_equal(
+        np.hstack([from_mx(part.grad) for part in parts]), from_mx(dy) / 2
+    )

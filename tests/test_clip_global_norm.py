@@ -156,3 +156,18 @@ def test_bad_input_changes_nothing(other, max_norm, cause):
 def test_no_arrays(arrays, cause):
     with pytest.raises(ValueError, match=f"clip_global_norm: arrays {cause}"):
         clip_global_norm(arrays, 1)
+
+
+@pytest.mark.parametrize("make", [mx.np.array, lambda value: mx.nd.array([value])])
+def test_max_norm_as_an_array(make):
+    array = mx.nd.array([3, 4])
+    assert clip_global_norm([array], make(2.5)) == 5
+    assert array.asnumpy().tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_array_and_its_dlpack_alias_are_clipped_once(order):
+    array = mx.nd.array([3, 4])
+    alias = mx.nd.from_dlpack(array.to_dlpack_for_write())
+    assert clip_global_norm([array, alias][::order], 2.5) == 5
+    assert array.asnumpy().tolist() == [1.5, 2]

@@ -182,6 +182,26 @@ def test_loading_and_cpu_work_leave_cuda_alone():
     """)
 
 
+@pytest.mark.parametrize(
+    ("cudnn_off", "after_forward", "after_backward"),
+    [(False, [1, 1.7], [1, 1.7]), (True, [0, 1], [1, 1.3])],
+)
+def test_stocks_timing_of_the_moving_statistics(cudnn_off, after_forward, after_backward):
+    """cuDNN updates them as it goes, with the unbiased variance. Stock's own kernels wait."""
+    code = f"""{LOADED}
+    with mx.gpu(0):
+        x, *parameters = map(mx.nd.array, [[[8], [12]], [1], [0], [0], [1]])
+        x.attach_grad(), x.grad.wait_to_read()
+    states = lambda: [array.asscalar() for array in parameters[2:]]
+    with mx.autograd.record():
+        y = mx.nd.BatchNorm(x, *parameters, cudnn_off={cudnn_off})
+    np.testing.assert_allclose(states(), {after_forward}, 1e-6)
+    y.backward(x)
+    np.testing.assert_allclose(states(), {after_backward}, 1e-6)
+    """
+    run_python(code, MXOP_MOVING_STATISTICS="stock")
+
+
 def test_the_naive_engine():
     run_python(CHECK_SAMPLES, MXNET_ENGINE_TYPE="NaiveEngine")
 
@@ -212,8 +232,8 @@ def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(setting, cause):
     for device in 0, 1:
         with mx.gpu(device):
             for operator, shape, arguments in SAMPLES:
-                if operator == "to_normalized_tensor":  # stock has no such kernel
-                    continue
+                if operator == "to_normalized_tensor" or "per_channel" in arguments:
+                    continue  # stock has no such kernel
                 requests = {{"x": "null" if operator == "to_tensor" else "write"}}
                 run(make_case(operator, shape, **arguments), requests=requests)
                 mx.nd.waitall()

@@ -79,6 +79,41 @@ def test_amp_init_before_or_after_loading(steps):
     """)
 
 
+@pytest.mark.parametrize("steps", ["mxop.load(); amp.init({})", "amp.init({}); mxop.load()"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "'bfloat16'",
+        "'bfloat16', target_precision_ops=['BatchNorm'], fp32_ops=['_image_to_tensor']",
+        "fp32_ops=[], conditional_fp32_ops=[('L2Normalization', 'mode', ['channel'])]",
+    ],
+)
+def test_explicit_operators_get_stocks_casts_in_either_order(steps, arguments):
+    run_python(f"""
+        import mxop
+        from mxnet.contrib import amp
+        {steps.format(arguments)}
+        from test_integrations import STOCK_NAMES, casts_of, chain
+        ours, stock = (casts_of(chain(explicit)) for explicit in (True, False))
+        assert [STOCK_NAMES.get(name, name) for name in ours] == stock
+        assert "float32" in stock
+    """)
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "expected"),
+    [(mx.sym.InstanceNorm, "var", 25), (mx.sym.LayerNorm, "std", 5), (mx.sym.GroupNorm, "std", 5)],
+)
+def test_a_monitor_sees_stocks_hidden_outputs(make, name, expected):
+    executor = make(mx.sym.var("x"), eps=1e-9, name="norm").simple_bind(mx.cpu(), x=(1, 1, 2))
+    monitor = mx.mon.Monitor(1, lambda array: array.reshape(-1)[:1])
+    monitor.install(executor)
+    monitor.tic()
+    executor.forward(is_train=True, x=mx.nd.array([[[0, 10]]]))
+    seen = {key: float(value) for _, key, value in monitor.toc()}
+    assert (seen["norm_mean"], seen[f"norm_{name}"]) == (5, expected)
+
+
 def test_the_profiler_sees_each_pass(tmp_path):
     mx.profiler.set_config(profile_all=True, aggregate_stats=True, filename=str(tmp_path / "trace"))
     mx.profiler.set_state("run")

@@ -113,6 +113,7 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     ("variable", "valid"),
     [
         ("MXOP_CPU", "baseline, avx2, avx512"),
+        ("MXOP_MOVING_STATISTICS", "forward, stock"),
         ("MXOP_REPLACE", "L2Normalization, BatchNorm, _image_normalize, _image_to_tensor"),
     ],
 )
@@ -181,3 +182,22 @@ def test_loading_in_the_middle_of_a_training_step(operator, flags):
             np.testing.assert_allclose(y.asnumpy(), expected["y"].value, atol=1e-6)
             np.testing.assert_allclose(x.grad.asnumpy(), expected["dx"].value, atol=1e-6)
     """)
+
+
+@pytest.mark.parametrize("flags", ["{}", "dict(static_alloc=True, static_shape=True)"])
+def test_a_hybridized_block_that_has_run_gets_the_new_kernels(flags):
+    code = f"""
+        net = mx.gluon.nn.HybridLambda(lambda F, x: -F.L2Normalization(-F.image.to_tensor(-(-x))))
+        net.hybridize(**{flags})
+        x = mx.nd.array([[[3e22], [4e22]]])
+        x.attach_grad()
+        with mx.autograd.record():
+            assert not net(x).asnumpy().any()
+        mx.library.load(sys.argv[1], verbose=False)
+        with mx.autograd.record():
+            y = net(x)
+        y.backward()
+        np.testing.assert_allclose(y.asnumpy().ravel(), [0.6, 0.8], 1e-6)
+        np.testing.assert_allclose(x.grad.asnumpy().ravel(), [0.032e-22, -0.024e-22], 1e-5)
+    """
+    run_python(code, LIBRARY)

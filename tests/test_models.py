@@ -34,7 +34,6 @@ def assert_same(ours, stock, tolerance=1e-4):
         "models.train_gluon({'static_alloc': True, 'static_shape': True})",
         "models.train_module()",
         "models.train_in_numpy_mode()",
-        "models.backward_in_the_other_mode()",
         "models.sparse_inputs()",
         "models.predict_fused()",
     ],

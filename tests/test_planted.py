@@ -106,8 +106,8 @@ FAULTS = {
     ),
     "memory listed twice scaled twice": (
         "mxnet/clip_group.cc",
-        "variables.size() < arrays.size()",
-        "variables.size() > arrays.size()",
+        "TrimOverlaps(spans);",
+        "",
         "clip_global_norm",
     ),
     "clipping not ordered with its arrays": (

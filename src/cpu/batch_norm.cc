@@ -26,12 +26,15 @@ class BatchNorm {
   }
 
   void Backward() const {
+    for (int64_t c = 0; args_.updates_moving && count_ > 0 && c < channels_; ++c) {
+      UpdateFromSaved<P>(args_, c);
+    }
     if (count_ == 0) {
       for (int64_t c = 0; c < channels_; ++c) PutGradients(args_, c, 0, 0);
     } else if (args_.frozen) {
       FrozenBackward();
     } else if (args_.operands.out.wanted() || WantsSums()) {
-      SweepBackward<false>(mean_, invstd_);
+      SweepBackward<false>();
     }
   }
 
@@ -44,10 +47,6 @@ class BatchNorm {
   }
 
   bool WantsSums() const { return args_.dgamma.wanted() || args_.dbeta.wanted(); }
-
-  double MovingInvstd(int64_t channel) const {
-    return InverseStd(moving_var_[channel] + args_.eps);
-  }
 
   void TrainingForward() const {
     using Formula = BatchNormForwardFormula<P>;
@@ -64,7 +63,7 @@ class BatchNorm {
   void FrozenForward() const {
     std::vector<AffineChannel> affine(channels_);
     for (int64_t c = 0; c < channels_; ++c) {
-      const double invstd = MovingInvstd(c);
+      const double invstd = InverseStd(moving_var_[c] + args_.eps);
       affine[c] = {moving_mean_[c], gamma_[c] * invstd, beta_[c]};
       mean_[c] = moving_mean_[c];
       invstd_[c] = invstd;
@@ -73,25 +72,21 @@ class BatchNorm {
   }
 
   void FrozenBackward() const {
-    if (WantsSums()) {
-      std::vector<P> invstd(channels_);
-      for (int64_t c = 0; c < channels_; ++c) invstd[c] = MovingInvstd(c);
-      return SweepBackward<true>(moving_mean_, invstd.data());
-    }
+    if (WantsSums()) return SweepBackward<true>();
     std::vector<AffineChannel> affine(channels_);
-    for (int64_t c = 0; c < channels_; ++c) affine[c] = {0, gamma_[c] * MovingInvstd(c), 0};
+    for (int64_t c = 0; c < channels_; ++c) affine[c] = {0, gamma_[c] * double(invstd_[c]), 0};
     Operands only_dy = args_.operands;
     only_dy.x = only_dy.dy;
     Affine(only_dy, affine, threads_);
   }
 
   template <bool kFrozen>
-  void SweepBackward(const P* mean, const P* invstd) const {
+  void SweepBackward() const {
     using Formula = BatchNormBackwardFormula<P, kFrozen>;
     const auto store = [args = args_](int64_t channel, const auto* results) {
       PutGradients(args, channel, results[Formula::kDgamma], results[Formula::kDbeta]);
     };
-    Sweep<T>(args_.operands, Formula{gamma_, mean, invstd, count_}, threads_, store);
+    Sweep<T>(args_.operands, Formula{gamma_, mean_, invstd_, count_}, threads_, store);
   }
 
   const BatchNormArgs& args_;

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "cpu/affine.h"
 #include "cpu/kernels.h"
 #include "cpu/sweep.h"
+#include "ops/group_norm.h"
 
 namespace mxop::cpu {
 namespace {
@@ -22,22 +24,52 @@ std::vector<Compute<T>> Repeated(const void* parameters, int missing, int64_t pe
 int64_t PeriodOf(const SampleNormArgs& args) { return args.gamma ? args.parameters : 1; }
 
 template <class T>
-void Forward(const SampleNormArgs& args, int threads) {
+double ValueAt(const void* parameters, int64_t index) {
+  return Convert<Compute<T>>(static_cast<const T*>(parameters)[index]);
+}
+
+// The moments go to `instances` if there are any, and otherwise to the arguments' arrays.
+template <class T>
+void SweepForward(const SampleNormArgs& args, int threads, InstanceMoments* instances) {
   using Formula = SampleNormForwardFormula<const Compute<T>*, const Compute<T>*>;
   const View view = args.operands.view;
-  T *means = static_cast<T*>(args.mean), *stds = static_cast<T*>(args.std);
+  T *means = static_cast<T*>(args.mean), *spreads = static_cast<T*>(args.spread);
   if (view.size() == 0) {
-    for (T* moments : {means, stds}) std::fill_n(moments, view.channels(), T());
+    for (T* moments : {means, spreads}) std::fill_n(moments, view.channels(), T());
   }
   const int64_t period = PeriodOf(args);
   const auto gamma = Repeated<T>(args.gamma, 1, period, view);
   const auto beta = Repeated<T>(args.beta, 0, period, view);
-  const Formula formula{gamma.data(), beta.data(), args.eps, double(view.channel_size())};
+  const Formula formula{gamma.data(), beta.data(), args.eps, double(view.channel_size()),
+                        args.spread_is_variance};
   const auto store = [=](int64_t channel, const auto* results) {
-    means[channel] = Convert<T>(results[Formula::kMean]);
-    stds[channel] = Convert<T>(results[Formula::kStd]);
+    if (instances) {
+      instances[channel] = InstanceMoments::Of<Formula>(results);
+    } else {
+      means[channel] = Convert<T>(Formula::Mean(results));
+      spreads[channel] = Convert<T>(results[Formula::kSpread]);
+    }
   };
   Sweep<T>(args.operands, formula, threads, store, {period});
+}
+
+template <class T>
+void Forward(const SampleNormArgs& args, int threads) {
+  if (!args.group_size) return SweepForward<T>(args, threads, nullptr);
+  const int64_t count = args.operands.view.channels(), size = args.group_size;
+  std::vector<InstanceMoments> instances(count);
+  std::vector<AffineChannel> affine(count);
+  SweepForward<T>(WithoutOutput(args), threads, instances.data());
+  for (int64_t first = 0; first < count; first += size) {
+    const GroupMoments group(&instances[first], size);
+    static_cast<T*>(args.mean)[first / size] = Convert<T>(group.mean());
+    static_cast<T*>(args.spread)[first / size] = Convert<T>(group.std());
+    for (int64_t i = 0, channel = first % args.parameters; i < size; ++i, ++channel) {
+      affine[first + i] =
+          group.Forward(ValueAt<T>(args.gamma, channel), ValueAt<T>(args.beta, channel));
+    }
+  }
+  Affine(args.operands, affine, threads);
 }
 
 template <class T>
@@ -47,26 +79,53 @@ void Put(const Output& out, int64_t index, long double value) {
   slot = Convert<T>(out.adds() ? Convert<long double>(slot) + value : value);
 }
 
+// Each table is null, or has a place for each channel.
 template <class T>
-void Backward(const SampleNormArgs& args, int threads) {
+WeightSums SweepBackward(const SampleNormArgs& args, int threads, GradientShare* shares,
+                         InstanceMoments* instances) {
   using Formula = SampleNormBackwardFormula<const Compute<T>*>;
-  struct Share {
-    double dgamma, dbeta;
-  };
   const View view = args.operands.view;
-  const bool weighted = args.operands.weights.gamma;
   const int64_t period = PeriodOf(args);
   const auto gamma = Repeated<T>(args.gamma, 1, period, view);
   const Formula formula{gamma.data(), args.eps, double(view.channel_size())};
-  std::vector<Share> shares(weighted ? 0 : view.channels());
-  const auto keep = [weighted, to = shares.data()](int64_t channel, const auto* results) {
-    if (weighted) return;
-    to[channel] = {double(results[Formula::kDgamma]), double(results[Formula::kDbeta])};
+  const auto keep = [=](int64_t channel, const auto* results) {
+    if (!shares) return;
+    shares[channel] = {double(results[Formula::kDgamma]), double(results[Formula::kDbeta])};
+    if (instances) instances[channel] = InstanceMoments::Of<Formula>(results);
   };
   WeightSums by_weight;
   Sweep<T>(args.operands, formula, threads, keep,
-           {period, weighted && args.wants_sums() ? &by_weight : nullptr});
+           {period, args.operands.weights.gamma && args.wants_sums() ? &by_weight : nullptr});
   by_weight.Finish();
+  return by_weight;
+}
+
+template <class T>
+void BackwardByGroup(const SampleNormArgs& args, int threads, GradientShare* shares) {
+  const View view = args.operands.view;
+  std::vector<InstanceMoments> instances(view.channels());
+  std::vector<InstanceGradient> factors(view.channels());
+  SweepBackward<T>(WithoutOutput(args), threads, shares, instances.data());
+  for (int64_t first = 0; first < view.channels(); first += args.group_size) {
+    const int64_t channel = first % args.parameters;
+    const auto gamma = [&](int64_t i) { return ValueAt<T>(args.gamma, channel + i); };
+    GroupMoments(&instances[first], args.group_size)
+        .Backward(gamma, view.channel_size(), &shares[first], &factors[first]);
+  }
+  if (!args.operands.out.wanted()) return;
+  Sweep<T>(args.operands, InstanceGradientFormula{factors.data()}, threads);
+}
+
+template <class T>
+void Backward(const SampleNormArgs& args, int threads) {
+  const bool weighted = args.operands.weights.gamma;
+  std::vector<GradientShare> shares(weighted ? 0 : args.operands.view.channels());
+  WeightSums by_weight;
+  if (args.group_size) {
+    BackwardByGroup<T>(args, threads, shares.data());
+  } else {
+    by_weight = SweepBackward<T>(args, threads, weighted ? nullptr : shares.data(), nullptr);
+  }
 
   for (int64_t index = 0; args.wants_sums() && index < args.parameters; ++index) {
     long double dgamma = by_weight.Sum(WeightSums::kDgamma, index);

@@ -102,14 +102,22 @@ NodeLinks& LinksOf(nnvm::Node& node) {
   return *reinterpret_cast<NodeLinks*>(links);
 }
 
+Memory MemoryOf(const mxnet::NDArray& array) {
+  const mxnet::NDArray::Chunk& chunk = *array.ptr_;
+  if (!chunk.shandle.dptr) return {};
+  const void* address = static_cast<const char*>(chunk.shandle.dptr) + array.byte_offset();
+  if (chunk.static_data) return {address, std::nullopt};
+  return {address, array.ptr_};
+}
+
 const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array) {
   // The start of mxnet::MKLDNNMemory. MKLDNN's own accessors are not exported.
-  struct Memory {
+  struct Head {
     std::shared_ptr<mkldnn::memory> memory;
     mkldnn::memory::desc descriptor;
   };
   if (!array.IsMKLDNNData()) return nullptr;
-  return &reinterpret_cast<const Memory*>(array.ptr_->mkl_mem_.get())->descriptor;
+  return &reinterpret_cast<const Head*>(array.ptr_->mkl_mem_.get())->descriptor;
 }
 
 void MakePlainInPlace(const mxnet::NDArray& array) { array.ptr_->Reorder2Default(); }

@@ -18,6 +18,8 @@
 
 #include <cstring>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -132,6 +134,13 @@ struct NodeLinks {
 NodeLinks& LinksOf(nnvm::Node& node);
 
 // ---- Arrays
+
+struct Memory {
+  const void* address;                       // null until the array is first written
+  std::optional<std::weak_ptr<void>> owner;  // none if the array only borrows it
+};
+
+Memory MemoryOf(const mxnet::NDArray& array);
 
 // How MKLDNN laid out the memory behind this array, or null if it is plain.
 const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array);

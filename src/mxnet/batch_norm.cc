@@ -1,8 +1,8 @@
-#include <string_view>
-
 #include "cpu/kernels.h"
 #include "mxnet/arguments.h"
+#include "mxnet/array_notes.h"
 #include "mxnet/arrays.h"
+#include "mxnet/moving_statistics.h"
 #include "mxnet/registry.h"
 #include "src_cuda/kernels.h"
 
@@ -55,71 +55,96 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
-// To save memory, MXNET_BACKWARD_DO_MIRROR runs a copy of the node on the same batch again.
-bool IsMirror(const NodeAttrs& attrs) {
-  constexpr std::string_view kSuffix = "_mirror";
-  const std::string_view name = attrs.name;
-  return name.size() > kSuffix.size() && name.substr(name.size() - kSuffix.size()) == kSuffix &&
-         (FindArgument(attrs, "__force_mirroring__") ||
-          dmlc::GetEnv("MXNET_BACKWARD_DO_MIRROR", 0));
+bool UsesGlobalStats(const NodeAttrs& attrs) { return Flag(attrs, "use_global_stats", false); }
+
+bool WantsCudnn(const NodeAttrs& attrs) {
+  return !Flag(attrs, "cudnn_off", false) && !UsesGlobalStats(attrs);
 }
 
-// These three take a Call or a GpuCall.
+// What a backward pass needs to know of its forward pass. It is noted on the saved mean, since the
+// mode that backward() is called in may be another.
+struct Record {
+  bool frozen;
+  Update update;
+};
+
+// Never freed, since the engine's threads outlive static objects.
+ArrayNotes<Record>& records = *new ArrayNotes<Record>;
 
 template <class AnyCall>
-BatchNormArgs SharedArgs(const AnyCall& call, const Operands& operands, int first_input) {
+constexpr bool kOnGpu = std::is_same_v<AnyCall, GpuCall>;
+
+// These three take a Call or a GpuCall, and leave the operands unset.
+
+template <class AnyCall>
+BatchNormArgs SharedArgs(const AnyCall& call, int first_input) {
   BatchNormArgs args{};
-  const auto* inputs = &call.inputs[first_input];
-  args.operands = operands;
   args.eps = Epsilon(call.attrs, kDefaultEps);
-  args.frozen = !call.context.is_train || Flag(call.attrs, "use_global_stats", false);
-  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : DataOf(inputs[kGamma]);
-  args.moving_mean = DataOf(inputs[kMovingMean]);
-  args.moving_var = DataOf(inputs[kMovingVar]);
+  args.momentum = Number(call.attrs, "momentum", kDefaultMomentum);
+  args.frozen = !call.context.is_train || UsesGlobalStats(call.attrs);
+  args.moving_mean = call.State(first_input + kMovingMean);
+  args.moving_var = call.State(first_input + kMovingVar);
+  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : call.Parameter(first_input + kGamma);
   return args;
 }
 
 template <class AnyCall>
-BatchNormArgs ForwardArgs(const AnyCall& call, const Operands& operands) {
-  BatchNormArgs args = SharedArgs(call, operands, 0);
-  args.beta = DataOf(call.inputs[kBeta]);
-  args.momentum = IsMirror(call.attrs) ? 1 : Number(call.attrs, "momentum", kDefaultMomentum);
+BatchNormArgs ForwardArgs(const AnyCall& call) {
+  BatchNormArgs args = SharedArgs(call, 0);
+  args.beta = call.Parameter(kBeta);
   args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
   args.invstd = OutputOf(call.outputs[kInvstd], mxnet::kWriteTo).data;
+  const bool saves_mean = call.requests[kMean] != mxnet::kNullOp;
   // Stock does this under the same condition, and tools that read checkpoints count on it.
-  if (!args.gamma && call.requests[kMean] != mxnet::kNullOp) {
-    args.fixed_gamma = DataOf(call.inputs[kGamma]);
-  }
+  if (!args.gamma && saves_mean) args.fixed_gamma = call.Parameter(kGamma);
+
+  const BatchNormPass pass{call.attrs,
+                           call.context,
+                           kOnGpu<AnyCall>,
+                           kOnGpu<AnyCall> && WantsCudnn(call.attrs),
+                           saves_mean && call.requests[kInvstd] != mxnet::kNullOp,
+                           args.gamma ? DataOf(call.inputs[kGamma]) : nullptr,
+                           DataOf(call.inputs[kBeta])};
+  const Update update = ChooseUpdate(pass, !args.frozen && args.momentum != 1);
+  args.unbiased = update == Update::kForwardUnbiased;
+  if (update != Update::kForward && !args.unbiased) args.momentum = 1;
+  if (IsRecorded(pass)) records.Write(call.outputs[kMean], {args.frozen, update});
   return args;
 }
 
 template <class AnyCall>
-BatchNormArgs BackwardArgs(const AnyCall& call, const Operands& operands) {
-  BatchNormArgs args = SharedArgs(call, operands, kForwardInputs);
-  args.mean = DataOf(call.inputs[kSavedMean]);
-  args.invstd = DataOf(call.inputs[kSavedInvstd]);
+BatchNormArgs BackwardArgs(const AnyCall& call) {
+  BatchNormArgs args = SharedArgs(call, kForwardInputs);
+  // A forward pass that left no record was stock's, from before mxop was loaded.
+  const bool stock_has_updated = kOnGpu<AnyCall> && WantsCudnn(call.attrs);
+  const Record of_stock{args.frozen, stock_has_updated ? Update::kNever : Update::kBackward};
+  const Record record = records.Read(DataOf(call.inputs[kSavedMean])).value_or(of_stock);
+  args.updates_moving = record.update == Update::kBackward && !args.frozen;
+  args.frozen = record.frozen;
+  args.mean = call.Parameter(kSavedMean);
+  args.invstd = call.Parameter(kSavedInvstd);
   args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
   args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
   return args;
 }
 
 void Forward(const Call& call) {
+  BatchNormArgs args = ForwardArgs(call);
   const NDArray& x = call.inputs[kData];
   const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, x, call.outputs[kOut],
                                             call.requests[kOut]);
-  cpu::ActiveKernels().batch_norm_forward(ForwardArgs(call, arranged.operands()), call.threads);
+  args.operands = arranged.operands();
+  cpu::ActiveKernels().batch_norm_forward(args, call.threads);
 }
 
 void Backward(const Call& call) {
   const NDArray& x = call.inputs[kForwardInputs + kData];
   const NDArray dy = call.Gradient(x.shape(), x.dtype());
+  BatchNormArgs args = BackwardArgs(call);
   const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, dy,
                                             call.outputs[kData], call.requests[kData]);
-  cpu::ActiveKernels().batch_norm_backward(BackwardArgs(call, arranged.operands()), call.threads);
-}
-
-bool WantsCudnn(const NodeAttrs& attrs) {
-  return !Flag(attrs, "cudnn_off", false) && !Flag(attrs, "use_global_stats", false);
+  args.operands = arranged.operands();
+  cpu::ActiveKernels().batch_norm_backward(args, call.threads);
 }
 
 Operands GpuOperands(const GpuCall& call, const TBlob& x, const TBlob& dy) {
@@ -127,15 +152,16 @@ Operands GpuOperands(const GpuCall& call, const TBlob& x, const TBlob& dy) {
 }
 
 void GpuForward(const GpuCall& call) {
-  const TBlob& x = call.inputs[kData];
-  cuda::BatchNormForward(ForwardArgs(call, GpuOperands(call, x, x)), WantsCudnn(call.attrs),
-                         call.stream);
+  BatchNormArgs args = ForwardArgs(call);
+  args.operands = GpuOperands(call, call.inputs[kData], call.inputs[kData]);
+  cuda::BatchNormForward(args, WantsCudnn(call.attrs), call.stream);
 }
 
 void GpuBackward(const GpuCall& call) {
   const TBlob& x = call.inputs[kForwardInputs + kData];
-  const Operands operands = GpuOperands(call, x, call.Gradient(x.shape_, x.type_flag_));
-  cuda::BatchNormBackward(BackwardArgs(call, operands), WantsCudnn(call.attrs), call.stream);
+  BatchNormArgs args = BackwardArgs(call);
+  args.operands = GpuOperands(call, x, call.Gradient(x.shape_, x.type_flag_));
+  cuda::BatchNormBackward(args, WantsCudnn(call.attrs), call.stream);
 }
 
 void Define(Definition& definition) {
@@ -153,8 +179,8 @@ const Operator kBatchNorm = {
     "BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
     "Batch normalization along any axis, like BatchNorm.\n\n"
     "Computes (data - mean) / sqrt(var + eps) * gamma + beta. In training, mean and var are the\n"
-    "batch's, and each forward pass updates moving_mean and moving_var. In inference, or with\n"
-    "use_global_stats, the moving statistics are used instead.",
+    "batch's, and moving_mean and moving_var are updated. In inference, or with use_global_stats,\n"
+    "the moving statistics are used instead.",
     Define};
 
 }  // namespace mxop

@@ -65,7 +65,7 @@ void PushJob(mxnet::Context context, std::vector<VarHandle> written, Job job) {
 
 struct ClipGroup::Members {
   std::vector<NDArray> arrays;
-  std::vector<VarHandle> variables;  // fewer than the arrays if some share memory
+  std::vector<VarHandle> variables;
 
   // Only for use in a job: until then, layouts and sparse sizes may change.
   std::vector<Span> Spans() const {
@@ -76,7 +76,8 @@ struct ClipGroup::Members {
     std::vector<Span> spans;
     spans.reserve(arrays.size());
     for (const NDArray& array : arrays) spans.push_back(StoredValues(array));
-    if (variables.size() < arrays.size()) TrimOverlaps(spans);
+    // Even arrays with variables of their own may share memory, through DLPack.
+    TrimOverlaps(spans);
     return spans;
   }
 };

@@ -10,9 +10,12 @@
 #include <mutex>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "cpu/kernels.h"
 #include "mxnet/abi.h"
+#include "mxnet/moving_statistics.h"
+#include "mxnet/python.h"
 #include "mxnet/registry.h"
 
 namespace mxop {
@@ -49,13 +52,26 @@ std::set<const Operator*> OperatorsToReplace() {
 
 std::set<const Operator*> replaced;
 
-// Checks all that can fail before it changes anything.
-void Initialize() {
+// MXNet registers its older operators, L2Normalization among them, only when a front end first
+// asks for the list. That list is thread-local, and the caller may still be reading its own.
+void FinishStockRegistrations() {
+  std::thread([] {
+    uint32_t count = 0;
+    const char** names = nullptr;
+    MXListAllOpNames(&count, &names);
+  }).join();
+}
+
+// Checks all that can fail before it changes anything. False if another copy of this library was
+// loaded first.
+bool RegisterOnce() {
   static std::mutex mutex;
+  static bool registered = false;
   const std::lock_guard lock(mutex);
   abi::CheckBuild();
-  // Asks the registry, since the first load may have been of another copy of this library.
-  if (FindOp(kOperators[0]->explicit_name)) return;
+  if (FindOp(kOperators[0]->explicit_name)) return registered;
+  FinishStockRegistrations();
+  ReadMovingStatisticsSetting();
   std::set<const Operator*> chosen = OperatorsToReplace();
   cpu::ActiveKernels();
   // The engine's threads read the registry without a lock.
@@ -66,6 +82,7 @@ void Initialize() {
   // First, while the operator whose arguments it borrows is still stock's.
   Register(kToNormalizedTensor, false);
   for (const Operator* op : kOperators) Register(*op, replaced.count(op));
+  return registered = true;
 }
 
 }  // namespace
@@ -73,7 +90,7 @@ void Initialize() {
 
 mxnet::ext::MXReturnValue initialize(int) {
   try {
-    mxop::Initialize();
+    if (mxop::RegisterOnce()) mxop::PatchPython();
     return mxnet::ext::MX_SUCCESS;
   } catch (const std::exception& error) {
     mxnet::ext::MXerrorMsgs::get()->add("mxop", 0) << error.what();

@@ -30,8 +30,10 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
 
 void Run(const Call& call, const NDArray& input, std::vector<double> mean) {
   if (call.requests[0] == mxnet::kNullOp) return;
-  const auto arranged = Arrangement::ByAxis(ChannelAxis(input.shape()), input, input,
-                                            call.outputs[0], call.requests[0]);
+  // Plain, as stock's output is: some of its operators, such as concat's backward pass, end the
+  // process on a blocked layout that does not suit them.
+  const View view = AxisView(input.shape(), ChannelAxis(input.shape()));
+  const auto arranged = Arrangement::Plain(view, input, input, call.outputs[0], call.requests[0]);
   cpu::ActiveKernels().normalize({arranged.operands(), std::move(mean), StdOf(call.attrs)},
                                  call.threads);
 }

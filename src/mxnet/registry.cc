@@ -165,6 +165,13 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
 
 }  // namespace
 
+void* Call::Parameter(int input) const {
+  const NDArray& array = inputs[input];
+  return DataOf(array.IsMKLDNNData() ? plain_copies.emplace_back(array.Reorder2Default()) : array);
+}
+
+void* Call::State(int input) const { return OutputOf(inputs[input], mxnet::kAddTo).data; }
+
 NDArray Call::Gradient(const mxnet::TShape& shape, int dtype) const {
   const NDArray& dy = inputs.front();
   CheckGradient(attrs, dy.shape(), dy.dtype(), shape, dtype);

@@ -21,6 +21,13 @@ struct Call {
   const std::vector<mxnet::OpReqType>& requests;
   const std::vector<mxnet::NDArray>& outputs;
   int threads;
+  mutable std::vector<mxnet::NDArray> plain_copies = {};
+
+  // A small input, such as gamma, in the plain layout. Valid during the call.
+  void* Parameter(int input) const;
+
+  // The same for one that the operator updates. Take these first, as others may share their memory.
+  void* State(int input) const;
 
   // A backward pass's first input, checked: MXNet lets users pass any array to backward().
   mxnet::NDArray Gradient(const mxnet::TShape& shape, int dtype) const;
@@ -34,6 +41,9 @@ struct GpuCall {
   const std::vector<mxnet::OpReqType>& requests;
   const std::vector<mxnet::TBlob>& outputs;
   const cuda::Stream& stream;
+
+  void* Parameter(int input) const { return inputs[input].dptr_; }
+  void* State(int input) const { return inputs[input].dptr_; }
 
   const mxnet::TBlob& Gradient(const mxnet::TShape& shape, int dtype) const;
 

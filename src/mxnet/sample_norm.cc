@@ -14,25 +14,27 @@ using mxnet::TShape;
 using nnvm::NodeAttrs;
 
 enum Input { kData, kGamma, kBeta };
-// InstanceNorm's third output is hidden, and only stock's own backward pass takes it as a variance.
-enum ForwardOutput { kOut, kMean, kStd };
+enum ForwardOutput { kOut, kMean, kSpread };
 
 // How an operator divides data of some shape. Sizes are unknown where those of the shape are.
 struct Division {
   View view;
   int64_t parameters;
   TShape moments;
+  int64_t group_size = 0;
 };
 
 // What sets the three operators apart.
 struct Kind {
-  Division (*divide)(const NodeAttrs&, const TShape&);
+  // `given` is the length of the parameters, or -1 if that is unknown.
+  Division (*divide)(const NodeAttrs&, const TShape&, int64_t given);
   bool weighted;  // gamma runs along each channel
+  bool spread_is_variance;
   double default_eps;
   int backward_data;  // among the backward pass's inputs; gamma comes next
 };
 
-Division ByAxis(const NodeAttrs& attrs, const TShape& shape) {
+Division ByAxis(const NodeAttrs& attrs, const TShape& shape, int64_t) {
   const int axis = Axis(attrs, shape, -1);
   TShape moments = shape;
   moments[axis] = 1;
@@ -45,13 +47,13 @@ void CheckRank(const NodeAttrs& attrs, const TShape& shape) {
     Refuse(attrs, "data must have at least 3 dimensions, but has shape ", shape);
 }
 
-Division ByInstance(const NodeAttrs& attrs, const TShape& shape) {
+Division ByInstance(const NodeAttrs& attrs, const TShape& shape, int64_t) {
   CheckRank(attrs, shape);
   const View view{1, Product(shape, 0, 2), Product(shape, 2, shape.ndim()), 1};
   return {view, shape[1], TShape({shape[0], shape[1]})};
 }
 
-Division ByGroup(const NodeAttrs& attrs, const TShape& shape) {
+Division ByGroup(const NodeAttrs& attrs, const TShape& shape, int64_t given) {
   CheckRank(attrs, shape);
   const int64_t groups = Number(attrs, "num_groups", 1);
   if (groups < 1 || (shape[1] != -1 && shape[1] % groups != 0)) {
@@ -59,24 +61,33 @@ Division ByGroup(const NodeAttrs& attrs, const TShape& shape) {
            ", but is ", groups);
   }
   const View view{1, shape[0] * groups, Product(shape, 1, shape.ndim()) / groups, 1};
-  return {view, groups, TShape({shape[0], groups})};
+  const TShape moments({shape[0], groups});
+  if (given == -1 || given == groups) return {view, groups, moments};
+  if (shape[1] != -1 && given != shape[1]) {
+    Refuse(attrs, "gamma and beta must have one value for each of the ", groups,
+           " groups or for each of the ", shape[1], " channels, but have ", given);
+  }
+  if (view.size() == 0) return {view, given, moments};
+  return {ByInstance(attrs, shape, given).view, given, moments, given / groups};
 }
 
-constexpr Kind kLayer{ByAxis, true, 1e-5, 1};
-constexpr Kind kInstance{ByInstance, false, 1e-3, 3};
-constexpr Kind kGroup{ByGroup, false, 1e-5, 1};
+constexpr Kind kLayer{ByAxis, true, false, 1e-5, 1};
+constexpr Kind kInstance{ByInstance, false, true, 1e-3, 3};
+constexpr Kind kGroup{ByGroup, false, false, 1e-5, 1};
 
 template <const Kind& kKind>
 bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
   Epsilon(attrs, kKind.default_eps);
   const TShape& shape = in->at(kData);
   if (!mxnet::ndim_is_known(shape)) return false;
-  const Division division = kKind.divide(attrs, shape);
+  const TShape& given = in->at(mxnet::shape_is_known(in->at(kGamma)) ? kGamma : kBeta);
+  const Division division =
+      kKind.divide(attrs, shape, mxnet::shape_is_known(given) ? int64_t(given.Size()) : -1);
   AssignFlatShape(attrs, "gamma", &in->at(kGamma), division.parameters);
   AssignFlatShape(attrs, "beta", &in->at(kBeta), division.parameters);
   AssignShape(attrs, "out", &out->at(kOut), shape);
   AssignShape(attrs, "mean", &out->at(kMean), division.moments);
-  AssignShape(attrs, "std", &out->at(kStd), division.moments);
+  AssignShape(attrs, "std", &out->at(kSpread), division.moments);
   return true;
 }
 
@@ -89,7 +100,7 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   AssignDType(attrs, "gamma", &in->at(kGamma), dtype);
   AssignDType(attrs, "beta", &in->at(kBeta), dtype);
   AssignDType(attrs, "mean", &out->at(kMean), dtype);
-  AssignDType(attrs, "std", &out->at(kStd), dtype);
+  AssignDType(attrs, "std", &out->at(kSpread), dtype);
   return true;
 }
 
@@ -99,6 +110,8 @@ SampleNormArgs SharedArgs(const Kind& kind, const NodeAttrs& attrs, const Divisi
   args.operands = operands;
   args.eps = Epsilon(attrs, kind.default_eps);
   args.parameters = division.parameters;
+  args.group_size = division.group_size;
+  args.spread_is_variance = kind.spread_is_variance;
   if (kind.weighted) {
     args.operands.weights = {gamma, beta};
   } else {
@@ -113,17 +126,17 @@ SampleNormArgs SharedArgs(const Kind& kind, const NodeAttrs& attrs, const Divisi
 template <class AnyCall>
 SampleNormArgs ForwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
                            const Operands& operands) {
-  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands,
-                                   DataOf(call.inputs[kGamma]), DataOf(call.inputs[kBeta]));
+  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands, call.Parameter(kGamma),
+                                   call.Parameter(kBeta));
   args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
-  args.std = OutputOf(call.outputs[kStd], mxnet::kWriteTo).data;
+  args.spread = OutputOf(call.outputs[kSpread], mxnet::kWriteTo).data;
   return args;
 }
 
 template <class AnyCall>
 SampleNormArgs BackwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
                             const Operands& operands) {
-  const void* gamma = DataOf(call.inputs[kind.backward_data + kGamma]);
+  const void* gamma = call.Parameter(kind.backward_data + kGamma);
   SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands, gamma, nullptr);
   args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
   args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
@@ -133,7 +146,7 @@ SampleNormArgs BackwardArgs(const Kind& kind, const AnyCall& call, const Divisio
 template <const Kind& kKind>
 void Forward(const Call& call) {
   const NDArray& x = call.inputs[kData];
-  const Division division = kKind.divide(call.attrs, x.shape());
+  const Division division = kKind.divide(call.attrs, x.shape(), call.inputs[kGamma].shape().Size());
   const auto arranged =
       Arrangement::Plain(division.view, x, x, call.outputs[kOut], call.requests[kOut]);
   cpu::ActiveKernels().sample_norm_forward(ForwardArgs(kKind, call, division, arranged.operands()),
@@ -144,7 +157,8 @@ template <const Kind& kKind>
 void Backward(const Call& call) {
   const NDArray& x = call.inputs[kKind.backward_data];
   const NDArray dy = call.Gradient(x.shape(), x.dtype());
-  const Division division = kKind.divide(call.attrs, x.shape());
+  const Division division =
+      kKind.divide(call.attrs, x.shape(), call.inputs[kKind.backward_data + kGamma].shape().Size());
   const auto arranged =
       Arrangement::Plain(division.view, x, dy, call.outputs[kData], call.requests[kData]);
   cpu::ActiveKernels().sample_norm_backward(
@@ -154,7 +168,7 @@ void Backward(const Call& call) {
 template <const Kind& kKind>
 void GpuForward(const GpuCall& call) {
   const TBlob& x = call.inputs[kData];
-  const Division division = kKind.divide(call.attrs, x.shape_);
+  const Division division = kKind.divide(call.attrs, x.shape_, call.inputs[kGamma].Size());
   const Operands operands = call.OperandsOf(division.view, x, x);
   cuda::SampleNormForward(ForwardArgs(kKind, call, division, operands), call.stream);
 }
@@ -162,7 +176,8 @@ void GpuForward(const GpuCall& call) {
 template <const Kind& kKind>
 void GpuBackward(const GpuCall& call) {
   const TBlob& x = call.inputs[kKind.backward_data];
-  const Division division = kKind.divide(call.attrs, x.shape_);
+  const Division division =
+      kKind.divide(call.attrs, x.shape_, call.inputs[kKind.backward_data + kGamma].Size());
   const Operands operands =
       call.OperandsOf(division.view, x, call.Gradient(x.shape_, x.type_flag_));
   cuda::SampleNormBackward(BackwardArgs(kKind, call, division, operands), call.stream);
@@ -176,6 +191,23 @@ void Define(Definition& definition) {
   definition.backward = Backward<kKind>;
   definition.gpu_forward = GpuForward<kKind>;
   definition.gpu_backward = GpuBackward<kKind>;
+}
+
+// Stock's GPU kernels would take the first values of gamma for those of the groups.
+mxnet::FCompute WithOneGammaPerGroup(const mxnet::FCompute& kernel) {
+  if (!kernel) return nullptr;
+  return [=](const NodeAttrs& attrs, const auto& context, const auto& inputs, const auto& requests,
+             const auto& outputs) {
+    if (inputs[kGamma].Size() != Number(attrs, "num_groups", 1)) {
+      Refuse(attrs, "on a GPU, a gamma for each channel needs mxop's kernels");
+    }
+    kernel(attrs, context, inputs, requests, outputs);
+  };
+}
+
+void DefineGroupNorm(Definition& definition) {
+  Define<kGroup>(definition);
+  definition.stock_gpu_forward = WithOneGammaPerGroup(definition.stock_gpu_forward);
 }
 
 constexpr const char* kInstanceName = "InstanceNorm";
@@ -208,9 +240,9 @@ const Operator kInstanceNorm = {
 const Operator kGroupNorm = {
     "GroupNorm", "mxop_group_norm", "_backward_GroupNorm",
     "Group normalization, like GroupNorm.\n\n"
-    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over each "
-    "of\n"
-    "num_groups equal parts of a sample. gamma and beta hold one value for each group.",
-    Define<kGroup>};
+    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over\n"
+    "each of num_groups equal parts of a sample. gamma and beta hold one value for each group,\n"
+    "or one for each channel.",
+    DefineGroupNorm};
 
 }  // namespace mxop

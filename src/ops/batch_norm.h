@@ -16,6 +16,7 @@ namespace mxop {
 struct BatchNormArgs {
   Operands operands;
   double eps;
+  double momentum;
   bool frozen;        // use the moving statistics, not the batch's
   const void* gamma;  // null counts as ones
   void* moving_mean;
@@ -25,12 +26,13 @@ struct BatchNormArgs {
 
   // Forward only.
   const void* beta;
-  double momentum;
   void* fixed_gamma;  // null, or an array to fill with ones
+  bool unbiased;      // on a GPU: the moving variance takes the batch's unbiased one
 
   // Backward only.
   Output dgamma;
   Output dbeta;
+  bool updates_moving;  // from mean and invstd
 };
 
 // A term with no weight is left out, so that it cannot turn an infinity into NaN.
@@ -39,7 +41,18 @@ S MovingAverage(S moving, S batch, double momentum) {
   return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
 }
 
-// `Gamma` and `Invstd` give a P for each index.
+template <class P>
+void UpdateFromSaved(const BatchNormArgs& args, int64_t channel) {
+  const double mean = static_cast<const P*>(args.mean)[channel];
+  const double invstd = static_cast<const P*>(args.invstd)[channel];
+  const double variance = invstd == 0 ? 0 : 1 / invstd / invstd - args.eps;
+  P& moving_mean = static_cast<P*>(args.moving_mean)[channel];
+  P& moving_var = static_cast<P*>(args.moving_var)[channel];
+  moving_mean = MovingAverage<double>(moving_mean, mean, args.momentum);
+  moving_var = MovingAverage<double>(moving_var, variance < 0 ? 0 : variance, args.momentum);
+}
+
+// `Gamma` gives a P for each index.
 template <class P, class Gamma = const P*>
 struct BatchNormForwardFormula {
   static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 3;
@@ -74,14 +87,14 @@ struct BatchNormForwardFormula {
   }
 };
 
-template <class P, bool kFrozen, class Gamma = const P*, class Invstd = const P*>
+template <class P, bool kFrozen, class Gamma = const P*>
 struct BatchNormBackwardFormula {
   static constexpr int kInputs = 2, kSums = 3, kFactors = 3, kResults = 2;
   static constexpr Centering kCentering = Centering::kGiven;
   enum Result { kDgamma, kDbeta };
   Gamma gamma;
   const P* mean;
-  Invstd invstd;
+  const P* invstd;
   double count;
 
   P Center(int64_t channel) const { return mean[channel]; }
@@ -96,12 +109,8 @@ struct BatchNormBackwardFormula {
   template <class A>
   Verdict Solve(int64_t channel, Solution<A, BatchNormBackwardFormula>& s) const {
     using S = Total<A>;
-    // The saved mean was rounded to P, and the sum of d says by how much. Anything larger is not
-    // rounding: the forward pass ran in inference mode, and its mean stands, as in stock MXNet.
-    const S drift = s.sums[2] / count;
-    using Limits = std::numeric_limits<P>;
-    const S rounding = (abs(S(s.center)) + Limits::min()) * Limits::epsilon();
-    const S offset = abs(drift) <= rounding ? drift : 0;
+    // The saved mean was rounded to P, and the sum of d says by how much.
+    const S offset = s.sums[2] / count;
     const S inverse = invstd[channel];
     const Projection<A> projection(s.sums[0], s.sums[1], offset, inverse, count);
     const S scale = gamma[channel] * inverse;
@@ -110,7 +119,7 @@ struct BatchNormBackwardFormula {
     s.factors[2] = projection.shift - offset * projection.slope;
     s.results[kDgamma] = projection.dgamma;
     s.results[kDbeta] = s.sums[0];
-    return ReadyIf(projection.in_range & Moderate<A>(drift, s.sums[2]) & Fits<A>(scale) &
+    return ReadyIf(projection.in_range & Moderate<A>(offset, s.sums[2]) & Fits<A>(scale) &
                    Moderate<A>(inverse * inverse, inverse));
   }
 

@@ -20,14 +20,17 @@ struct SampleNormArgs {
   Operands operands;
   double eps;
   int64_t parameters;  // the length of gamma
+  // Zero, or how many neighbouring channels of the view share their moments (ops/group_norm.h).
+  int64_t group_size;
 
   // The other two operators: channel c takes element c % parameters.
   const void* gamma;
   const void* beta;
 
-  // Forward only: one per channel. std is sqrt(var + eps).
+  // Forward only: one for each set of moments.
   void* mean;
-  void* std;
+  void* spread;  // sqrt(var + eps), or else var
+  bool spread_is_variance;
 
   // Backward only.
   Output dgamma;
@@ -36,16 +39,44 @@ struct SampleNormArgs {
   bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
 };
 
+// A part of one parameter's gradients.
+struct GradientShare {
+  double dgamma;
+  double dbeta;
+};
+
+// A channel's moments, with all their digits. The mean is center + residue.
+struct InstanceMoments {
+  double center;
+  double residue;
+  double std;  // sqrt(var + eps)
+
+  template <class Formula, class S>
+  static InstanceMoments Of(const S* results) {
+    const S center = results[Formula::kCenter], invstd = results[Formula::kInvstd];
+    const double rounded = double(center);
+    return {rounded, double(center - rounded + results[Formula::kResidue]),
+            invstd == 0 ? 0 : double(1 / invstd)};
+  }
+};
+
 // `Gamma` and `Beta` give a value for each channel.
 template <class Gamma, class Beta>
 struct SampleNormForwardFormula {
-  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 2;
+  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 4;
   static constexpr Centering kCentering = Centering::kEstimated;
-  enum Result { kMean, kStd };
+  enum Result { kCenter, kResidue, kInvstd, kSpread };
   Gamma gamma;
   Beta beta;
   double eps;
   double count;
+  bool spread_is_variance;
+
+  template <class S>
+  static S Mean(const S* results) {
+    const S center = results[kCenter], mean = center + results[kResidue];
+    return mean == mean ? mean : center;  // an infinite center leaves a residue of NaN
+  }
 
   template <class V>
   static void Accumulate(V* sums, V d, V) {
@@ -59,8 +90,10 @@ struct SampleNormForwardFormula {
     const Total<A> scale = gamma[channel] * moments.invstd;
     s.factors[0] = scale;
     s.factors[1] = beta[channel] - moments.residue * scale;
-    s.results[kMean] = moments.mean;
-    s.results[kStd] = moments.padded * moments.invstd;
+    s.results[kCenter] = s.center;
+    s.results[kResidue] = moments.residue;
+    s.results[kInvstd] = moments.invstd;
+    s.results[kSpread] = spread_is_variance ? moments.variance : moments.padded * moments.invstd;
     return moments.VerdictIf(Fits<A>(scale));
   }
 

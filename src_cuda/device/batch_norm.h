@@ -3,7 +3,7 @@
 
 #include "ops/affine.h"
 #include "ops/batch_norm.h"
-#include "src_cuda/device/elements.h"
+#include "src_cuda/device/plan.h"
 
 namespace mxop::cuda {
 
@@ -48,6 +48,7 @@ struct BatchNormTraining {
   P* moving_mean;
   P* moving_var;
   double momentum;
+  double correction;  // of the variance
 
   explicit BatchNormTraining(const BatchNormArgs& args)
       : formula{Gamma<P>(args.gamma), static_cast<const P*>(args.beta), args.eps,
@@ -55,34 +56,52 @@ struct BatchNormTraining {
         saved(args),
         moving_mean(static_cast<P*>(args.moving_mean)),
         moving_var(static_cast<P*>(args.moving_var)),
-        momentum(args.momentum) {}
+        momentum(args.momentum),
+        correction(args.unbiased && formula.count > 1 ? formula.count / (formula.count - 1) : 1) {}
 
   template <class S>
   MXOP_DEVICE void Publish(int64_t c, const S* results) const {
     saved.Store(c, results[Formula::kMean], results[Formula::kInvstd]);
     moving_mean[c] =
         Convert<P>(MovingAverage<S>(moving_mean[c], results[Formula::kMean], momentum));
-    moving_var[c] =
-        Convert<P>(MovingAverage<S>(moving_var[c], results[Formula::kVariance], momentum));
+    const S variance = results[Formula::kVariance] * correction;
+    moving_var[c] = Convert<P>(MovingAverage<S>(moving_var[c], variance, momentum));
   }
 };
 
 template <class P>
-struct MovingInvstd {
-  const P* variance;
-  double eps;
+struct UpdateMoving {
+  BatchNormArgs args;
+  int64_t channels;
 
-  explicit MovingInvstd(const BatchNormArgs& args)
-      : variance(static_cast<const P*>(args.moving_var)), eps(args.eps) {}
-  MXOP_DEVICE double operator[](int64_t c) const { return InverseStd(variance[c] + eps); }
+  MXOP_DEVICE void operator()() const {
+    if (GridThread() < channels) UpdateFromSaved<P>(args, GridThread());
+  }
 };
 
-// With no mean and no beta, this is also the gradient of the data.
+// The moving one, or the one that the forward pass saved.
+template <class P>
+struct FrozenInvstd {
+  const P* variance;
+  const P* saved;
+  double eps;
+
+  explicit FrozenInvstd(const BatchNormArgs& args)
+      : variance(static_cast<const P*>(args.moving_var)),
+        saved(static_cast<const P*>(args.invstd)),
+        eps(args.eps) {}
+
+  MXOP_DEVICE double operator[](int64_t c) const {
+    return variance ? InverseStd(variance[c] + eps) : saved[c];
+  }
+};
+
+// With no moving statistics and no beta, this is also the gradient of the data.
 template <class P>
 struct BatchNormFrozen {
   struct Table {
     Optional<P, 0> mean;
-    MovingInvstd<P> invstd;
+    FrozenInvstd<P> invstd;
     Gamma<P> gamma;
     Optional<P, 0> beta;
 
@@ -95,7 +114,7 @@ struct BatchNormFrozen {
   Saved<P> saved;
 
   explicit BatchNormFrozen(const BatchNormArgs& args)
-      : formula{{Optional<P, 0>(args.moving_mean), MovingInvstd<P>(args), Gamma<P>(args.gamma),
+      : formula{{Optional<P, 0>(args.moving_mean), FrozenInvstd<P>(args), Gamma<P>(args.gamma),
                  Optional<P, 0>(args.beta)}},
         saved(args) {}
 
@@ -107,16 +126,15 @@ struct BatchNormFrozen {
 
 template <class P, bool kFrozen>
 struct BatchNormGradient {
-  using Invstd = std::conditional_t<kFrozen, MovingInvstd<P>, const P*>;
-  using Formula = BatchNormBackwardFormula<P, kFrozen, Gamma<P>, Invstd>;
+  using Formula = BatchNormBackwardFormula<P, kFrozen, Gamma<P>>;
 
   Formula formula;
   Output dgamma;
   Output dbeta;
 
-  BatchNormGradient(const BatchNormArgs& args, const void* mean, Invstd invstd)
-      : formula{Gamma<P>(args.gamma), static_cast<const P*>(mean), invstd,
-                double(args.operands.view.channel_size())},
+  explicit BatchNormGradient(const BatchNormArgs& args)
+      : formula{Gamma<P>(args.gamma), static_cast<const P*>(args.mean),
+                static_cast<const P*>(args.invstd), double(args.operands.view.channel_size())},
         dgamma(args.dgamma),
         dbeta(args.dbeta) {}
 

@@ -26,27 +26,28 @@ struct SampleNormMoments {
 
   Formula formula;
   T* mean;
-  T* std;
+  T* spread;
+  InstanceMoments* instances;  // null, or where the moments go instead
 
-  explicit SampleNormMoments(const SampleNormArgs& args)
+  explicit SampleNormMoments(const SampleNormArgs& args, InstanceMoments* instances = nullptr)
       : formula{{args.gamma, args.parameters},
                 {args.beta, args.parameters},
                 args.eps,
-                double(args.operands.view.channel_size())},
+                double(args.operands.view.channel_size()),
+                args.spread_is_variance},
         mean(static_cast<T*>(args.mean)),
-        std(static_cast<T*>(args.std)) {}
+        spread(static_cast<T*>(args.spread)),
+        instances(instances) {}
 
   template <class S>
   MXOP_DEVICE void Publish(int64_t channel, const S* results) const {
-    mean[channel] = Convert<T>(results[Formula::kMean]);
-    std[channel] = Convert<T>(results[Formula::kStd]);
+    if (instances) {
+      instances[channel] = InstanceMoments::Of<Formula>(results);
+    } else {
+      mean[channel] = Convert<T>(Formula::Mean(results));
+      spread[channel] = Convert<T>(results[Formula::kSpread]);
+    }
   }
-};
-
-// A part of one parameter's gradients.
-struct GradientShare {
-  double dgamma;
-  double dbeta;
 };
 
 // Gives u = (x - mean) * invstd in A. A power of two first brings any channel within A's range.
@@ -82,9 +83,11 @@ struct SampleNormGradient {
   // Each is null, or one per channel.
   GradientShare* shares;
   Standardizer<Compute<T>>* standardizers;
+  InstanceMoments* instances;
 
   template <class S>
   MXOP_DEVICE void Publish(int64_t channel, const S* results) const {
+    if (instances) instances[channel] = InstanceMoments::Of<Formula>(results);
     if (shares) {
       shares[channel] = {double(results[Formula::kDgamma]), double(results[Formula::kDbeta])};
     }

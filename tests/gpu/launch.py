@@ -21,18 +21,22 @@ L2NormalizationArgs = _struct(operands=Operands, eps=c_double, norm=c_void_p)
 BatchNormArgs = _struct(
     operands=Operands,
     eps=c_double,
+    momentum=c_double,
     frozen=c_bool,
     **dict.fromkeys(["gamma", "moving_mean", "moving_var", "mean", "invstd", "beta"], c_void_p),
-    momentum=c_double,
     fixed_gamma=c_void_p,
+    unbiased=c_bool,
     dgamma=Output,
     dbeta=Output,
+    updates_moving=c_bool,
 )
 SampleNormArgs = _struct(
     operands=Operands,
     eps=c_double,
     parameters=c_int64,
-    **dict.fromkeys(["gamma", "beta", "mean", "std"], c_void_p),
+    group_size=c_int64,
+    **dict.fromkeys(["gamma", "beta", "mean", "spread"], c_void_p),
+    spread_is_variance=c_bool,
     dgamma=Output,
     dbeta=Output,
 )
@@ -107,10 +111,12 @@ class BatchNorm(Pass):
             setattr(args, name, self.arrays[name].address)
         fixed, gamma = self.flags["fix_gamma"], self.arrays["gamma"].address
         args.gamma = None if fixed else gamma
+        args.updates_moving = self.flags.get("updates_in_backward", False)
+        args.momentum = 1 if args.updates_moving and not backward else self.momentum
         if backward:
             args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
         else:
-            args.beta, args.momentum = self.arrays["beta"].address, self.momentum
+            args.beta = self.arrays["beta"].address
             args.fixed_gamma = gamma if fixed else None
         cudnn = not (global_stats or self.flags.get("cudnn_off"))
         self.device.call("batch_norm", byref(args), backward, cudnn)
@@ -118,6 +124,7 @@ class BatchNorm(Pass):
 
 class SampleNorm(Pass):
     weighted = False
+    group_size = 0
 
     def divide(self, view, moments, eps):
         self.view, self.eps = view, eps
@@ -127,12 +134,13 @@ class SampleNorm(Pass):
     def queue(self, backward):
         gamma, beta, mean, std = (self.arrays[name] for name in ("gamma", "beta", "mean", "std"))
         args = SampleNormArgs(self.operands(self.view, backward), self.eps, gamma.size)
+        args.group_size = self.group_size
         owner = args.operands.weights if self.weighted else args
         owner.gamma = gamma.address
         if backward:
             args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
         else:
-            owner.beta, args.mean, args.std = beta.address, mean.address, std.address
+            owner.beta, args.mean, args.spread = beta.address, mean.address, std.address
         self.device.call("sample_norm", byref(args), backward)
 
 
@@ -149,6 +157,9 @@ class GroupNorm(SampleNorm):
     def prepare(self, num_groups=1, eps=1e-5, output_mean_var=False):
         samples, *rest = self.shape
         view = View(1, samples * num_groups, math.prod(rest) // max(num_groups, 1), 1)
+        if self.arrays["gamma"].size != num_groups and math.prod(self.shape):
+            view = View(1, samples * rest[0], math.prod(rest[1:]), 1)
+            self.group_size = rest[0] // num_groups
         self.divide(view, (samples, num_groups), eps)
 
 

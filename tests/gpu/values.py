@@ -130,6 +130,9 @@ def _launch_shapes():
             yield spec("batch_norm", shape, dtype)
             yield spec("batch_norm", shape, dtype, train=False, requests={"x": "add"})
             yield spec("normalize", (*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
+        yield spec("batch_norm", (3, 2, width), dtype, updates_in_backward=True)
+        for shape in (1, 2, width), (1, width, 1):
+            yield spec("group_norm", shape, dtype, per_channel=True)
         yield from (spec(operator, (2, 100, width, 3), dtype) for operator in TRANSPOSING)
         for shape in (3, width), (2, width * 3001):
             yield from (spec(name, shape, dtype) for name in ("l2_normalization", "layer_norm"))

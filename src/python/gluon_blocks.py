@@ -1,0 +1,62 @@
+"""Lets stock's Gluon blocks reach all that the new kernels do.
+
+The library carries this source and runs it as it loads, so it cannot import mxop.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from typing import Any
+
+from mxnet.gluon import HybridBlock, nn
+
+
+def install() -> None:
+    for block in nn.InstanceNorm, nn.GroupNorm:
+        _allow_numpy_mode(block)
+    _allow_a_gamma_per_channel()
+    _drop_captured_kernels()
+
+
+def _allow_numpy_mode(block: Any) -> None:
+    """These blocks call classic operators, which refuse the arrays and symbols of numpy mode."""
+    stock_forward = block.hybrid_forward
+
+    @functools.wraps(stock_forward)
+    def hybrid_forward(self: Any, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
+        classic = x.as_nd_ndarray()
+        y = stock_forward(self, F, classic, gamma.as_nd_ndarray(), beta.as_nd_ndarray())
+        return y if classic is x else y.as_np_ndarray()
+
+    block.hybrid_forward = hybrid_forward
+
+
+def _allow_a_gamma_per_channel() -> None:
+    stock_init = nn.GroupNorm.__init__
+
+    @functools.wraps(stock_init)
+    def __init__(self: Any, *args: Any, in_channels: int = 0, **kwargs: Any) -> None:
+        stock_init(self, *args, **kwargs)
+        if not in_channels:
+            return
+        if in_channels < 0 or in_channels % self._num_groups:
+            raise ValueError(
+                f"GroupNorm: in_channels must be a multiple of num_groups, {self._num_groups}, "
+                f"but is {in_channels}"
+            )
+        self.gamma._shape = self.beta._shape = (in_channels,)
+
+    nn.GroupNorm.__init__ = __init__
+
+
+def _drop_captured_kernels() -> None:
+    """A hybridized block that has run holds stock's gradients, and with static_shape its kernels.
+
+    Its next call builds it again from the same graph. Not so one that a backend has partitioned,
+    which would be partitioned twice.
+    """
+    for block in gc.get_objects():
+        # isinstance would wake lazy proxies.
+        if issubclass(type(block), HybridBlock) and not getattr(block, "_backend", None):
+            block._cached_op = None

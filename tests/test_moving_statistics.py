@@ -1,0 +1,280 @@
+"""When BatchNorm's moving statistics change, and what its backward pass takes from the forward."""
+
+import copy
+import json
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd
+from mxnet.gluon import nn
+
+import mxop
+
+from support import run_python
+
+STATIC = {"static_alloc": True, "static_shape": True}
+each_way_to_run = pytest.mark.parametrize("flags", [None, {}, STATIC], ids=str)
+
+
+def network(flags=None, **arguments):
+    """BatchNorm is neither first nor last, so that static_shape captures its kernels."""
+    net = nn.HybridSequential()
+    net.add(nn.HybridLambda(lambda _, x: x + 0), nn.BatchNorm(in_channels=1, **arguments))
+    net.add(nn.Dense(2, in_units=1), nn.Dense(1, in_units=2))
+    net.initialize()
+    if flags is not None:
+        net.hybridize(**flags)
+    return net
+
+
+def freeze(net, grad_req="null"):
+    net[1].collect_params().setattr("grad_req", grad_req)
+    return net
+
+
+def statistics(net):
+    mx.nd.waitall()  # executors do not tell the engine that they write auxiliary states
+    return [float(state.data().asscalar()) for state in (net[1].running_mean, net[1].running_var)]
+
+
+def batch():
+    """It moves the statistics from [0, 1] to [1, 1.3]."""
+    return mx.nd.array([[8], [12]])
+
+
+def step(net, x=None, backward=True):
+    with autograd.record():
+        y = net(batch() if x is None else x)
+    if backward:
+        y.backward()
+    return statistics(net)
+
+
+MOVED = pytest.approx([1, 1.3])
+
+
+@each_way_to_run
+@pytest.mark.parametrize("arguments", [{}, {"scale": False}, {"center": False}], ids=str)
+def test_a_frozen_layer_keeps_its_statistics(flags, arguments):
+    net = freeze(network(flags, **arguments))
+    assert step(net) == [0, 1]
+    with autograd.train_mode():
+        net(batch())
+    assert statistics(net) == [0, 1]
+
+
+@each_way_to_run
+def test_a_gradient_that_passes_through_a_frozen_layer_updates_it_as_in_stock(flags):
+    x = batch()
+    x.attach_grad()
+    assert step(freeze(network(flags)), x) == MOVED
+
+
+@each_way_to_run
+def test_a_layer_with_nothing_to_learn_is_not_frozen(flags):
+    assert step(network(flags, scale=False, center=False)) == MOVED
+
+
+@each_way_to_run
+def test_a_layer_that_is_half_frozen_updates_in_the_forward_pass(flags):
+    net = network(flags)
+    net[1].gamma.grad_req = "null"
+    assert step(net, backward=False) == MOVED
+
+
+@each_way_to_run
+def test_freezing_and_thawing_a_network_that_has_run(flags):
+    net = network(flags)
+    assert step(net) == MOVED
+    assert step(freeze(net)) == MOVED
+    assert step(freeze(net, "write"), backward=False) == pytest.approx([1.9, 1.57])
+
+
+def test_a_copy_or_a_cast_of_a_frozen_layer_is_frozen():
+    net = freeze(network())
+    step(net)
+    twin = nn.HybridSequential()
+    twin.add(net[0], copy.deepcopy(net[1]), net[2])
+    assert step(twin) == [0, 1]
+    net.cast("float64")
+    assert step(net, batch().astype("float64")) == [0, 1]
+
+
+def test_a_frozen_checkpoint_keeps_its_statistics():
+    symbol = mx.sym.BatchNorm(
+        mx.sym.var("data", dtype="float32") + 0 + 0, name="norm"
+    )  # gamma is fixed
+    backbone, head = nn.SymbolBlock(symbol, symbol.get_internals()["data"]), nn.Dense(1)
+    for block in backbone, head:
+        block.initialize(mx.init.Zero())
+    backbone.collect_params().setattr("grad_req", "null")
+    with autograd.record():
+        y = head(backbone(batch()))
+    y.backward()
+    assert backbone.collect_params()["norm_moving_mean"].data().asscalar() == 0
+
+
+def symbolic_network():
+    x = mx.sym.BatchNorm(mx.sym.var("data"), fix_gamma=False, name="norm")
+    return mx.sym.make_loss(mx.sym.FullyConnected(x, num_hidden=1, name="head"))
+
+
+@pytest.mark.parametrize(
+    ("fixed", "mean"),
+    [
+        ([], 1),
+        (["norm_gamma"], 1),
+        (["norm_gamma", "norm_beta"], 0),
+        (["norm_gamma", "norm_beta", "head_weight", "head_bias"], 0),
+    ],
+)
+def test_a_modules_fixed_parameters(fixed, mean):
+    module = mx.mod.Module(symbolic_network(), label_names=None, fixed_param_names=fixed)
+    module.bind([("data", (2, 1))])
+    module.init_params()
+    module.forward(mx.io.DataBatch([batch()]), is_train=True)
+    (executor,) = module._exec_group.execs
+    mx.nd.waitall()
+    assert executor.aux_dict["norm_moving_mean"].asscalar() == pytest.approx(mean)
+
+
+@pytest.mark.parametrize(("learns", "mean"), [("norm_beta", 1), ("head_bias", 0)])
+def test_an_executors_null_requests(learns, mean):
+    executor = symbolic_network().simple_bind(mx.cpu(), {learns: "write"}, data=(2, 1))
+    executor.forward(is_train=True, data=batch())
+    executor.backward()
+    mx.nd.waitall()
+    assert executor.aux_dict["norm_moving_mean"].asscalar() == pytest.approx(mean)
+
+
+@each_way_to_run
+@pytest.mark.parametrize("backward_mode", [True, False])
+@pytest.mark.parametrize("forward_mode", [True, False])
+@pytest.mark.parametrize("learns", [True, False])
+@pytest.mark.stock_kernels
+def test_backward_gives_the_gradient_of_the_recorded_pass(
+    context, flags, forward_mode, backward_mode, learns
+):
+    net = nn.HybridSequential()
+    net.add(nn.HybridLambda(lambda _, x: -x), nn.BatchNorm(epsilon=3, scale=learns, center=learns))
+    net.add(nn.HybridLambda(lambda _, x: -x))
+    net.initialize()
+    net.hybridize(flags is not None, **(flags or {}))
+    x = mx.nd.array([[1], [3]])
+    x.attach_grad()
+    with autograd.record(train_mode=forward_mode):
+        y = net(x)
+    with autograd.record():
+        net(mx.nd.array([[-10], [10]]))
+    y.backward(mx.nd.array([[1], [0]]), train_mode=backward_mode)
+    # Both the batch's variance and the moving one were 1, so invstd was 1 / 2.
+    assert x.grad.asnumpy().ravel() == pytest.approx(
+        [3 / 16, -3 / 16] if forward_mode else [0.5, 0]
+    )
+    if learns:
+        assert net[1].gamma.grad().asscalar() == pytest.approx(-0.5 if forward_mode else 0.5)
+
+
+def scenarios():
+    """The statistics after each thing that stock's timing makes a difference to."""
+    results = {}
+    for flags in None, {}, STATIC:
+        unrecorded, shared = network(flags), network(flags)
+        with autograd.train_mode():
+            unrecorded(mx.nd.zeros((2, 1)))
+        with autograd.record():
+            total = shared(mx.nd.zeros((2, 1))) + shared(mx.nd.full((2, 1), 10))
+        total.backward()
+        results[str(flags)] = {
+            "unrecorded": statistics(unrecorded),
+            "shared": statistics(shared),
+            "frozen": step(freeze(network(flags))),
+            "no backward": step(network(flags), backward=False),
+            "nothing to learn": step(network(flags, scale=False, center=False)),
+        }
+    return results
+
+
+def run_scenarios(load, setting=""):
+    code = f"""
+        {load}
+        import json, test_moving_statistics
+        print(json.dumps(test_moving_statistics.scenarios()))
+    """
+    result = run_python(code, mxop.library_path(), MXOP_MOVING_STATISTICS=setting)
+    return list(json.loads(result.stdout).values()), result.stderr
+
+
+BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)"
+IN_THE_FORWARD_PASS = {
+    "unrecorded": [0, 0.9],
+    "shared": [1, 0.81],
+    "frozen": [1, 1.3],
+    "no backward": [1, 1.3],
+    "nothing to learn": [1, 1.3],
+}
+
+
+def assert_statistics(results, expected):
+    for ours, wanted in zip(results, expected):
+        for name in wanted:
+            np.testing.assert_allclose(ours[name], wanted[name], atol=1e-6, err_msg=name)
+
+
+def test_stock_gives_stocks_timing_and_order():
+    expected, _ = run_scenarios("")
+    assert expected[0]["unrecorded"] == [0, 1] and expected[0]["shared"][0] == pytest.approx(0.9)
+    results, messages = run_scenarios(BARE_LOAD, " Stock ")
+    assert_statistics(results, expected)
+    assert "mxop" not in messages
+
+
+def test_forward_updates_every_layer_and_is_silent():
+    results, messages = run_scenarios(BARE_LOAD, "forward")
+    assert_statistics(results, [IN_THE_FORWARD_PASS] * 3)
+    assert "mxop" not in messages
+
+
+def test_unset_spares_frozen_layers_and_warns_once():
+    results, messages = run_scenarios(BARE_LOAD)
+    assert_statistics(results, [{**IN_THE_FORWARD_PASS, "frozen": [0, 1]}] * 3)
+    (warning,) = [line for line in messages.splitlines() if "mxop" in line]
+    assert "MXOP_MOVING_STATISTICS" in warning
+
+
+@each_way_to_run
+def test_only_an_unrecorded_change_warns(flags):
+    code = f"""
+        from test_moving_statistics import *
+        mxop.load()
+        net = network({flags})
+        step(net), step(net, backward=False), net(batch())
+        test_a_modules_fixed_parameters([], 1)
+        with autograd.train_mode():
+            for unchanged in [
+                freeze(network({flags})),
+                network({flags}, momentum=1),
+                network({flags}, use_global_stats=True),
+            ]:
+                unchanged(batch()).wait_to_read()
+            print("now", file=sys.stderr, flush=True)
+            net(batch()).wait_to_read()
+    """
+    before, _, after = run_python(code).stderr.partition("now\n")
+    assert "mxop" not in before and "MXOP_MOVING_STATISTICS" in after
+
+
+@each_way_to_run
+def test_loading_between_a_forward_pass_and_its_backward_pass(flags):
+    run_python(f"""
+        from test_moving_statistics import *
+        net = network({flags})
+        with autograd.record():
+            y = net(batch())
+        mxop.load()
+        y.backward()
+        assert statistics(net) == MOVED
+        assert step(net, backward=False) == pytest.approx([1.9, 1.57])
+        assert step(net) == pytest.approx([2.71, 1.813])
+    """)
