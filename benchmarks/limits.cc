@@ -100,16 +100,16 @@ struct Step {
     }
     if (op == Operator::kBatchNorm) {
       const auto kernel = backward ? kernels.batch_norm_backward : kernels.batch_norm_forward;
-      return kernel(
-          {operands, 1e-5, false, gamma.data(), moving_mean.data(), moving_var.data(), mean.data(),
-           spread.data(), beta.data(), 0.9, nullptr, dgamma.out(), dbeta.out()},
-          threads);
+      return kernel({operands, 1e-5, 0.9, false, gamma.data(), moving_mean.data(),
+                     moving_var.data(), mean.data(), spread.data(), beta.data(), nullptr, false,
+                     dgamma.out(), dbeta.out(), false},
+                    threads);
     }
     Weights by_channel{gamma.data(), beta.data()};
     if (op == Operator::kLayerNorm) std::swap(by_channel, operands.weights);
     const auto kernel = backward ? kernels.sample_norm_backward : kernels.sample_norm_forward;
-    kernel({operands, 1e-5, parameters, by_channel.gamma, by_channel.beta, mean.data(),
-            spread.data(), dgamma.out(), dbeta.out()},
+    kernel({operands, 1e-5, parameters, 0, by_channel.gamma, by_channel.beta, mean.data(),
+            spread.data(), false, dgamma.out(), dbeta.out()},
            threads);
   }
 
