@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map' ! -name '*.py*')
 NATIVE_CHECKS := $(shell find tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 
-.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench bench-limits clean
+.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench bench-limits limits clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -30,7 +30,7 @@ test-cu112: build/cu112/built
 gpu-check:
 	cd tests && PYTHONPATH=.. $(or $(PYTHON),python3) -m gpu $(ARGS)
 
-lint: .venv/linters build/limits
+lint: .venv/linters limits
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_CHECKS)
@@ -40,8 +40,8 @@ lint: .venv/linters build/limits
 bench: .venv/built build/torch/installed
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 
-bench-limits: build/limits
-	build/limits $(ARGS)
+bench-limits: limits
+	build/cmake/limits $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info mxop/*.so
@@ -49,10 +49,15 @@ clean:
 $(BIN)/python:
 	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py src/python/*.py) mxop/_enqueue.pyx | $(BIN)/python
-	@echo "Building mxop. The first time takes a few minutes."
-	$(BIN)/python -m pip install --quiet --upgrade 'pip>=22'
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[cpu,test]'
+# In .venv, so that each build finds MXNet's headers where the last one did.
+.venv/tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade 'pip>=22' wheel \
+		$(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
+	touch $@
+
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py src/python/*.py) mxop/_enqueue.pyx | .venv/tools
+	@echo "Building mxop. The first time takes about two minutes."
+	$(BIN)/python -m pip install --quiet --no-compile --no-build-isolation --editable '.[cpu,test]'
 	touch $@
 
 # Asking pip for '.[lint]' would install the project again.
@@ -60,10 +65,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^lint = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 	touch $@
 
-build/limits: .venv/built benchmarks/limits.cc benchmarks/bare_passes.h
-	$(CXX) -std=c++17 -O2 -march=native -fopenmp -Wall -Wextra -D_GLIBCXX_USE_CXX11_ABI=0 $(CXXFLAGS) \
-		-iquote src -iquote . benchmarks/limits.cc src/cpu/dispatch.cc \
-		$(patsubst %,build/objects/%.o,baseline avx2 avx512) -o $@
+limits: .venv/built
+	$(BIN)/ninja --quiet -C build/cmake limits
 
 build/cu112/built: .venv/built
 	$(BIN)/python -m venv build/cu112

@@ -1,15 +1,55 @@
-"""Builds mxop/libmxop.so, and the Cython loop of clip_global_norm."""
+"""Builds mxop/libmxop.so with CMake, and the Cython loop of clip_global_norm."""
 
 from __future__ import annotations
 
-import runpy
+import importlib.util
+import os
+import platform
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import cmake
+import ninja
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 LIBRARY = "mxop.libmxop"
+
+
+def find_mxnet() -> Path:
+    """Does not import it, which would need CUDA for mxnet-cu112."""
+    spec = importlib.util.find_spec("mxnet")
+    if spec is None or spec.origin is None:
+        raise SystemExit("mxop needs MXNet 1.9's headers to build: pip install mxnet==1.9.1")
+    return Path(spec.origin).parent
+
+
+def build_library(target: Path) -> None:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SystemExit("mxop runs on Linux x86-64 only")
+    mxnet = find_mxnet()
+    # pip's own build environments do not last, so they keep out of the folder that `make` uses.
+    folder = Path("build", "cmake" if Path(sys.prefix) in mxnet.parents else "cmake-isolated")
+    settings = {
+        "CMAKE_CXX_COMPILER": os.environ.get("CXX", "g++").replace(" ", ";"),
+        "CMAKE_MAKE_PROGRAM": Path(ninja.BIN_DIR, "ninja"),
+        "MXNET_FOLDER": mxnet,
+        "PYTHON": sys.executable,
+        "USER_FLAGS": os.environ.get("CXXFLAGS", ""),
+    }
+    program = str(Path(cmake.CMAKE_BIN_DIR, "cmake"))
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    # The cache may hold the paths of another checkout, or of a build environment that is gone.
+    (folder / "CMakeCache.txt").unlink(missing_ok=True)
+    subprocess.run([program, "-GNinja", f"-B{folder}", *options], check=True)
+    jobs = len(os.sched_getaffinity(0))
+    subprocess.run([program, "--build", str(folder), f"--parallel={jobs}"], check=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # a running program may have it mapped
+    shutil.copy(folder / "libmxop.so", target)
 
 
 class BuildExtensions(build_ext):
@@ -21,7 +61,6 @@ class BuildExtensions(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == LIBRARY:
-            build_library = runpy.run_path("scripts/build_library.py")["build_library"]
             build_library(Path(self.get_ext_fullpath(ext.name)))
         else:
             super().build_extension(ext)

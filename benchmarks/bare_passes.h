@@ -33,10 +33,10 @@ class BarePasses {
     ParallelFor(blocks_, threads_, [&](int64_t begin, int64_t end) {
       for (int64_t block = end - 1; block >= begin; --block) {
         ForEachVectorOf(block, [=](int64_t i) {
-          StoreStreaming<float>(out + i, (Load<float>(inputs + i) + ...));
+          StoreNontemporal<float>(out + i, (Load<float>(inputs + i) + ...));
         });
       }
-      FinishStreaming();
+      _mm_sfence();
     });
   }
 

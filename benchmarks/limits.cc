@@ -10,7 +10,7 @@
 
 #include "benchmarks/bare_passes.h"
 #include "cpu/huge_pages.h"
-#include "cpu/kernels.h"
+#include "kernels/kernels.h"
 
 namespace mxop::cpu {
 namespace {
@@ -75,6 +75,11 @@ class Array {
   std::unique_ptr<float, decltype(&std::free)> memory_{nullptr, std::free};
 };
 
+template <class Forward, class Backward>
+void Either(bool backward, const typename Forward::Args& args, int threads) {
+  ActiveKernels().run(backward ? kIndexOf<Backward> : kIndexOf<Forward>, &args, threads);
+}
+
 // The arrays of one training step.
 struct Step {
   Operator op;
@@ -90,27 +95,37 @@ struct Step {
   }
 
   void Pass(bool backward, int threads) const {
-    const Kernels& kernels = ActiveKernels();
     Operands operands{DType::kFloat32, view, x.data(), (backward ? dy : x).data(),
                       (backward ? dx : y).out()};
     if (op == Operator::kL2) {
-      const auto kernel =
-          backward ? kernels.l2_normalization_backward : kernels.l2_normalization_forward;
-      return kernel({operands, 1e-10, spread.data()}, threads);
+      const L2NormalizationArgs args{operands, 1e-10, spread.data()};
+      return Either<L2NormalizationForward, L2NormalizationBackward>(backward, args, threads);
     }
     if (op == Operator::kBatchNorm) {
-      const auto kernel = backward ? kernels.batch_norm_backward : kernels.batch_norm_forward;
-      return kernel({operands, 1e-5, 0.9, false, gamma.data(), moving_mean.data(),
-                     moving_var.data(), mean.data(), spread.data(), beta.data(), nullptr, false,
-                     dgamma.out(), dbeta.out(), false},
-                    threads);
+      const BatchNormArgs args{operands,
+                               1e-5,
+                               0.9,
+                               false,
+                               false,
+                               gamma.data(),
+                               moving_mean.data(),
+                               moving_var.data(),
+                               mean.data(),
+                               spread.data(),
+                               beta.data(),
+                               nullptr,
+                               false,
+                               dgamma.out(),
+                               dbeta.out(),
+                               nullptr};
+      return Either<BatchNormForward, BatchNormBackward>(backward, args, threads);
     }
     Weights by_channel{gamma.data(), beta.data()};
     if (op == Operator::kLayerNorm) std::swap(by_channel, operands.weights);
-    const auto kernel = backward ? kernels.sample_norm_backward : kernels.sample_norm_forward;
-    kernel({operands, 1e-5, parameters, 0, by_channel.gamma, by_channel.beta, mean.data(),
-            spread.data(), false, dgamma.out(), dbeta.out()},
-           threads);
+    const SampleNormArgs args{operands,        1e-5,        parameters,    0,     by_channel.gamma,
+                              by_channel.beta, mean.data(), spread.data(), false, dgamma.out(),
+                              dbeta.out()};
+    Either<SampleNormForward, SampleNormBackward>(backward, args, threads);
   }
 
   void RunBare(int threads, int streams, bool read_twice) const {

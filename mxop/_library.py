@@ -7,8 +7,6 @@ import functools
 import os
 from pathlib import Path
 
-from mxop._operators import EXPLICIT_NAMES
-
 
 def library_path() -> str:
     """Return the absolute path of the library, for ``mx.library.load``."""
@@ -31,11 +29,11 @@ def load() -> None:
     import mxnet as mx
     from mxnet.base import _LIB, check_call
 
-    from mxop import _amp, _onnx
-
     # mx.library.load would regenerate every operator's function, which undoes amp.init().
     check_call(_LIB.MXLoadLib(os.fsencode(library_path()), ctypes.c_uint(0)))
-    for name in EXPLICIT_NAMES:
+    from mxop import _amp, _onnx, _operators
+
+    for name in _operators.EXPLICIT_NAMES:
         handle = ctypes.c_void_p()
         check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
         for module, make_function in (

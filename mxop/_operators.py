@@ -1,16 +1,26 @@
-"""The names of mxop's operators."""
+"""The names of mxop's operators, as the library lists them. Importing this imports MXNet."""
 
-# Each explicit operator, and the stock operator that runs the same kernels.
-STOCK_NAMES = {
-    "mxop_l2_normalization": "L2Normalization",
-    "mxop_batch_norm": "BatchNorm",
-    "mxop_layer_norm": "LayerNorm",
-    "mxop_instance_norm": "InstanceNorm",
-    "mxop_group_norm": "GroupNorm",
-    "mxop_normalize": "_image_normalize",
-    "mxop_to_tensor": "_image_to_tensor",
-}
+from __future__ import annotations
+
+import ctypes
+from typing import Iterator
+
+from mxop._library import open_library
+
+
+def _listed() -> Iterator[tuple[str, str]]:
+    describe, index = open_library().mxop_operator, 0
+    describe.restype = ctypes.c_bool
+    names = ctypes.c_char_p(), ctypes.c_char_p()
+    while describe(ctypes.c_size_t(index), *map(ctypes.byref, names)):
+        explicit, stock = ((name.value or b"").decode() for name in names)
+        yield explicit, stock
+        index += 1
+
+
+EXPLICIT_NAMES = tuple(explicit for explicit, _ in _listed())
+
+# Each explicit operator that has a stock one, which runs the same kernels.
+STOCK_NAMES = {explicit: stock for explicit, stock in _listed() if stock}
 
 FUSED_NAME = "mxop_to_normalized_tensor"
-
-EXPLICIT_NAMES = (*STOCK_NAMES, FUSED_NAME)

@@ -27,12 +27,12 @@ class CudnnPass {
             args_.eps))) {
       return false;
     }
-    Review(BatchNormFrozen<P>(args_), AcceptInference<P>{});
+    Verify(BatchNormInference<P, Gamma>(args_, gamma_), AcceptInference<P>{});
     return true;
   }
 
   // cuDNN's running variance is the unbiased one, so it goes to scratch with all the weight on this
-  // batch, and the review updates the moving statistics.
+  // batch, and the verification updates the moving statistics.
   bool Training() {
     const int mode = TrainingMode();
     size_t bytes = 0;
@@ -51,7 +51,7 @@ class CudnnPass {
             nullptr, 0))) {
       return false;
     }
-    Review(BatchNormTraining<P>(args_), AcceptTraining<P>{At(variance)});
+    Verify(BatchNormTraining<P, Gamma>(args_, gamma_), AcceptTraining<P>{At(variance)});
     return true;
   }
 
@@ -78,12 +78,14 @@ class CudnnPass {
             0))) {
       return false;
     }
-    Review(BatchNormGradient<P, false>(args_), AcceptGradient<P>{At(dgamma), At(dbeta)});
+    Verify(BatchNormGradient<P, Gamma, false>(args_, gamma_),
+           AcceptGradient<P>{At(dgamma), At(dbeta)});
     return true;
   }
 
  private:
   using P = Compute<T>;
+  using Gamma = Parameters<P>;
   static constexpr P kOne = 1, kZero = 0;
 
   Scratch::Part<P> PerChannel(bool needed = true) {
@@ -95,7 +97,7 @@ class CudnnPass {
     return scratch_.At(part);
   }
 
-  // The fast NHWC kernels need the persistent mode. It can overflow, which the review repairs
+  // The fast NHWC kernels need the persistent mode. It can overflow, which the verification repairs
   // unless the result was added. And there is nowhere to keep a reserve until the backward pass.
   int TrainingMode() const {
     if (!channels_last_ || operands_.out.adds()) return Cudnn::kSpatial;
@@ -108,7 +110,7 @@ class CudnnPass {
   void Prepare(P* gamma, P* running_mean, P* running_var, P* invstd) const {
     stream_.Launch(
         DivideUp(channels_, kBlock),
-        PrepareCudnn<P>{channels_, Gamma<P>(args_.gamma), gamma, running_mean, running_var, invstd,
+        PrepareCudnn<P>{channels_, gamma_, gamma, running_mean, running_var, invstd,
                         static_cast<const P*>(args_.mean), static_cast<const P*>(args_.invstd)});
   }
 
@@ -121,11 +123,11 @@ class CudnnPass {
 
   // A block redoes its channels one after another, so each gets few.
   template <class Pass, class Accept>
-  void Review(const Pass& pass, const Accept& accept) const {
+  void Verify(const Pass& pass, const Accept& accept) const {
     constexpr int64_t kBlocks = 256;
     const int each = std::min<int64_t>(DivideUp(channels_, kBlocks), kBlock);
     stream_.Launch(DivideUp(channels_, each),
-                   ReviewCudnn<Job<T, Pass>, Accept>{{operands_, pass}, accept, each});
+                   VerifyCudnn<Job<T, Pass>, Accept>{{operands_, pass}, accept, each});
   }
 
   const BatchNormArgs& args_;
@@ -135,11 +137,12 @@ class CudnnPass {
   const Handle parameters_;
   const Operands& operands_ = args_.operands;
   const int64_t channels_ = operands_.view.channels();
+  const Gamma gamma_{args_.gamma, channels_, 1};
   const Cudnn& cudnn_ = stream_.gpu.cudnn;
   Scratch scratch_{stream_};
 };
 
-// cuDNN cannot leave out its output, and the review needs the inputs afterwards.
+// cuDNN cannot leave out its output, and the verification needs the inputs afterwards.
 bool ArraysSuitCudnn(const BatchNormArgs& args) {
   const Operands& operands = args.operands;
   const int64_t bytes = operands.view.size() * SizeOf(operands.dtype);
@@ -153,7 +156,7 @@ bool ArraysSuitCudnn(const BatchNormArgs& args) {
 
 template <class Step>
 bool Try(const BatchNormArgs& args, const Stream& stream, Step&& step) {
-  if (!stream.cudnn || !ArraysSuitCudnn(args)) return false;
+  if (!args.cudnn || !stream.cudnn || !ArraysSuitCudnn(args)) return false;
   const auto tensors = CudnnTensors::Describe(stream.gpu.cudnn, args.operands, !args.frozen);
   return tensors && VisitGpuFloat(args.operands.dtype, [&](auto element) {
            return step(CudnnPass<decltype(element)>(args, *tensors, stream));

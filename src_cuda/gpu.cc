@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "src_cuda/compiler.h"
-#include "src_cuda/device/clip_global_norm.h"
+#include "src_cuda/device/clip.h"
 
 namespace mxop::cuda {
 

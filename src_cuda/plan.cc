@@ -18,7 +18,7 @@ int BitsFor(int64_t count) {
 }
 
 Teams ChooseTeams(const Plan& plan, int64_t rows) {
-  const int for_one_burst = BitsFor(DivideUp(plan.strand_packs, kBurstSteps));
+  const int for_one_burst = BitsFor(DivideUp(plan.fiber_packs, kBurstSteps));
   const int64_t line_packs = plan.line_packs.value();
   if (!plan.across && (line_packs > 1 || rows == 1)) {
     // Neighbours should cover whole 32-byte sectors.
@@ -27,10 +27,10 @@ Teams ChooseTeams(const Plan& plan, int64_t rows) {
   }
   // Here it takes several teams to cover adjacent memory. Fewer will do if that saves splitting.
   const int wanted = plan.aligned ? 4 : 5, least = wanted - 2;
-  const int to_stay_whole = BitsFor(DivideUp(plan.strand_packs, kMostSteps));
+  const int to_stay_whole = BitsFor(DivideUp(plan.fiber_packs, kMostSteps));
   const bool narrow = to_stay_whole <= kBlockBits - least;
   const int largest = std::max(kBlockBits - wanted, narrow ? to_stay_whole : 0);
-  return Teams(std::max(std::min(for_one_burst, largest), kBlockBits - BitsFor(plan.strands)));
+  return Teams(std::max(std::min(for_one_burst, largest), kBlockBits - BitsFor(plan.fibers)));
 }
 
 Plan PlanLines(const Channels& channels, int lanes, bool aligned, bool has_sums, int fold) {
@@ -45,12 +45,12 @@ Plan PlanLines(const Channels& channels, int lanes, bool aligned, bool has_sums,
   plan.line_packs = Divisor(line_packs);
   plan.least_lanes = line_packs ? plan.line / line_packs : 0;
   plan.fuller_packs = plan.line - plan.least_lanes * line_packs;
-  plan.strands = plan.across ? channels.count / width * line_packs : channels.count;
-  plan.strand_packs = plan.across ? channels.rows / fold : channels.rows * line_packs;
+  plan.fibers = plan.across ? channels.count / width * line_packs : channels.count;
+  plan.fiber_packs = plan.across ? channels.rows / fold : channels.rows * line_packs;
 
   plan.teams = ChooseTeams(plan, channels.rows);
-  plan.tiles = DivideUp(plan.strands, plan.teams.count());
-  int64_t steps = std::max<int64_t>(DivideUp(plan.strand_packs, plan.teams.size()), 1);
+  plan.tiles = DivideUp(plan.fibers, plan.teams.count());
+  int64_t steps = std::max<int64_t>(DivideUp(plan.fiber_packs, plan.teams.size()), 1);
   const bool whole = has_sums && steps <= (plan.tiles >= kFairGrid ? kMostSteps : kMostSteps / 2);
   if (!whole) {
     const int64_t bursts = steps * plan.tiles / (kFullGrid * kBurstSteps);
@@ -58,7 +58,7 @@ Plan PlanLines(const Channels& channels, int lanes, bool aligned, bool has_sums,
                                 has_sums ? kMostSteps : kMostSteps / 2);
   }
   plan.split_packs = steps * plan.teams.size();
-  plan.splits = std::max<int64_t>(DivideUp(plan.strand_packs, plan.split_packs), 1);
+  plan.splits = std::max<int64_t>(DivideUp(plan.fiber_packs, plan.split_packs), 1);
   return plan;
 }
 
@@ -67,7 +67,7 @@ Plan PlanLines(const Channels& channels, int lanes, bool aligned, bool has_sums,
 Plan PlanSweep(const Channels& channels, int lanes, bool aligned, bool has_sums, bool may_fold) {
   const Plan plain = PlanLines(channels, lanes, aligned, has_sums, 1);
   // Rows such as three channels are not whole packs, but a few of them together are. A channel is
-  // then in several strands, whose sums only SolveSplits can merge.
+  // then in several fibers, whose sums only SolveSplits can merge.
   const int fold = lanes / std::gcd<int64_t>(channels.width.value(), lanes);
   const bool can_fold =
       may_fold && plain.across && aligned && fold > 1 && channels.rows % fold == 0;

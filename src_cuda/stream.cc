@@ -18,25 +18,20 @@ void Stream::Launch(const Kernel& kernel, int64_t blocks, const void* task) cons
                    "launch a kernel");
 }
 
+void Stream::Copy(void* to, const void* from, size_t bytes) const {
+  gpu.driver.Check(gpu.driver.cuMemcpyDtoDAsync_v2(to, from, bytes, stream_), "copy an input");
+}
+
 size_t Scratch::AddBytes(size_t bytes) {
-  constexpr int64_t kAlignment = 256;
   if (memory_) throw std::logic_error("the workspace is already in use");
   const size_t offset = bytes_;
-  bytes_ += DivideUp(bytes, kAlignment) * kAlignment;
+  bytes_ += DivideUp(bytes, kScratchAlignment) * kScratchAlignment;
   return offset;
 }
 
 char* Scratch::Memory() {
   if (!memory_) memory_ = static_cast<char*>(stream_.workspace_(bytes_));
   return memory_;
-}
-
-const void* Scratch::CopyOf(const void* data, Part<char> part) {
-  if (part.count == 0) return data;
-  const Driver& driver = stream_.gpu.driver;
-  driver.Check(driver.cuMemcpyDtoDAsync_v2(At(part), data, part.count, stream_.stream_),
-               "copy an input");
-  return At(part);
 }
 
 }  // namespace mxop::cuda

@@ -13,6 +13,8 @@ namespace mxop::cuda {
 // stream until the next call.
 using Workspace = std::function<void*(size_t bytes)>;
 
+inline constexpr int64_t kScratchAlignment = 256;
+
 class Stream {
  public:
   // `cudnn` is a cuDNN handle that is bound to `stream`, or null.
@@ -29,9 +31,11 @@ class Stream {
   const Handle cudnn;
 
  private:
+  friend class Backend;
   friend class Scratch;
 
   void Launch(const Kernel& kernel, int64_t blocks, const void* task) const;
+  void Copy(void* to, const void* from, size_t bytes) const;
 
   const Gpu::Scope scope_;
   const Handle stream_;
@@ -59,9 +63,6 @@ class Scratch {
   T* At(Part<T> part) {
     return part.count ? reinterpret_cast<T*>(Memory() + part.offset) : nullptr;
   }
-
-  // A copy of `data` in this part, or `data` itself if the part is empty.
-  const void* CopyOf(const void* data, Part<char> part);
 
  private:
   size_t AddBytes(size_t bytes);

@@ -1,5 +1,6 @@
 """Copies of the project, in which the library can be changed and built again. Needs no MXNet."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -10,25 +11,31 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def copy_project(folder):
-    """The working tree's files and the compiled objects, but nothing else that git ignores."""
+    """The working tree's files, but nothing that git ignores."""
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    shutil.copytree(ROOT / "build/objects", folder / "build/objects")
 
 
-def build_in(folder, **kernel_flags):
-    """Takes more compiler flags for the kernels of each instruction set."""
+def build_in(folder, instruction_set, kernel_flags):
+    """Builds one copy of the CPU kernels. A second call builds only what has changed."""
     for extension in ROOT.glob("mxop/_enqueue*.so"):
         shutil.copy(extension, folder / "mxop")
-    code = f"""
-from scripts.build_library import INSTRUCTION_SETS, Path, build_library
-flags = {{name: own + {kernel_flags}.get(name, []) for name, own in INSTRUCTION_SETS.items()}}
-build_library(Path("mxop/libmxop.so"), flags)
-"""
-    subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+    tools, mxnet = Path(sys.executable).parent, importlib.util.find_spec("mxnet").origin
+    settings = {
+        "CMAKE_MAKE_PROGRAM": tools / "ninja",
+        "MXNET_FOLDER": Path(mxnet).parent,
+        "PYTHON": sys.executable,
+        "INSTRUCTION_SETS": instruction_set,
+        "USER_FLAGS": "-O0 -w",
+        "KERNEL_FLAGS": kernel_flags,
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    for arguments in ["-GNinja", "-Bbuild", *options], ["--build", "build"]:
+        subprocess.run([tools / "cmake", *arguments], cwd=folder, check=True)
+    shutil.copy(folder / "build/libmxop.so", folder / "mxop")
 
 
 def pytest_in(folder, *arguments, environment=os.environ, **settings):

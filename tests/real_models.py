@@ -1,6 +1,7 @@
 """Seeded runs of models that others wrote. It knows nothing of mxop, and saves what it computes."""
 
 import sys
+from unittest import mock
 
 import mxnet as mx
 import numpy as np
@@ -15,7 +16,7 @@ def gradients(net):
     return [p.grad() for p in net.collect_params().values() if p.grad_req != "null"]
 
 
-def resnet():
+def _resnet_step():
     net = gluon.model_zoo.vision.resnet18_v1(classes=10, thumbnail=True)
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True)
@@ -24,7 +25,19 @@ def resnet():
         loss = gluon.loss.SoftmaxCrossEntropyLoss()(net(images), labels)
     loss.backward()
     moving = [p.data() for p in net.collect_params(".*running").values()]
-    return [loss, net(images), *moving, net.output.weight.grad()]
+    return [loss, net(images), *moving], gradients(net)
+
+
+def resnet():
+    results, all_gradients = _resnet_step()
+    return [*results, *all_gradients[-2:]]
+
+
+def smooth_resnet():
+    """Rounding can move a value across ReLU's kink, and so change every earlier gradient."""
+    activation = mx.sym.Activation
+    with mock.patch.object(mx.sym, "Activation", lambda x, **_: activation(x, "softrelu")):
+        return _resnet_step()[1]
 
 
 def language_model():

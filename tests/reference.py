@@ -13,6 +13,20 @@ def exact(value):
     return Expected(value, np.abs(value))
 
 
+def total(terms, sizes, axes):
+    """Roundings in a sum mostly cancel, so its scale is far below the sum of the terms' sizes."""
+    value, typical = terms.sum(axes), np.sqrt((sizes**2).sum(axes))
+    return Expected(value, np.minimum(abs(value) + 2 * typical, sizes.sum(axes)))
+
+
+def parameter_gradients(dy, unit, unit_scale, axes):
+    """An error in the mean is the same in every term of dgamma, so it follows dbeta."""
+    dgamma, dbeta = total(dy * unit, abs(dy) * unit_scale, axes), total(dy, abs(dy), axes)
+    shared = dbeta.scale * (unit_scale - abs(unit)).max(axes, initial=0)
+    whole = (abs(dy) * unit_scale).sum(axes)
+    return Expected(dgamma.value, np.minimum(dgamma.scale + shared, whole)), dbeta
+
+
 def l2_normalization(x, dy, mode="instance", eps=1e-10):
     first = {"instance": 1, "channel": 1, "spatial": 2}[mode]
     axes = (1,) if mode == "channel" else tuple(range(first, x.ndim))
@@ -54,8 +68,7 @@ def batch_norm(
     spread = np.zeros_like(var) if frozen else np.sqrt(var)
     unit_scale = abs(unit) + (spread * invstd)[:, None]
 
-    dbeta = Expected(dy.sum(1), abs(dy).sum(1))
-    dgamma = Expected((dy * unit).sum(1), (abs(dy) * unit_scale).sum(1))
+    dgamma, dbeta = parameter_gradients(dy, unit, unit_scale, 1)
     dx, dx_scale = dy, abs(dy)
     if not frozen:
         dx = dx - (dbeta.value[:, None] + unit * dgamma.value[:, None]) / count
@@ -112,8 +125,7 @@ def _sample_norm(x, dy, gamma, beta, eps, parameter_axis):
         "mean": Expected(mean, abs(mean) + spread),
         "std": exact(std),
         "dx": Expected(dx * invstd, dx_scale * invstd),
-        "dgamma": Expected((dy * unit).sum(others), (abs(dy) * unit_scale).sum(others)),
-        "dbeta": Expected(dy.sum(others), abs(dy).sum(others)),
+        **dict(zip(["dgamma", "dbeta"], parameter_gradients(dy, unit, unit_scale, others))),
     }
 
 
@@ -154,8 +166,7 @@ def _group_norm_by_channel(x, dy, gamma, beta, num_groups, eps):
     return {
         **results,
         "y": Expected(unit * gamma + beta, unit_scale * abs(gamma) + abs(beta)),
-        "dgamma": Expected((dy * unit).sum(others), (abs(dy) * unit_scale).sum(others)),
-        "dbeta": Expected(dy.sum(others), abs(dy).sum(others)),
+        **dict(zip(["dgamma", "dbeta"], parameter_gradients(dy, unit, unit_scale, others))),
     }
 
 

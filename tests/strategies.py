@@ -79,6 +79,14 @@ def data(draw, shape, dtype, part=None):
 
 
 @st.composite
+def parameters(draw, length, dtype):
+    """A few sizes from the whole range, among ordinary ones and zeros."""
+    any_size = st.sampled_from(PARTS_OF_THE_RANGE).flatmap(lambda part: sizes(dtype, part))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    return rng.choice([0, 1, draw(any_size), draw(any_size)], length) * rng.uniform(-1, 1, length)
+
+
+@st.composite
 def shapes(draw, least_rank, most_rank):
     shape, most = [], draw(MOST_ELEMENTS)
     for _ in range(draw(st.integers(least_rank, most_rank))):
@@ -122,6 +130,11 @@ def passes(draw, operator, dtypes, part):
     x, dy, named = draw(data(shape, dtype, part)), draw(dy), draw(arguments(operator, shape))
     if operator == "group_norm":
         named["per_channel"] = draw(st.booleans())
+    if operator == "batch_norm" and not (x.poison or dy.poison) and draw(st.booleans()):
+        channels = shape[named["axis"]]
+        named.update(
+            {name: draw(parameters(channels, compute_dtype(dtype))) for name in ("gamma", "beta")}
+        )
     return within_stated_limits(Spec(operator, x, dtype, dy, train, requests, None, named), part)
 
 
@@ -136,7 +149,10 @@ def within_stated_limits(spec, part):
         terms = dy.size, dy.size * min(x.size, 1)
         if spec.dtype == "float64" and not all(1e-295 < term < 1e300 for term in terms):
             spec.requests.update(gamma="null", beta="null")
-        if spec.operator == "layer_norm" and dy.poison and part != "ordinary":
+        if spec.operator == "layer_norm" and dy.size < 4 * SMALLEST[compute_dtype(spec.dtype)]:
+            spec.requests.update(x="null")  # dy * gamma may underflow to zero in a whole row
+        spans_gammas = spec.operator == "layer_norm" or spec.arguments.get("per_channel")
+        if spans_gammas and dy.poison and part != "ordinary":
             spec.requests.update(gamma="null")
     if "beta" in spec.requests and x.poison and dy.size > LARGEST[compute_dtype(spec.dtype)] / 1e4:
         spec.requests.update(beta="null")

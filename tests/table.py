@@ -269,6 +269,18 @@ def _extreme_gradients():
     yield spec("layer_norm", [[0, 0, 9]] * 2, dy=[[0, 0, 3e38], [0, 0, -2.9e38]])
 
 
+def _trained_oddities():
+    """What checkpoints hold, and the fast path must get right without a wider type."""
+    gammas = [1e-41, -1e-45, 0, 1e-38, 3e38, 1, -3e-30, 1e20]
+    for shape in (6, 8, 37), (70, 8):
+        for train, size in itertools.product([True, False], [1, 1e6, 1e-38]):
+            x, beta = _normal(0, size, shape), [0] * 8
+            for dy_size in 1, 1e-35, 1e-43:
+                dy, flags = _normal(0, dy_size, shape), {"cudnn_off": True, "eps": 1e-5}
+                yield spec("batch_norm", x, dy=dy, train=train, gamma=gammas, beta=beta, **flags)
+    yield spec("batch_norm", (4, 3, 9), train=False, moving_var=[np.nan, np.inf, 1], cudnn_off=True)
+
+
 IMAGE_SHAPES = [(1, 1, 1), (70, 71, 1), (5, 7, 2), (3, 99, 101, 3), (40, 41, 4), (2, 9, 8, 101)]
 TENSOR_SHAPES = [
     (1, 1, 1),
@@ -334,6 +346,7 @@ def _requests():
 
 REQUEST_PASSES = list(_requests())
 PASSES = [*_l2_normalization(), *_batch_norm(), *_sample_norms(), *_extreme_gradients(), *_images()]
+PASSES += _trained_oddities()
 
 
 def integer_images():

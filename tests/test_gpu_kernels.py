@@ -96,7 +96,9 @@ def test_a_planted_fault_is_caught(host, tmp_path, fault):
         path = tmp_path / "src_cuda/device" / name
         assert path.read_text().count(text) == 1
         path.write_text(path.read_text().replace(text, planted))
-    pattern = "TotalNorm|_float_L2(Forward_float|Backward)(_false_false)?$"
+    pattern = (
+        "TotalNorm|_float_(L2ForwardPass_Results_float|MapOnly_L2BackwardFormula)(_false_false)?$"
+    )
     source = subprocess.check_output([build.make("print_kernels"), pattern, "0", "1"])
     kernels, includes = tmp_path / "kernels.so", [tmp_path, build.ROOT / "src", build.ROOT]
     command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fsanitize=address", "-o", kernels]

@@ -71,6 +71,12 @@ def test_a_gradient_that_passes_through_a_frozen_layer_updates_it_as_in_stock(fl
     assert step(freeze(network(flags)), x) == MOVED
 
 
+def test_a_late_update_keeps_the_digits_of_a_tiny_variance():
+    x = mx.nd.array([[-1e-10], [1e-10]])
+    x.attach_grad()
+    assert step(freeze(network(momentum=0)), x) == pytest.approx([0, 1e-20], 1e-6, 0)
+
+
 @each_way_to_run
 def test_a_layer_with_nothing_to_learn_is_not_frozen(flags):
     assert step(network(flags, scale=False, center=False)) == MOVED

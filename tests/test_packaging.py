@@ -1,6 +1,5 @@
 """Each way to install the project, used from outside the checkout."""
 
-import shutil
 import subprocess
 import sys
 
@@ -26,11 +25,7 @@ def run(*command, cwd=None):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """A repository of the working tree's files.
-
-    It holds the compiled objects too. Each is named after its source and headers, so none is used
-    if one of those is missing.
-    """
+    """A repository of the working tree's files."""
     folder = tmp_path_factory.mktemp("checkout")
     copy_project(folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -46,20 +41,14 @@ def python(tmp_path_factory):
     return folder / "bin/python"
 
 
-def unpacked(sdist, checkout):
-    shutil.unpack_archive(sdist, sdist.parent / "unpacked")
-    (folder,) = (sdist.parent / "unpacked").iterdir()
-    shutil.copytree(checkout / "build/objects", folder / "build/objects")
-    return folder
-
-
 @pytest.mark.packaging
 @pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
-def test_install(checkout, python, tmp_path, source):
+def test_install(checkout, python, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("CXXFLAGS", "-O0")  # which compiles sooner
     if source in ("wheel", "sdist"):
         run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
-        requirements = [f"{built if source == 'wheel' else unpacked(built, checkout)}[cpu]"]
+        requirements = [f"{built}[cpu]"]
     elif source == "git":
         # Old and new pip disagree on how to ask a local URL for an extra.
         requirements = [f"git+file://{checkout}", "mxnet==1.9.1", "numpy<1.24"]

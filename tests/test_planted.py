@@ -1,15 +1,12 @@
 """Plants one fault at a time in a copy of the CPU kernels or the glue. The tests must notice."""
 
 import re
-import shutil
 
 import pytest
 
-from copies import build_in, copy_project, pytest_in
+from mxop._library import instruction_set
 
-pytestmark = pytest.mark.planted
-
-UNOPTIMIZED = ["-O0", "-w"]
+from copies import ROOT, build_in, copy_project, pytest_in
 
 # The file under src/, its text, the planted text, and the tests that are asked.
 FAULTS = {
@@ -20,9 +17,9 @@ FAULTS = {
         "table",
     ),
     "a dropped tail after streaming": (
-        "cpu/streams.h",
-        "if (tail < count)",
-        "if (tail + 1 < count)",
+        "cpu/elements.h",
+        "begin = std::max(end, tail);",
+        "begin = std::max(end, tail + 1);",
         "streaming",
     ),
     "a dropped last slab": (
@@ -33,8 +30,8 @@ FAULTS = {
     ),
     "a short row's last vector read after its neighbor is written": (
         "cpu/runs.h",
-        "Store<A>(streams.out + last, last_result);",
-        "Store<A>(streams.out + last, result(last));",
+        "Store<A>(elements.out + last, last_result);",
+        "Store<A>(elements.out + last, result(last));",
         "requests",
     ),
     "the center counted beyond the end": (
@@ -50,8 +47,8 @@ FAULTS = {
         "generated",
     ),
     "add treated as write for gamma": (
-        "cpu/sample_norm.cc",
-        "Convert<long double>(slot) + value : value",
+        "cpu/backend.h",
+        "Convert<S>(slot) + value : value",
         "value : value",
         "generated",
     ),
@@ -85,7 +82,13 @@ FAULTS = {
         "Fits<A>(1 / norm)",
         "generated",
     ),
-    "tiny products not lifted": ("core/formula.h", "? 0x1p56 :", "? 1 :", "table"),
+    "tiny products not lifted": ("core/steps.h", "? 0x1p56 :", "? 1 :", "table"),
+    "a repaired channel's input overwritten": (
+        "cpu/sweep.cc",
+        "repair.KeepOutput();",
+        "(void)repair;",
+        "requests",
+    ),
     "bfloat16 cut and not rounded": (
         "cpu/simd.h",
         "bits + 0x7fff + (bits >> 16 & 1)",
@@ -93,9 +96,9 @@ FAULTS = {
         "generated",
     ),
     "a sum that follows the thread count": (
-        "cpu/sweep.h",
-        "reader_.Sum(plan_.SlabAt(slab), &partials",
-        "reader_.Sum(plan_.SlabAt(plan_.slabs() - 1 - slab), &partials",
+        "cpu/sweep.cc",
+        "plan_.SlabAt(slab), &partials",
+        "plan_.SlabAt(plan_.slabs() - 1 - slab), &partials",
         "processes",
     ),
     "a partial overlap taken as harmless": (
@@ -125,28 +128,32 @@ FAULTS = {
 }
 
 
-def build_unoptimized(folder):
-    build_in(folder, baseline=UNOPTIMIZED, avx2=UNOPTIMIZED, avx512=UNOPTIMIZED)
-
-
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sound")
+def copy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("copy")
     copy_project(folder)
-    build_unoptimized(folder)
     return folder
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_fault_is_caught(sound, tmp_path, fault):
-    name, text, planted, tests = FAULTS[fault]
-    shutil.copytree(sound, tmp_path, dirs_exist_ok=True)
-    path = tmp_path / "src" / name
-    assert path.read_text().count(text) == 1
-    path.write_text(path.read_text().replace(text, planted))
-    build_unoptimized(tmp_path)
+def test_the_fault_can_be_planted(fault):
+    name, text, *_ = FAULTS[fault]
+    assert (ROOT / "src" / name).read_text().count(text) == 1
 
-    output = pytest_in(tmp_path, f"tests/test_{tests}.py", "-m", "not slow").stdout
+
+@pytest.mark.planted
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_fault_is_caught(copy, fault):
+    name, text, planted, tests = FAULTS[fault]
+    path = copy / "src" / name
+    sound = path.read_text()
+    try:
+        path.write_text(sound.replace(text, planted))
+        build_in(copy, instruction_set(), "")
+    finally:
+        path.write_text(sound)
+
+    output = pytest_in(copy, f"tests/test_{tests}.py", "-m", "not slow").stdout
     failure = re.search(r"^FAILED (.*?)( - .*)?$", output, re.MULTILINE)
     assert failure, output
-    assert pytest_in(sound, failure[1]).returncode == 0, "it fails without the fault too"
+    assert pytest_in(ROOT, failure[1]).returncode == 0, "it fails without the fault too"

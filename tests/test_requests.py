@@ -72,3 +72,15 @@ def test_gradients_match_finite_differences(rng, operator, shape, arguments):
         direction = rng.normal(size=case.inputs[name].shape)
         slope = (loss(name, step * direction) - loss(name, -step * direction)) / (2 * step)
         assert (from_mx(results[f"d{name}"]) * direction).sum() == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 700), (700, 4)], ids=str)
+def test_a_channel_that_needs_a_wider_type_in_place_or_added(rng, shape):
+    x = rng.normal(size=shape)
+    x[:, 2] *= 1e30
+    case = make_case("batch_norm", x, cudnn_off=True)
+    check(case, requests={"x": "add"})
+    x, expected = case.inputs["x"], case.expected()["y"]
+    with mx.autograd.train_mode():
+        mx.nd.BatchNorm(*case.inputs.values(), out=x, **case.arguments)
+    assert_close(x, expected)

@@ -11,27 +11,23 @@ from support import run_python
 
 pytestmark = pytest.mark.slow
 
-FLAGS = ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+FLAGS = "-Og -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
-@pytest.fixture(scope="module")
-def sanitized(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sanitized")
-    copy_project(folder)
-    build_in(folder, baseline=FLAGS)
-    return folder
-
-
-def test_the_kernels_are_clean(sanitized):
+def test_the_kernels_are_clean(tmp_path):
+    """One test, or each process of the test run might build a copy of its own."""
+    copy_project(tmp_path)
+    build_in(tmp_path, "baseline", FLAGS)
+    assert_that_a_read_past_the_end_is_noticed(tmp_path)
     environment = address_sanitizer_environment()
     # The report goes to standard error as the process ends, and must not be captured.
     arguments = ["--capture=sys", "-m", "kernels and not (stock_kernels or large)", "-k", "not gpu"]
     settings = {"MXOP_CPU": "baseline", "EXAMPLES": "20"}
-    result = pytest_in(sanitized, *arguments, environment=environment, **settings)
+    result = pytest_in(tmp_path, *arguments, environment=environment, **settings)
     assert result.returncode == 0, result.stdout
 
 
-def test_a_read_past_the_end_is_noticed(sanitized):
+def assert_that_a_read_past_the_end_is_noticed(sanitized):
     settings = {**address_sanitizer_environment(), "PYTHONPATH": str(sanitized)}
     code = """
         import mxop

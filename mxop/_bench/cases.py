@@ -27,6 +27,7 @@ class Case:
     train: bool = True
     blocked: bool = False  # in MKLDNN's layout, as after a convolution
     against_torch: bool = True
+    data: str = ""  # a kind that is slow to get right: see mxnet_steps
 
     @property
     def label(self) -> str:
@@ -37,7 +38,7 @@ class Case:
         detail = details.get(self.operator, "")
         dtype = "" if self.dtype == "float32" else self.dtype
         words = [self.model or self.operator, str(self.shape), detail, dtype]
-        words += ["blocked"] * self.blocked
+        words += ["blocked"] * self.blocked + [self.data]
         return " ".join(filter(None, [*words, "" if self.train else "inference"]))
 
     @property
@@ -141,6 +142,25 @@ SWEEP = [
     Case("layer_norm", (32, 128, 768), axis=-1, train=False),
     Case("instance_norm", (32, 512, 7, 7)),
     Case("group_norm", (2, 128, 160, 160), groups=1),
+    Case("batch_norm", (32, 512, 7, 7), data="denormal gammas", against_torch=False),
+    *(
+        Case(
+            "batch_norm",
+            (16, 64, 28, 28),
+            train=train,
+            blocked=True,
+            data=data,
+            against_torch=False,
+        )
+        for data, train in [
+            ("dead filters", True),
+            ("tiny gradients", True),
+            ("NaN variances", False),
+        ]
+    ),
+    Case("l2", (1024, 768), data="zero rows", against_torch=False),
+    Case("l2", (1024, 768), data="tiny gradients", against_torch=False),
+    Case("l2", (20_000, 3, 2), mode="channel"),
     Case("normalize", (3, 2, 2), against_torch=False),
     Case("normalize", (1024, 3, 32, 32), "float16"),
     Case("to_tensor", (224, 224, 3), "uint8", train=False, against_torch=False),

@@ -34,6 +34,13 @@ def _random(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Any:
 
 def _data(case: Case, seed: int = 0) -> Any:
     x = _random(case.shape, case.dtype, seed)
+    is_gradient = seed > 0
+    if case.data == "tiny gradients" and is_gradient:
+        x *= 1e-35
+    elif case.data == "dead filters" and not is_gradient:
+        x[:, ::16] = x[:, ::16] * 2e-38
+    elif case.data == "zero rows" and not is_gradient:
+        x[::8] = 0
     if not case.blocked:
         return x
     channels = case.shape[1]
@@ -58,11 +65,15 @@ def _operator_step(case: Case, preallocated: bool) -> Step:
     if case.operator == "batch_norm":
         dtype = "float64" if case.dtype == "float64" else "float32"
         inputs += [mx.nd.ones(case.parameter_length, dtype=dtype) for _ in range(4)]
+        if case.data == "denormal gammas":
+            inputs[1][::8] = 1e-41
+        elif case.data == "NaN variances":
+            inputs[4] = mx.nd.array(np.full(case.parameter_length, np.nan))
     elif case.operator in SAMPLE_NORMS:
         inputs += [mx.nd.ones(case.parameter_length, dtype=case.dtype) for _ in range(2)]
     fused = getattr(mx.nd, "mxop_to_normalized_tensor", _to_tensor_then_normalize)
     calls: dict[str, tuple[Any, dict[str, object]]] = {
-        "l2": (mx.nd.L2Normalization, {"mode": case.mode}),
+        "l2": (mx.nd.L2Normalization, {"mode": case.mode, "eps": 1e-20 if case.data else 1e-10}),
         "batch_norm": (mx.nd.BatchNorm, {"axis": case.axis, "fix_gamma": False, "eps": 1e-5}),
         "layer_norm": (mx.nd.LayerNorm, {"axis": case.axis}),
         "instance_norm": (mx.nd.InstanceNorm, {}),

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxop import _library
 from mxop._doctor.remedies import installed_version, remedy
-from mxop._operators import STOCK_NAMES
 
 if TYPE_CHECKING:
     from mxop._doctor.checks import Outcome
@@ -34,6 +33,7 @@ def run(_: argparse.Namespace) -> None:
     try:
         _library.open_library()
         from mxop._doctor import checks
+        from mxop._operators import STOCK_NAMES
 
         stock = list(checks.run_all(devices, ours=False))
         _library.load()

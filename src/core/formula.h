@@ -1,20 +1,20 @@
-// What the formulas in ops/ have in common. A formula turns per-channel sums into per-channel
-// factors, and then maps every element. It is a struct with:
+// A formula turns per-channel sums into per-channel factors, which then map every element. It is a
+// struct with:
 //
-//   kInputs, kSums, kFactors, kResults   1 (x) or 2 (x and dy), and the lengths of the arrays below
-//   kCentering                           what is subtracted from x to give d
-//   Accumulate(sums, d, dy)              adds one element; adding zeros must change nothing
-//   Solve(channel, solution)             fills in the factors and results, and gives a Verdict
-//   Map(factors, d, dy)                  the output element
+//   Sums, Map                  its steps (core/steps.h)
+//   kCentering                 what is subtracted from x to give d
+//   kResults                   how many values it gives besides the factors
+//   Solve(channel, solution)   fills in the factors and results, and gives a Verdict
 //
-// Accumulate and Map work on scalars and on vectors. Solve may run more than once per channel, so
-// it has no side effects: what an operator stores, it takes from the final results.
+// Solve may run more than once per channel, so it has no side effects: what an operator stores, it
+// takes from the final results.
 #pragma once
 
 #include <cmath>
 #include <limits>
 
 #include "core/dtype.h"
+#include "core/steps.h"
 
 namespace mxop {
 
@@ -34,34 +34,13 @@ enum class Verdict {
   kWiden,     // something left the range of A, or is NaN: start again in a wider type
 };
 
-// Whether the operands' Weights apply. With one input, the output is then Map(...) * gamma + beta.
-// With two, the formula is given dy * gamma in place of dy.
-template <class Formula>
-constexpr bool kTakesWeights = false;
-
 template <class A, class Formula>
 struct Solution {
-  Total<A> sums[Formula::kSums + 1];  // one spare, since an array cannot be empty
+  Total<A> sums[Formula::Sums::kCount + 1];  // one spare, since an array cannot be empty
   A center;
-  A factors[Formula::kFactors];
+  A factors[Formula::Map::kFactors];
   Total<A> results[Formula::kResults + 1];
 };
-
-// Backward passes sum dy * Lifted(d). Otherwise tiny products could all round to zero, which looks
-// like a gradient of zero, and that is too common to take the slow path. The power of two lifts the
-// least dy into the normal range, times the least spread that SoundSquares allows.
-template <class A>
-constexpr double kLift = std::is_same_v<A, float> ? 0x1p56 : 0x1p309;
-
-template <class V>
-V Lifted(V value) {
-  if constexpr (std::is_class_v<V> || std::is_floating_point_v<V>) {
-    return value * V(kLift<V>);
-  } else {
-    using Lane = decltype(+value[0]);
-    return value * Lane(kLift<Lane>);
-  }
-}
 
 // The tests below use & and | so that loops over channels have no branches and vectorize.
 
@@ -73,13 +52,46 @@ bool Fits(S value) {
          ((size >= std::numeric_limits<A>::min()) & (size <= std::numeric_limits<A>::max()));
 }
 
-// Whether a value that was worked out from `sum` has not underflowed, even to zero, and is too
-// small to make a later step overflow.
+// Whether this value is too small to make a later step overflow.
+template <class A, class S>
+bool Bounded(S value) {
+  return abs(value) <= sqrt(S(std::numeric_limits<A>::max()));
+}
+
+// Whether a value that was worked out from `sum` is Bounded, and has not underflowed, even to zero.
 template <class A, class S>
 bool Moderate(S value, S sum) {
-  const S size = abs(value), most = sqrt(S(std::numeric_limits<A>::max()));
-  return (sum == 0) | ((size >= std::numeric_limits<A>::min()) & (size <= most));
+  return (sum == 0) | ((abs(value) >= std::numeric_limits<A>::min()) & Bounded<A>(value));
 }
+
+// The same for a value that is never rounded to A as it is. Total<float> has room below.
+template <class A, class S>
+bool Held(S value, S sum) {
+  return std::is_same_v<A, float> ? Bounded<A>(value) : Moderate<A>(value, sum);
+}
+
+// Whether a product has not underflowed all the way to zero, which Fits would take for exact.
+template <class A, class S>
+bool Survives(S a, S b) {
+  return std::is_same_v<A, float> | !(a * b == 0) | (a == 0) | (b == 0);
+}
+
+// A scale as the product of two. Trained models have denormal gammas, and in float32 the first
+// keeps such a channel off the slow path.
+template <class A>
+struct SplitScale {
+  using S = Total<A>;
+  S first = 1;
+  S second;
+
+  explicit SplitScale(S scale) : second(scale) {
+    if constexpr (std::is_same_v<A, float>) {
+      const bool is_denormal = abs(scale) < std::numeric_limits<A>::min();
+      first = is_denormal ? 1 / kLift<A> : 1;
+      second = is_denormal ? scale * kLift<A> : scale;
+    }
+  }
+};
 
 // Whether a sum of squares taken in A neither overflowed nor lost anything to underflow.
 template <class A, class S>

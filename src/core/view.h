@@ -62,6 +62,8 @@ struct Operands {
   const void* dy;  // the same as x in a pass with one input
   Output out;
   Weights weights = {};
+
+  bool reads_out() const { return out.adds() || out.data == x || out.data == dy; }
 };
 
 }  // namespace mxop

@@ -9,6 +9,7 @@ namespace mxop::cpu {
 namespace {
 
 constexpr int64_t kTinyRun = 4;                 // elements
+constexpr int64_t kTinyGroup = 256;             // elements, where a group would be a panel
 constexpr int64_t kShortRun = 256;              // elements
 constexpr int64_t kManyRows = 16;               // enough to pay for setting up a line
 constexpr int64_t kRunPanelBytes = 16384;       // two inputs of this size stay in L1
@@ -39,12 +40,14 @@ View Simplify(View view) {
 
 Plan::Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_by_weight)
     : view_(Simplify(operands.view)),
+      has_sums_(has_sums),
       panel_lanes_(view_.lanes),
       rows_(view_.channel_size()),
       stretch_rows_(view_.inner),
       row_stride_(view_.lanes) {
   const int64_t element_bytes = SizeOf(operands.dtype);
-  const bool tiny_runs = view_.groups > 1 && group_stride() <= kTinyRun;
+  const bool is_ragged = view_.lanes > 1 && view_.lanes != vector_lanes;
+  const bool tiny_runs = view_.groups > 1 && group_stride() <= (is_ragged ? kTinyGroup : kTinyRun);
   const bool long_runs = group_stride() >= kSlabElements / 2;
   const bool weighted = operands.weights.gamma;  // so a vector must keep to one row or channel
   if (!weighted && (tiny_runs || (group_stride() < kShortRun && view_.outer >= kManyRows))) {
@@ -96,8 +99,7 @@ bool Plan::ShouldStream(const Operands& operands) const {
   const Output out = operands.out;
   const int64_t element_bytes = SizeOf(operands.dtype);
   // An output that is also read is in the cache already.
-  const bool is_read = out.adds() || out.data == operands.x || out.data == operands.dy;
-  if (is_read || view_.size() * element_bytes < kStreamingBytes) return false;
+  if (operands.reads_out() || view_.size() * element_bytes < kStreamingBytes) return false;
   const bool aligned = reinterpret_cast<uintptr_t>(out.data) % kCacheLine == 0;
   // Here a vector must start at the first lane, so it cannot be moved to a cache line's start.
   if (by_runs_ && view_.lanes > 1 && !aligned) return false;
@@ -109,13 +111,16 @@ bool Plan::ShouldStream(const Operands& operands) const {
 void Plan::ChooseLines(int vector_lanes, int64_t element_bytes, bool may_join) {
   const int64_t lanes = view_.lanes;
   if (lanes < kWideRow) {
-    // Narrow rows are joined until a line is whole cache lines, and at least four vectors.
+    // Narrow rows are joined until a line is whole cache lines, and long enough to pay for its
+    // loop.
     const int64_t unit = kCacheLine / element_bytes;
     const int64_t whole = unit / std::gcd(lanes, unit);
-    const int64_t joined = RoundUp(DivideUp(4 * vector_lanes, lanes), whole);
-    if (may_join && joined * lanes <= kMaxWidth && view_.inner >= joined &&
-        rows_ >= kManyRows * joined) {
-      repeats_ = rows_per_line_ = joined;
+    for (const int vectors : {4, 16}) {
+      const int64_t joined = RoundUp(DivideUp(vectors * vector_lanes, lanes), whole);
+      if (may_join && joined * lanes <= kMaxWidth && view_.inner >= joined &&
+          rows_ >= kManyRows * joined) {
+        repeats_ = rows_per_line_ = joined;
+      }
     }
     return;
   }

@@ -35,6 +35,15 @@ struct Slab {
   int64_t rows;
 };
 
+// A line has the shape (groups, repeats, lanes), and a channel is a group and a lane.
+struct Line {
+  int groups;
+  int repeats;
+  int lanes;
+
+  int width() const { return groups * repeats * lanes; }
+};
+
 class Plan {
  public:
   // The view must not be empty.
@@ -47,6 +56,7 @@ class Plan {
   // For columns: how often a line holds each channel, and how many rows make up a line.
   int repeats() const { return repeats_; }
   int rows_per_line() const { return rows_per_line_; }
+  Line LineOf(const Panel& panel) const { return {panel.groups, repeats_, panel.lanes}; }
 
   // Whether the output bypasses the cache.
   bool streaming() const { return streaming_; }
@@ -58,6 +68,7 @@ class Plan {
   // Whether the threads work on one panel together. Otherwise each takes whole chunks.
   bool SharesSlabs(int threads) const;
 
+  bool has_sums() const { return has_sums_; }
   const View& view() const { return view_; }
   int64_t group_stride() const { return view_.inner * view_.lanes; }
   int64_t outer_stride() const { return view_.groups * group_stride(); }
@@ -95,6 +106,7 @@ class Plan {
   bool ShouldStream(const Operands& operands) const;
 
   View view_;
+  bool has_sums_;
   bool by_runs_ = false;
   bool streaming_;
   int repeats_ = 1;

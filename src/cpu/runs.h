@@ -2,8 +2,8 @@
 // channels: one channel in all lanes, or one channel per lane.
 #pragma once
 
+#include "cpu/elements.h"
 #include "cpu/plan.h"
-#include "cpu/streams.h"
 
 namespace mxop::cpu {
 
@@ -12,24 +12,24 @@ inline constexpr int kChainSteps = 16;  // steps in A before a sum moves to the 
 inline constexpr int64_t kLongRunBytes = 32 << 10;
 
 // For at most kChainSteps vectors.
-template <class T, class A, class Formula, class Weighting>
-MXOP_INLINE void SumShortRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+template <class T, class A, class Step, class Weighting>
+MXOP_INLINE void SumShortRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
                              int64_t count, Vec<A> center, Vec<A>* sums) {
   ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    streams.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
+    elements.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
   });
 }
 
 // Adds `count` elements from `index` on to totals[sum][lane].
-template <class T, class A, class Formula, class Weighting>
-MXOP_INLINE void SumRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+template <class T, class A, class Step, class Weighting>
+MXOP_INLINE void SumRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
                         int64_t count, Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
   // Independent sums hide the latency of an addition, as far as there are registers for them.
-  constexpr int kChains = Formula::kSums < 4 ? kUnroll : kUnroll / 2;
+  constexpr int kChains = Step::kCount < 4 ? kUnroll : kUnroll / 2;
   constexpr int kStep = kUnroll * kLanes<A>;
   const auto prefetch = [&](int64_t begin, int64_t length) MXOP_INLINE_LAMBDA {
-    for (int64_t i = 0; i < length; i += streams.kLine) {
-      streams.PrefetchInputs(begin + i + kPrefetchAhead<T>);
+    for (int64_t i = 0; i < length; i += elements.kLine) {
+      elements.PrefetchInputs(begin + i + kPrefetchAhead<T>);
     }
   };
   // A long run is read in four places at once, which the hardware prefetches faster than one.
@@ -37,63 +37,69 @@ MXOP_INLINE void SumRun(const Streams<T, A, Formula, Weighting>& streams, int64_
   const int64_t all_steps = count / kStep, rest = index + all_steps * kStep;
   const int64_t spread = is_long ? all_steps * kLanes<A> : kLanes<A>;
   for (int64_t steps_left = all_steps; steps_left > 0; steps_left -= kChainSteps) {
-    Vec<A> chains[kUnroll][Formula::kSums] = {};
+    Vec<A> chains[kUnroll][Step::kCount] = {};
     for (int steps = std::min<int64_t>(kChainSteps, steps_left); steps > 0; --steps) {
       if (!is_long) prefetch(index, kStep);
       for (int i = 0; i < kUnroll; ++i) {
-        streams.Accumulate(index + i * spread, Whole(), center, chains[i % kChains]);
+        elements.Accumulate(index + i * spread, Whole(), center, chains[i % kChains]);
       }
       index += is_long ? kLanes<A> : kStep;
     }
-    for (int k = 0; k < Formula::kSums; ++k) {
+    for (int k = 0; k < Step::kCount; ++k) {
       AddToTotals<A>(totals[k], (chains[0][k] + chains[1][k]) + (chains[2][k] + chains[3][k]));
     }
   }
   if (count % kStep == 0) return;
   prefetch(rest, count % kStep);
-  Vec<A> last[Formula::kSums] = {};
-  SumShortRun(streams, rest, count % kStep, center, last);
-  for (int k = 0; k < Formula::kSums; ++k) AddToTotals<A>(totals[k], last[k]);
+  Vec<A> last[Step::kCount] = {};
+  SumShortRun(elements, rest, count % kStep, center, last);
+  for (int k = 0; k < Step::kCount; ++k) AddToTotals<A>(totals[k], last[k]);
 }
 
-template <class T, class A, class Formula, class Weighting>
-MXOP_INLINE void MapRun(const Streams<T, A, Formula, Weighting>& streams, int64_t index,
+template <class T, class A, class Step, class Weighting>
+MXOP_INLINE void MapRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
                         int64_t count, Vec<A> center, const Vec<A>* factors, bool streaming = false,
                         int64_t ahead = kPrefetchAhead<T>) {
   const auto same = [&](int64_t, auto, Vec<A>* copy) MXOP_INLINE_LAMBDA {
-    for (int k = 0; k < Formula::kFactors; ++k) copy[k] = factors[k];
+    for (int k = 0; k < Step::kFactors; ++k) copy[k] = factors[k];
     return center;
   };
-  streams.MapPiece(index, count, ahead, streaming, same);
+  elements.MapPiece(index, count, ahead, streaming, same);
 }
 
-template <class T, class A, class Formula>
+template <class T, class Step>
 class Runs {
  public:
+  using A = Compute<T>;
+
+  static void Sum(const PanelWork<A>& work, Slab slab, double* sums, int64_t stride) {
+    Runs(work).SumSlab(slab, sums, stride);
+  }
+
+  static void Map(const PanelWork<A>& work, Slab slab) { Runs(work).MapSlab(slab); }
+
+ private:
   using V = Vec<A>;
   using S = Total<A>;
 
-  Runs(const Plan& plan, const Operands& operands)
-      : plan_(plan), streams_(Streams<T, A, Formula>::Of(operands)) {}
+  explicit Runs(const PanelWork<A>& work)
+      : plan_(work.plan),
+        elements_(Elements<T, A, Step>::Of(work.operands)),
+        panel_(work.panel),
+        coefficients_(&work.coefficients) {}
 
-  void Prepare(const Panel& panel, const Coefficients<A, Formula>& coefficients, bool /*to_map*/) {
-    panel_ = panel;
-    coefficients_ = &coefficients;
-  }
-
-  // Sum k of channel c goes to sums[k * stride + c].
-  __attribute__((noinline)) void Sum(Slab slab, S* sums, int64_t stride) const {
+  MXOP_INLINE void SumSlab(Slab slab, S* sums, int64_t stride) const {
     if (HasShortRows()) return SumShortRows(sums, stride);
-    const Streams<T, A, Formula> streams = streams_;
+    const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
     for (int group = 0; group < panel.groups; ++group) {
       const int64_t base = panel.offset + group * plan_.group_stride();
       const V center = ForGroup(coefficients_->centers, group);
-      S totals[Formula::kSums][kLanes<A>] = {};
+      S totals[Step::kCount][kLanes<A>] = {};
       plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
-        SumRun(Along(streams, base), base + offset, rows * panel.lanes, center, totals);
+        SumRun(Along(elements, base), base + offset, rows * panel.lanes, center, totals);
       });
-      for (int k = 0; k < Formula::kSums; ++k) {
+      for (int k = 0; k < Step::kCount; ++k) {
         if (panel.lanes == 1) {
           sums[k * stride + group] = SumTotals<A>(totals[k]);
         } else {
@@ -103,32 +109,30 @@ class Runs {
     }
   }
 
-  __attribute__((noinline)) void Map(Slab slab) const {
-    if constexpr (Formula::kSums > 0) {
-      const bool fill_vectors = plan_.view().inner >= kLanes<A>;
-      if (HasShortRows() && fill_vectors && !plan_.streaming()) return MapShortRows();
-    }
-    const Streams<T, A, Formula> streams = streams_;
+  MXOP_INLINE void MapSlab(Slab slab) const {
+    const bool fill_vectors = plan_.view().inner >= kLanes<A>;
+    if (plan_.has_sums() && HasShortRows() && fill_vectors && !plan_.streaming())
+      return MapShortRows();
+    const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
     const int64_t group_stride = plan_.group_stride();
     const bool streaming = plan_.streaming();
     const int64_t ahead = Ahead();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
       for (int group = 0; group < panel.groups; ++group) {
-        V factors[Formula::kFactors];
-        for (int k = 0; k < Formula::kFactors; ++k) {
+        V factors[Step::kFactors];
+        for (int k = 0; k < Step::kFactors; ++k) {
           factors[k] = ForGroup(coefficients_->factors[k], group);
         }
         const int64_t base = panel.offset + group * group_stride;
-        MapRun(Along(streams, base), base + offset, rows * panel.lanes,
+        MapRun(Along(elements, base), base + offset, rows * panel.lanes,
                ForGroup(coefficients_->centers, group), factors, streaming, ahead);
       }
     });
   }
 
- private:
-  static MXOP_INLINE auto Along(const Streams<T, A, Formula>& streams, int64_t first) {
-    return streams.template Weighted<WeightsAlong>(first);
+  static MXOP_INLINE auto Along(const Elements<T, A, Step>& elements, int64_t first) {
+    return elements.template Weighted<WeightsAlong>(first);
   }
 
   int64_t Ahead() const { return plan_.next_panel() ? plan_.next_panel() : kPrefetchAhead<T>; }
@@ -141,30 +145,29 @@ class Runs {
 
   // A row's last vector overlaps the one before, which costs less than storing part of a vector.
   void MapShortRows() const {
-    const Streams<T, A, Formula> streams = streams_;
-    const Coefficients<A, Formula>& coefficients = *coefficients_;
+    const Elements<T, A, Step> elements = elements_;
+    const Coefficients<A>& coefficients = *coefficients_;
     const int64_t length = plan_.view().inner, ahead = Ahead();
     int64_t base = panel_.offset, fetched = base;
     for (int row = 0, rows = panel_.groups; row < rows; ++row, base += length) {
-      for (; fetched < base + length; fetched += streams.kLine)
-        Prefetch(streams.out, fetched + ahead);
-      V factors[Formula::kFactors];
-      for (int k = 0; k < Formula::kFactors; ++k)
-        factors[k] = Broadcast(coefficients.factors[k][row]);
-      const auto result = [&, center = Broadcast(coefficients.centers[row])](int64_t index)
-                              MXOP_INLINE_LAMBDA {
-                                return Along(streams, base).Result(index, Whole(), center, factors);
-                              };
+      for (; fetched < base + length; fetched += elements.kLine)
+        Prefetch(elements.out, fetched + ahead);
+      V factors[Step::kFactors];
+      for (int k = 0; k < Step::kFactors; ++k) factors[k] = Broadcast(coefficients.factors[k][row]);
+      const auto result =
+          [&, center = Broadcast(coefficients.centers[row])](int64_t index) MXOP_INLINE_LAMBDA {
+            return Along(elements, base).Result(index, Whole(), center, factors);
+          };
       const int64_t last = base + length - kLanes<A>;
       const V last_result = result(last);  // first, since the output may be an input
-      for (int64_t i = base; i < last; i += kLanes<A>) Store<A>(streams.out + i, result(i));
-      Store<A>(streams.out + last, last_result);
+      for (int64_t i = base; i < last; i += kLanes<A>) Store<A>(elements.out + i, result(i));
+      Store<A>(elements.out + last, last_result);
     }
   }
 
   // Wider totals would cost more than the sum itself.
   void SumShortRows(S* sums, int64_t stride) const {
-    const Streams<T, A, Formula> streams = streams_;
+    const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
     const A* centers = coefficients_->centers;
     const int64_t length = plan_.view().inner;
@@ -172,12 +175,12 @@ class Runs {
     const bool streaming = plan_.streaming();  // then Map prefetches
     int64_t base = panel.offset, fetched = base;
     for (int row = 0; row < panel.groups; ++row, base += length) {
-      for (; !streaming && fetched < base + length; fetched += streams.kLine) {
-        streams.PrefetchInputs(fetched + ahead);
+      for (; !streaming && fetched < base + length; fetched += elements.kLine) {
+        elements.PrefetchInputs(fetched + ahead);
       }
-      V lanes[Formula::kSums] = {};
-      SumShortRun(Along(streams, base), base, length, Broadcast(centers[row]), lanes);
-      for (int k = 0; k < Formula::kSums; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
+      V lanes[Step::kCount] = {};
+      SumShortRun(Along(elements, base), base, length, Broadcast(centers[row]), lanes);
+      for (int k = 0; k < Step::kCount; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
     }
   }
 
@@ -186,9 +189,9 @@ class Runs {
   }
 
   const Plan& plan_;
-  Streams<T, A, Formula> streams_;
-  Panel panel_{};
-  const Coefficients<A, Formula>* coefficients_ = nullptr;
+  Elements<T, A, Step> elements_;
+  Panel panel_;
+  const Coefficients<A>* coefficients_;
 };
 
 }  // namespace mxop::cpu

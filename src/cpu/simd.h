@@ -223,7 +223,7 @@ MXOP_INLINE void Write(T* to, V value, Part part) {
 }
 
 template <class V>
-MXOP_INLINE void Stream(void* to, V value) {
+MXOP_INLINE void WriteNontemporal(void* to, V value) {
   if constexpr (sizeof(V) == 8) {
     _mm_stream_si64(static_cast<long long*>(to), BitCast<long long>(value));
   } else if constexpr (sizeof(V) == 16) {
@@ -263,19 +263,15 @@ template <class A, class T>
 inline constexpr int kStoredBytes = kLanes<A> * sizeof(T);
 
 // Writes to memory without first reading it into the cache. `to` must be aligned to kStoredBytes,
-// and the thread must call FinishStreaming before another reads it.
+// and the thread needs a store fence before another reads it.
 template <class A, class T>
-MXOP_INLINE void StoreStreaming(T* to, Vec<A> value) {
-  if constexpr (kIsWide<A>) {
-    Store<A>(to, value);
-  } else if constexpr (kIs16Bit<T>) {
-    Stream(to, Shrink(value, T()));
+MXOP_INLINE void StoreNontemporal(T* to, Vec<A> value) {
+  if constexpr (kIs16Bit<T>) {
+    WriteNontemporal(to, Shrink(value, T()));
   } else {
-    Stream(to, value);
+    WriteNontemporal(to, value);
   }
 }
-
-MXOP_INLINE void FinishStreaming() { _mm_sfence(); }
 
 template <class V>
 MXOP_INLINE V ZeroBeyond(V value, Whole) {
@@ -295,6 +291,12 @@ MXOP_INLINE void ForEachVector(int64_t count, Visitor&& visit) {
   if constexpr (kLanes<A> > 1) {
     if (index < count) visit(index, Part{int(count - index)});
   }
+}
+
+// Calls visit(k) for each k below kCount. A loop vectorizes only if it holds no loop.
+template <int kCount, class Visitor>
+MXOP_INLINE void Unrolled(Visitor&& visit) {
+  if constexpr (kCount > 0) Unrolled<kCount - 1>(visit), visit(kCount - 1);
 }
 
 // ---- Sums
@@ -320,6 +322,8 @@ MXOP_INLINE void AddToTotals(Total<A>* totals, Vec<A> value) {
     AddToTotals<S>(totals + kLanes<S>, high);
   }
 }
+
+MXOP_INLINE Wide SumLanes(Wide value) { return value; }
 
 // Adds by halves, which takes few steps and has a fixed order.
 template <class V>

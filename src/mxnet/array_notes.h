@@ -1,8 +1,6 @@
 // Facts about arrays that MXNet gives a kernel no way to pass on, found by the array's address.
 #pragma once
 
-#include <mxnet/ndarray.h>
-
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -15,10 +13,16 @@ template <class Note>
 class ArrayNotes {
  public:
   // The note lasts as long as the array's memory, or until another is written for it.
-  void Write(const mxnet::NDArray& array, const Note& note) { Write(abi::MemoryOf(array), note); }
-
-  // A blob does not say who owns it. But GPUs pool their memory, so the same addresses recur.
-  void Write(const mxnet::TBlob& blob, const Note& note) { Write({blob.dptr_, {}}, note); }
+  void Write(abi::Memory memory, const Note& note) {
+    const std::lock_guard lock(mutex_);
+    if (entries_.size() >= next_cleanup_) {
+      for (auto at = entries_.begin(); at != entries_.end();) {
+        at = at->second.Freed() ? entries_.erase(at) : std::next(at);
+      }
+      next_cleanup_ = 2 * entries_.size() + 64;
+    }
+    entries_[memory.address] = {memory, note};
+  }
 
   std::optional<Note> Read(const void* address) const {
     const std::lock_guard lock(mutex_);
@@ -34,17 +38,6 @@ class ArrayNotes {
 
     bool Freed() const { return memory.owner && memory.owner->expired(); }
   };
-
-  void Write(abi::Memory memory, const Note& note) {
-    const std::lock_guard lock(mutex_);
-    if (entries_.size() >= next_cleanup_) {
-      for (auto at = entries_.begin(); at != entries_.end();) {
-        at = at->second.Freed() ? entries_.erase(at) : std::next(at);
-      }
-      next_cleanup_ = 2 * entries_.size() + 64;
-    }
-    entries_[memory.address] = {memory, note};
-  }
 
   mutable std::mutex mutex_;
   std::unordered_map<const void*, Entry> entries_;

@@ -12,11 +12,6 @@ using mxnet::OpReqType;
 
 namespace {
 
-Request RequestOf(OpReqType request) {
-  if (request == mxnet::kNullOp) return Request::kNull;
-  return request == mxnet::kAddTo ? Request::kAdd : Request::kWrite;
-}
-
 int64_t BytesOf(const NDArray& array) { return array.shape().Size() * SizeOf(DTypeOf(array)); }
 
 bool Overlap(const NDArray& a, const NDArray& b) {
@@ -24,6 +19,11 @@ bool Overlap(const NDArray& a, const NDArray& b) {
 }
 
 }  // namespace
+
+Request RequestOf(OpReqType request) {
+  if (request == mxnet::kNullOp) return Request::kNull;
+  return request == mxnet::kAddTo ? Request::kAdd : Request::kWrite;
+}
 
 void* DataOf(const NDArray& array) {
   return static_cast<char*>(array.storage_handle().dptr) + array.byte_offset();
@@ -33,10 +33,6 @@ Output OutputOf(const NDArray& array, OpReqType request) {
   if (request == mxnet::kNullOp) return {};
   if (array.IsMKLDNNData()) abi::MakePlainInPlace(array);
   return {DataOf(array), RequestOf(request)};
-}
-
-Output OutputOf(const mxnet::TBlob& blob, OpReqType request) {
-  return request == mxnet::kNullOp ? Output{} : Output{blob.dptr_, RequestOf(request)};
 }
 
 View AxisView(const mxnet::TShape& shape, int axis) {

@@ -13,15 +13,14 @@
 namespace mxop {
 
 inline DType DTypeOf(const mxnet::NDArray& array) { return DType(array.dtype()); }
-inline DType DTypeOf(const mxnet::TBlob& blob) { return DType(blob.type_flag_); }
+
+Request RequestOf(mxnet::OpReqType request);
 
 // The start of a dense array's memory, in whatever layout it has.
 void* DataOf(const mxnet::NDArray& array);
-inline void* DataOf(const mxnet::TBlob& blob) { return blob.dptr_; }
 
 // For an output that is always plain.
 Output OutputOf(const mxnet::NDArray& array, mxnet::OpReqType request);
-Output OutputOf(const mxnet::TBlob& blob, mxnet::OpReqType request);
 
 // The plain view in which channels are the indices of `axis`.
 View AxisView(const mxnet::TShape& shape, int axis);

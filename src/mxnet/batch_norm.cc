@@ -1,16 +1,11 @@
-#include "cpu/kernels.h"
 #include "mxnet/arguments.h"
 #include "mxnet/array_notes.h"
-#include "mxnet/arrays.h"
 #include "mxnet/moving_statistics.h"
-#include "mxnet/registry.h"
-#include "src_cuda/kernels.h"
+#include "mxnet/operators.h"
 
 namespace mxop {
 namespace {
 
-using mxnet::NDArray;
-using mxnet::TBlob;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -55,113 +50,83 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
-bool UsesGlobalStats(const NodeAttrs& attrs) { return Flag(attrs, "use_global_stats", false); }
-
-bool WantsCudnn(const NodeAttrs& attrs) {
-  return !Flag(attrs, "cudnn_off", false) && !UsesGlobalStats(attrs);
-}
-
 // What a backward pass needs to know of its forward pass. It is noted on the saved mean, since the
 // mode that backward() is called in may be another.
 struct Record {
   bool frozen;
   Update update;
+  std::shared_ptr<double[]> variance = {};  // in the dtype of the statistics
 };
 
 // Never freed, since the engine's threads outlive static objects.
 ArrayNotes<Record>& records = *new ArrayNotes<Record>;
 
-template <class AnyCall>
-constexpr bool kOnGpu = std::is_same_v<AnyCall, GpuCall>;
-
-// These three take a Call or a GpuCall, and leave the operands unset.
-
-template <class AnyCall>
-BatchNormArgs SharedArgs(const AnyCall& call, int first_input) {
+// Leaves the operands unset.
+BatchNormArgs SharedArgs(Call& call, int first_input) {
+  const bool uses_global_stats = Flag(call.attrs, "use_global_stats", false);
   BatchNormArgs args{};
   args.eps = Epsilon(call.attrs, kDefaultEps);
   args.momentum = Number(call.attrs, "momentum", kDefaultMomentum);
-  args.frozen = !call.context.is_train || UsesGlobalStats(call.attrs);
+  args.frozen = !call.context.is_train || uses_global_stats;
+  args.cudnn = call.on_gpu() && !uses_global_stats && !Flag(call.attrs, "cudnn_off", false);
   args.moving_mean = call.State(first_input + kMovingMean);
   args.moving_var = call.State(first_input + kMovingVar);
   args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : call.Parameter(first_input + kGamma);
   return args;
 }
 
-template <class AnyCall>
-BatchNormArgs ForwardArgs(const AnyCall& call) {
+void Forward(Call& call) {
   BatchNormArgs args = SharedArgs(call, 0);
   args.beta = call.Parameter(kBeta);
-  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
-  args.invstd = OutputOf(call.outputs[kInvstd], mxnet::kWriteTo).data;
-  const bool saves_mean = call.requests[kMean] != mxnet::kNullOp;
+  args.mean = call.HiddenOutput(kMean);
+  args.invstd = call.HiddenOutput(kInvstd);
   // Stock does this under the same condition, and tools that read checkpoints count on it.
-  if (!args.gamma && saves_mean) args.fixed_gamma = call.Parameter(kGamma);
+  if (!args.gamma && call.Wants(kMean)) args.fixed_gamma = call.Parameter(kGamma);
 
   const BatchNormPass pass{call.attrs,
                            call.context,
-                           kOnGpu<AnyCall>,
-                           kOnGpu<AnyCall> && WantsCudnn(call.attrs),
-                           saves_mean && call.requests[kInvstd] != mxnet::kNullOp,
-                           args.gamma ? DataOf(call.inputs[kGamma]) : nullptr,
-                           DataOf(call.inputs[kBeta])};
+                           call.on_gpu(),
+                           args.cudnn,
+                           call.Wants(kMean) && call.Wants(kInvstd),
+                           args.gamma ? call.AddressOf(kGamma) : nullptr,
+                           call.AddressOf(kBeta)};
   const Update update = ChooseUpdate(pass, !args.frozen && args.momentum != 1);
   args.unbiased = update == Update::kForwardUnbiased;
   if (update != Update::kForward && !args.unbiased) args.momentum = 1;
-  if (IsRecorded(pass)) records.Write(call.outputs[kMean], {args.frozen, update});
-  return args;
+  args.operands = call.ByAxis(AxisOf(call.attrs, call.Input(kData).shape), kData, kData);
+  Record record{args.frozen, update};
+  if (IsRecorded(pass)) {
+    if (update == Update::kBackward && args.uses_batch() && !call.on_gpu()) {
+      // With no momentum, the moving statistics that the kernel leaves are the batch's own.
+      const int64_t channels = args.operands.view.channels();
+      record.variance.reset(new double[2 * channels]());
+      args.moving_var = record.variance.get();
+      args.moving_mean = record.variance.get() + channels;
+      args.momentum = 0;
+    }
+    records.Write(call.MemoryOfResult(kMean), record);
+  }
+  call.Run<BatchNormForward>(args);
 }
 
-template <class AnyCall>
-BatchNormArgs BackwardArgs(const AnyCall& call) {
+void Backward(Call& call) {
+  constexpr int kX = kForwardInputs + kData;
+  const auto [shape, dtype] = call.Input(kX);
+  call.CheckGradient(shape, dtype);
   BatchNormArgs args = SharedArgs(call, kForwardInputs);
   // A forward pass that left no record was stock's, from before mxop was loaded.
-  const bool stock_has_updated = kOnGpu<AnyCall> && WantsCudnn(call.attrs);
-  const Record of_stock{args.frozen, stock_has_updated ? Update::kNever : Update::kBackward};
-  const Record record = records.Read(DataOf(call.inputs[kSavedMean])).value_or(of_stock);
-  args.updates_moving = record.update == Update::kBackward && !args.frozen;
+  const Record of_stock{args.frozen, args.cudnn ? Update::kNever : Update::kBackward};
+  const Record record = records.Read(call.AddressOf(kSavedMean)).value_or(of_stock);
+  const bool updates = record.update == Update::kBackward && !args.frozen;
   args.frozen = record.frozen;
+  args.variance = record.variance.get();
   args.mean = call.Parameter(kSavedMean);
   args.invstd = call.Parameter(kSavedInvstd);
-  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
-  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
-  return args;
-}
-
-void Forward(const Call& call) {
-  BatchNormArgs args = ForwardArgs(call);
-  const NDArray& x = call.inputs[kData];
-  const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, x, call.outputs[kOut],
-                                            call.requests[kOut]);
-  args.operands = arranged.operands();
-  cpu::ActiveKernels().batch_norm_forward(args, call.threads);
-}
-
-void Backward(const Call& call) {
-  const NDArray& x = call.inputs[kForwardInputs + kData];
-  const NDArray dy = call.Gradient(x.shape(), x.dtype());
-  BatchNormArgs args = BackwardArgs(call);
-  const auto arranged = Arrangement::ByAxis(AxisOf(call.attrs, x.shape()), x, dy,
-                                            call.outputs[kData], call.requests[kData]);
-  args.operands = arranged.operands();
-  cpu::ActiveKernels().batch_norm_backward(args, call.threads);
-}
-
-Operands GpuOperands(const GpuCall& call, const TBlob& x, const TBlob& dy) {
-  return call.OperandsOf(AxisView(x.shape_, AxisOf(call.attrs, x.shape_)), x, dy);
-}
-
-void GpuForward(const GpuCall& call) {
-  BatchNormArgs args = ForwardArgs(call);
-  args.operands = GpuOperands(call, call.inputs[kData], call.inputs[kData]);
-  cuda::BatchNormForward(args, WantsCudnn(call.attrs), call.stream);
-}
-
-void GpuBackward(const GpuCall& call) {
-  const TBlob& x = call.inputs[kForwardInputs + kData];
-  BatchNormArgs args = BackwardArgs(call);
-  args.operands = GpuOperands(call, x, call.Gradient(x.shape_, x.type_flag_));
-  cuda::BatchNormBackward(args, WantsCudnn(call.attrs), call.stream);
+  args.dgamma = call.SmallOutput(kGamma);
+  args.dbeta = call.SmallOutput(kBeta);
+  args.operands = call.ByAxis(AxisOf(call.attrs, shape), kX, kDy);
+  if (updates) call.Run<BatchNormUpdate>(args);
+  call.Run<BatchNormBackward>(args);
 }
 
 void Define(Definition& definition) {
@@ -169,8 +134,6 @@ void Define(Definition& definition) {
   definition.infer_type = InferType;
   definition.forward = Forward;
   definition.backward = Backward;
-  definition.gpu_forward = GpuForward;
-  definition.gpu_backward = GpuBackward;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <limits>
 #include <optional>
 
-#include "cpu/kernels.h"
+#include "kernels/kernels.h"
 #include "mxnet/abi.h"
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"

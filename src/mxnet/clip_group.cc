@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "cpu/kernels.h"
+#include "kernels/kernels.h"
 #include "mxnet/abi.h"
 #include "mxnet/arrays.h"
 #include "mxnet/gpu.h"
-#include "src_cuda/kernels.h"
+#include "src_cuda/clip.h"
 
 namespace mxop {
 

@@ -12,18 +12,12 @@
 #include <sstream>
 #include <thread>
 
-#include "cpu/kernels.h"
-#include "mxnet/abi.h"
 #include "mxnet/moving_statistics.h"
+#include "mxnet/operators.h"
 #include "mxnet/python.h"
-#include "mxnet/registry.h"
 
 namespace mxop {
 namespace {
-
-// Those that can take over a stock operator.
-const Operator* const kOperators[] = {&kL2Normalization, &kBatchNorm,    &kNormalize, &kToTensor,
-                                      &kLayerNorm,       &kInstanceNorm, &kGroupNorm};
 
 const nnvm::Op* FindOp(const std::string& name) { return dmlc::Registry<nnvm::Op>::Find(name); }
 
@@ -31,6 +25,7 @@ const nnvm::Op* FindOp(const std::string& name) { return dmlc::Registry<nnvm::Op
 const Operator* OperatorNamed(const std::string& name) {
   std::string valid;
   for (const Operator* op : kOperators) {
+    if (!op->replaces_stock) continue;
     if (FindOp(name) == FindOp(op->stock_name)) return op;
     valid += std::string(valid.empty() ? "" : ", ") + op->stock_name;
   }
@@ -41,11 +36,15 @@ const Operator* OperatorNamed(const std::string& name) {
 std::set<const Operator*> OperatorsToReplace() {
   const char* variable = std::getenv("MXOP_REPLACE");
   std::string list = variable ? variable : "";
-  if (list.empty() || list == "all") return {std::begin(kOperators), std::end(kOperators)};
+  std::set<const Operator*> chosen;
+  if (list.empty() || list == "all") {
+    std::copy_if(std::begin(kOperators), std::end(kOperators), std::inserter(chosen, chosen.end()),
+                 [](const Operator* op) { return op->replaces_stock; });
+    return chosen;
+  }
   if (list == "none") return {};
   std::replace(list.begin(), list.end(), ',', ' ');
   std::istringstream names(list);
-  std::set<const Operator*> chosen;
   for (std::string name; names >> name;) chosen.insert(OperatorNamed(name));
   return chosen;
 }
@@ -79,8 +78,6 @@ bool RegisterOnce() {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
   replaced = std::move(chosen);
-  // First, while the operator whose arguments it borrows is still stock's.
-  Register(kToNormalizedTensor, false);
   for (const Operator* op : kOperators) Register(*op, replaced.count(op));
   return registered = true;
 }
@@ -96,6 +93,16 @@ mxnet::ext::MXReturnValue initialize(int) {
     mxnet::ext::MXerrorMsgs::get()->add("mxop", 0) << error.what();
     return mxnet::ext::MX_FAIL;
   }
+}
+
+// An operator's explicit name, and the stock name that it replaces or else null. Returns false
+// after the last. It needs no load.
+extern "C" bool mxop_operator(size_t index, const char** explicit_name, const char** stock_name) {
+  if (index >= std::size(mxop::kOperators)) return false;
+  const mxop::Operator& op = *mxop::kOperators[index];
+  *explicit_name = op.explicit_name;
+  *stock_name = op.replaces_stock ? op.stock_name : nullptr;
+  return true;
 }
 
 // These are for `mxop doctor` and the benchmark, and are valid after a successful load.

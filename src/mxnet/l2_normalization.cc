@@ -1,17 +1,12 @@
 #include <mxnet/imperative.h>
 
-#include "cpu/kernels.h"
-#include "mxnet/abi.h"
 #include "mxnet/arguments.h"
-#include "mxnet/arrays.h"
-#include "mxnet/registry.h"
-#include "src_cuda/kernels.h"
+#include "mxnet/layout.h"
+#include "mxnet/operators.h"
 
 namespace mxop {
 namespace {
 
-using mxnet::NDArray;
-using mxnet::TBlob;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -21,7 +16,7 @@ constexpr double kDefaultEps = 1e-10;
 
 // Stock's backward node has the inputs (dy, y, norm). Ours has (dy, x), or (dy, y, norm, x) if
 // it may have to fall back on stock's GPU kernel.
-constexpr size_t kStockBackwardInputs = 3;
+constexpr int kStockBackwardInputs = 3;
 
 enum class Mode { kInstance, kChannel, kSpatial };
 
@@ -65,52 +60,22 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
-void Run(cpu::Kernel<L2NormalizationArgs>* kernel, const Call& call, const NDArray& x,
-         const NDArray& dy, void* norm) {
-  const auto arranged = Arrangement::Plain(ViewOf(ModeOf(call.attrs), x.shape()), x, dy,
-                                           call.outputs[0], call.requests[0]);
-  kernel({arranged.operands(), Epsilon(call.attrs, kDefaultEps), norm}, call.threads);
+L2NormalizationArgs ArgsOf(Call& call, int x, int dy, void* norm) {
+  const View view = ViewOf(ModeOf(call.attrs), call.Input(x).shape);
+  return {call.Plain(view, x, dy), Epsilon(call.attrs, kDefaultEps), norm};
 }
 
-void Forward(const Call& call) {
-  const NDArray& x = call.inputs[0];
-  void* norm = OutputOf(call.outputs[1], mxnet::kWriteTo).data;
-  Run(cpu::ActiveKernels().l2_normalization_forward, call, x, x, norm);
+void Forward(Call& call) {
+  call.Run<L2NormalizationForward>(ArgsOf(call, 0, 0, call.HiddenOutput(1)));
 }
 
-void Backward(const Call& call) {
-  if (call.requests[0] == mxnet::kNullOp) return;
-  const NDArray& x = call.inputs.back();
-  const NDArray dy = call.Gradient(x.shape(), x.dtype());
-  Run(cpu::ActiveKernels().l2_normalization_backward, call, x, dy, nullptr);
-}
-
-void GpuForward(const GpuCall& call) {
-  const TBlob& x = call.inputs[0];
-  const Operands operands = call.OperandsOf(ViewOf(ModeOf(call.attrs), x.shape_), x, x);
-  cuda::L2NormalizationForward(
-      {operands, Epsilon(call.attrs, kDefaultEps), DataOf(call.outputs[1])}, call.stream);
-}
-
-void GpuBackward(const GpuCall& call) {
-  if (call.requests[0] == mxnet::kNullOp) return;
-  const TBlob& x = call.inputs.back();
-  const Operands operands = call.OperandsOf(ViewOf(ModeOf(call.attrs), x.shape_), x,
-                                            call.Gradient(x.shape_, x.type_flag_));
-  cuda::L2NormalizationBackward({operands, Epsilon(call.attrs, kDefaultEps), nullptr}, call.stream);
-}
-
-// A graph that was differentiated before mxop was loaded has not kept x.
-void StockBackward(const mxnet::FCompute& kernel, const Call& call) {
-  if (call.requests[0] == mxnet::kNullOp) return;
-  const NDArray& dx = call.outputs[0];
-  std::vector<NDArray> plain;
-  std::vector<TBlob> inputs;
-  for (const NDArray& input : call.inputs) {
-    inputs.push_back(plain.emplace_back(input.Reorder2Default()).data());
-  }
-  abi::MakePlainInPlace(dx);
-  kernel(call.attrs, call.context, inputs, call.requests, {dx.data()});
+void Backward(const StockKernels& stock, Call& call) {
+  if (!call.Wants(0)) return;
+  // A graph that was differentiated before mxop was loaded has not kept x.
+  if (call.input_count == kStockBackwardInputs) return call.RunStock(stock, kStockBackwardInputs);
+  const int x = call.input_count - 1;
+  call.CheckGradient(call.Input(x).shape, call.Input(x).dtype);
+  call.Run<L2NormalizationBackward>(ArgsOf(call, x, 0, nullptr));
 }
 
 // Only stock's forward pass leaves a state in autograd's record, and it does not keep x.
@@ -134,26 +99,16 @@ void Define(Definition& definition) {
     return gradients;
   };
 
-  const auto stock_backward = StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<cpu>");
-  definition.backward = [stock_backward](const Call& call) {
-    call.inputs.size() == kStockBackwardInputs ? StockBackward(stock_backward, call)
-                                               : Backward(call);
-  };
-
-  if (!has_gpu) return;
-  definition.stock_gpu_forward = StockStatefulKernel(kName, kName, "FStatefulCompute<gpu>");
-  definition.stock_gpu_backward =
-      [stock = StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<gpu>")](
-          const auto& attrs, const auto& context, const auto& inputs, const auto& requests,
-          const auto& outputs) {
-        stock(attrs, context, {inputs.begin(), inputs.begin() + kStockBackwardInputs}, requests,
-              outputs);
-      };
-  definition.gpu_forward = GpuForward;
-  definition.gpu_backward = [stock = definition.stock_gpu_backward](const GpuCall& call) {
-    if (call.inputs.size() > kStockBackwardInputs) return GpuBackward(call);
-    stock(call.attrs, call.context, call.inputs, call.requests, call.outputs);
-  };
+  StockKernels stock{StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<cpu>"), nullptr};
+  if (has_gpu) {
+    stock.gpu = StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<gpu>");
+    definition.stock_gpu_forward = StockStatefulKernel(kName, kName, "FStatefulCompute<gpu>");
+    definition.stock_gpu_backward = [stock](const auto& attrs, const auto& context,
+                                            const auto& inputs, const auto&... rest) {
+      stock.gpu(attrs, context, {inputs.begin(), inputs.begin() + kStockBackwardInputs}, rest...);
+    };
+  }
+  definition.backward = [stock](Call& call) { Backward(stock, call); };
 }
 
 }  // namespace

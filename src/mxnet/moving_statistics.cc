@@ -98,7 +98,7 @@ int SetRole(NDArrayHandle parameter, Role role) {
   if (!matters || RoleAt(abi::MemoryOf(array).address) == role) return 0;
   // Passes that are still queued keep the role that they were queued with.
   if (const int status = MXNDArrayWaitToWrite(parameter)) return status;
-  if (abi::MemoryOf(array).address) roles.Write(array, role);
+  if (abi::MemoryOf(array).address) roles.Write(abi::MemoryOf(array), role);
   return 0;
 }
 

@@ -2,14 +2,8 @@
 
 #include <string>
 
-#include "mxnet/abi.h"
-#include "mxnet/arguments.h"
-#include "mxnet/arrays.h"
-#include "mxnet/gpu.h"
-
 namespace mxop {
 
-using mxnet::NDArray;
 using mxnet::OpContext;
 using mxnet::OpReqType;
 using mxnet::TBlob;
@@ -61,38 +55,9 @@ bool InferStorage(const NodeAttrs&, int device, mxnet::DispatchMode* mode, std::
   return true;
 }
 
-std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
-  std::vector<NDArray> arrays;
-  for (const TBlob& blob : blobs) arrays.emplace_back(blob, 0);
-  return arrays;
-}
-
-// Words any failure as an error of this operator.
-template <class Work>
-void RunAs(const NodeAttrs& attrs, Work&& work) {
-  try {
-    work();
-  } catch (const dmlc::Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    Refuse(attrs, error.what());
-  }
-}
-
-void SetCpuKernel(Op& op, const std::function<void(const Call&)>& cpu) {
-  const auto on_arrays =
-      [cpu](const NodeAttrs& attrs, const OpContext& context, const std::vector<NDArray>& inputs,
-            const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs) {
-        RunAs(attrs, [&] { cpu({attrs, context, inputs, requests, outputs, abi::ThreadCount()}); });
-      };
-  const auto on_blobs = [on_arrays](const NodeAttrs& attrs, const OpContext& context,
-                                    const std::vector<TBlob>& inputs,
-                                    const std::vector<OpReqType>& requests,
-                                    const std::vector<TBlob>& outputs) {
-    on_arrays(attrs, context, AsArrays(inputs), requests, AsArrays(outputs));
-  };
-  abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>", on_arrays);
-  abi::SetAttribute<mxnet::FCompute>(op, "FCompute<cpu>", on_blobs);
+void SetCpuKernel(Op& op, const Pass& pass) {
+  abi::SetAttribute(op, "FComputeEx<cpu>", OnCpuArrays(pass));
+  abi::SetAttribute(op, "FCompute<cpu>", OnCpuBlobs(pass));
   // Without this, MXNet copies each blocked input before the call.
   abi::SetAttribute(op, "TIsMKLDNN", true);
   if (!abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType")) {
@@ -103,20 +68,9 @@ void SetCpuKernel(Op& op, const std::function<void(const Call&)>& cpu) {
   abi::SetAttribute(op, "TIsLayerOpBackward", false);
 }
 
-void SetGpuKernel(Op& op, const std::function<void(const GpuCall&)>& ours,
-                  const mxnet::FCompute& stock) {
+void SetGpuKernel(Op& op, const Pass& pass, const mxnet::FCompute& stock) {
   if (!stock) return;
-  const auto kernel = [=](const NodeAttrs& attrs, const OpContext& context,
-                          const std::vector<TBlob>& inputs, const std::vector<OpReqType>& requests,
-                          const std::vector<TBlob>& outputs) {
-    cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx);
-    if (!gpu) return stock(attrs, context, inputs, requests, outputs);
-    RunAs(attrs, [&] {
-      const cuda::Stream stream = StreamOf(*gpu, context.run_ctx, context.requested.at(0));
-      ours({attrs, context, inputs, requests, outputs, stream});
-    });
-  };
-  abi::SetAttribute<mxnet::FCompute>(op, "FCompute<gpu>", kernel);
+  abi::SetAttribute(op, "FCompute<gpu>", OnGpu(pass, stock));
 
   // Operators that share a workspace run in turn, so the CPU keeps stock's request.
   using Resources = std::vector<mxnet::ResourceRequest>;
@@ -126,14 +80,6 @@ void SetGpuKernel(Op& op, const std::function<void(const GpuCall&)>& ours,
     return on_cpu ? on_cpu(attrs) : Resources();
   };
   abi::SetAttribute<mxnet::FResourceRequestEx>(op, "FResourceRequestEx", resources);
-}
-
-void CheckGradient(const NodeAttrs& attrs, const mxnet::TShape& given_shape, int given_dtype,
-                   const mxnet::TShape& shape, int dtype) {
-  if (given_shape.Size() != shape.Size()) {
-    Refuse(attrs, "the head gradient must have shape ", shape, ", but has shape ", given_shape);
-  }
-  AssignDType(attrs, "the head gradient", &given_dtype, dtype);
 }
 
 // Only libmxnet can make nodes (abi.h), so stock makes the backward node and this redirects it.
@@ -152,8 +98,8 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
   SetCpuKernel(forward, definition.forward);
   SetCpuKernel(backward, definition.backward);
-  SetGpuKernel(forward, definition.gpu_forward, definition.stock_gpu_forward);
-  SetGpuKernel(backward, definition.gpu_backward, definition.stock_gpu_backward);
+  SetGpuKernel(forward, definition.forward, definition.stock_gpu_forward);
+  SetGpuKernel(backward, definition.backward, definition.stock_gpu_backward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
@@ -164,29 +110,6 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
 }
 
 }  // namespace
-
-void* Call::Parameter(int input) const {
-  const NDArray& array = inputs[input];
-  return DataOf(array.IsMKLDNNData() ? plain_copies.emplace_back(array.Reorder2Default()) : array);
-}
-
-void* Call::State(int input) const { return OutputOf(inputs[input], mxnet::kAddTo).data; }
-
-NDArray Call::Gradient(const mxnet::TShape& shape, int dtype) const {
-  const NDArray& dy = inputs.front();
-  CheckGradient(attrs, dy.shape(), dy.dtype(), shape, dtype);
-  return dy.shape() == shape ? dy : dy.Reshape(shape);
-}
-
-const TBlob& GpuCall::Gradient(const mxnet::TShape& shape, int dtype) const {
-  const TBlob& dy = inputs.front();
-  CheckGradient(attrs, dy.shape_, dy.type_flag_, shape, dtype);
-  return dy;
-}
-
-Operands GpuCall::OperandsOf(const View& view, const TBlob& x, const TBlob& dy) const {
-  return {DTypeOf(x), view, x.dptr_, dy.dptr_, OutputOf(outputs[0], requests[0])};
-}
 
 void Register(const Operator& op, bool replace) {
   Op& stock = FindOrAdd(op.stock_name);

@@ -1,15 +1,10 @@
-#include "cpu/kernels.h"
-#include "mxnet/abi.h"
 #include "mxnet/arguments.h"
-#include "mxnet/arrays.h"
-#include "mxnet/registry.h"
-#include "src_cuda/kernels.h"
+#include "mxnet/layout.h"
+#include "mxnet/operators.h"
 
 namespace mxop {
 namespace {
 
-using mxnet::NDArray;
-using mxnet::TBlob;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -104,93 +99,45 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
-SampleNormArgs SharedArgs(const Kind& kind, const NodeAttrs& attrs, const Division& division,
-                          const Operands& operands, const void* gamma, const void* beta) {
+// The inputs x and dy are the same in the forward pass. gamma follows x.
+SampleNormArgs SharedArgs(const Kind& kind, Call& call, int x, int dy) {
+  const Division division =
+      kind.divide(call.attrs, call.Input(x).shape, call.Input(x + kGamma).shape.Size());
   SampleNormArgs args{};
-  args.operands = operands;
-  args.eps = Epsilon(attrs, kind.default_eps);
+  args.eps = Epsilon(call.attrs, kind.default_eps);
   args.parameters = division.parameters;
   args.group_size = division.group_size;
   args.spread_is_variance = kind.spread_is_variance;
-  if (kind.weighted) {
-    args.operands.weights = {gamma, beta};
-  } else {
-    args.gamma = gamma;
-    args.beta = beta;
-  }
+  args.gamma = call.Parameter(x + kGamma);
+  args.beta = x == dy ? call.Parameter(kBeta) : nullptr;
+  args.operands = call.Plain(division.view, x, dy);
+  if (kind.weighted)
+    args.operands.weights = {std::exchange(args.gamma, {}), std::exchange(args.beta, {})};
   return args;
 }
 
-// These two take a Call or a GpuCall.
-
-template <class AnyCall>
-SampleNormArgs ForwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
-                           const Operands& operands) {
-  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands, call.Parameter(kGamma),
-                                   call.Parameter(kBeta));
-  args.mean = OutputOf(call.outputs[kMean], mxnet::kWriteTo).data;
-  args.spread = OutputOf(call.outputs[kSpread], mxnet::kWriteTo).data;
-  return args;
+void Forward(const Kind& kind, Call& call) {
+  SampleNormArgs args = SharedArgs(kind, call, kData, kData);
+  args.mean = call.HiddenOutput(kMean);
+  args.spread = call.HiddenOutput(kSpread);
+  call.Run<SampleNormForward>(args);
 }
 
-template <class AnyCall>
-SampleNormArgs BackwardArgs(const Kind& kind, const AnyCall& call, const Division& division,
-                            const Operands& operands) {
-  const void* gamma = call.Parameter(kind.backward_data + kGamma);
-  SampleNormArgs args = SharedArgs(kind, call.attrs, division, operands, gamma, nullptr);
-  args.dgamma = OutputOf(call.outputs[kGamma], call.requests[kGamma]);
-  args.dbeta = OutputOf(call.outputs[kBeta], call.requests[kBeta]);
-  return args;
-}
-
-template <const Kind& kKind>
-void Forward(const Call& call) {
-  const NDArray& x = call.inputs[kData];
-  const Division division = kKind.divide(call.attrs, x.shape(), call.inputs[kGamma].shape().Size());
-  const auto arranged =
-      Arrangement::Plain(division.view, x, x, call.outputs[kOut], call.requests[kOut]);
-  cpu::ActiveKernels().sample_norm_forward(ForwardArgs(kKind, call, division, arranged.operands()),
-                                           call.threads);
-}
-
-template <const Kind& kKind>
-void Backward(const Call& call) {
-  const NDArray& x = call.inputs[kKind.backward_data];
-  const NDArray dy = call.Gradient(x.shape(), x.dtype());
-  const Division division =
-      kKind.divide(call.attrs, x.shape(), call.inputs[kKind.backward_data + kGamma].shape().Size());
-  const auto arranged =
-      Arrangement::Plain(division.view, x, dy, call.outputs[kData], call.requests[kData]);
-  cpu::ActiveKernels().sample_norm_backward(
-      BackwardArgs(kKind, call, division, arranged.operands()), call.threads);
-}
-
-template <const Kind& kKind>
-void GpuForward(const GpuCall& call) {
-  const TBlob& x = call.inputs[kData];
-  const Division division = kKind.divide(call.attrs, x.shape_, call.inputs[kGamma].Size());
-  const Operands operands = call.OperandsOf(division.view, x, x);
-  cuda::SampleNormForward(ForwardArgs(kKind, call, division, operands), call.stream);
-}
-
-template <const Kind& kKind>
-void GpuBackward(const GpuCall& call) {
-  const TBlob& x = call.inputs[kKind.backward_data];
-  const Division division =
-      kKind.divide(call.attrs, x.shape_, call.inputs[kKind.backward_data + kGamma].Size());
-  const Operands operands =
-      call.OperandsOf(division.view, x, call.Gradient(x.shape_, x.type_flag_));
-  cuda::SampleNormBackward(BackwardArgs(kKind, call, division, operands), call.stream);
+void Backward(const Kind& kind, Call& call) {
+  const auto [shape, dtype] = call.Input(kind.backward_data);
+  call.CheckGradient(shape, dtype);
+  SampleNormArgs args = SharedArgs(kind, call, kind.backward_data, 0);
+  args.dgamma = call.SmallOutput(kGamma);
+  args.dbeta = call.SmallOutput(kBeta);
+  call.Run<SampleNormBackward>(args);
 }
 
 template <const Kind& kKind>
 void Define(Definition& definition) {
   definition.infer_shape = InferShape<kKind>;
   definition.infer_type = InferType;
-  definition.forward = Forward<kKind>;
-  definition.backward = Backward<kKind>;
-  definition.gpu_forward = GpuForward<kKind>;
-  definition.gpu_backward = GpuBackward<kKind>;
+  definition.forward = [](Call& call) { Forward(kKind, call); };
+  definition.backward = [](Call& call) { Backward(kKind, call); };
 }
 
 // Stock's GPU kernels would take the first values of gamma for those of the groups.

@@ -4,10 +4,12 @@
 // dx = (dy - (dbeta + (x - mean) * invstd * dgamma) / count) * invstd * gamma
 //
 // With frozen statistics, mean and var are the moving ones and dx = dy * invstd * gamma.
+//
+// Below, P is the type of the per-channel arrays, and `Gamma` gives a P for each channel.
 #pragma once
 
-#include "core/formula.h"
-#include "core/view.h"
+#include "core/affine.h"
+#include "core/backend.h"
 #include "ops/moments.h"
 
 namespace mxop {
@@ -18,6 +20,7 @@ struct BatchNormArgs {
   double eps;
   double momentum;
   bool frozen;        // use the moving statistics, not the batch's
+  bool cudnn;         // on a GPU, go through cuDNN unless the pass is beyond one of its limits
   const void* gamma;  // null counts as ones
   void* moving_mean;
   void* moving_var;
@@ -27,105 +30,288 @@ struct BatchNormArgs {
   // Forward only.
   const void* beta;
   void* fixed_gamma;  // null, or an array to fill with ones
-  bool unbiased;      // on a GPU: the moving variance takes the batch's unbiased one
+  bool unbiased;      // the moving variance takes the batch's unbiased one
 
   // Backward only.
   Output dgamma;
   Output dbeta;
-  bool updates_moving;  // from mean and invstd
+  const void* variance;  // null, or the batch's, for an update
+
+  double count() const { return operands.view.channel_size(); }
+  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
+
+  // An empty batch has no statistics, and leaves the moving ones alone.
+  bool uses_batch() const { return !frozen && count() > 0; }
 };
 
-// A term with no weight is left out, so that it cannot turn an infinity into NaN.
-template <class S>
-S MovingAverage(S moving, S batch, double momentum) {
-  return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
-}
-
+// The statistics that a forward pass saves, and those that move.
 template <class P>
-void UpdateFromSaved(const BatchNormArgs& args, int64_t channel) {
-  const double mean = static_cast<const P*>(args.mean)[channel];
-  const double invstd = static_cast<const P*>(args.invstd)[channel];
-  const double variance = invstd == 0 ? 0 : 1 / invstd / invstd - args.eps;
-  P& moving_mean = static_cast<P*>(args.moving_mean)[channel];
-  P& moving_var = static_cast<P*>(args.moving_var)[channel];
-  moving_mean = MovingAverage<double>(moving_mean, mean, args.momentum);
-  moving_var = MovingAverage<double>(moving_var, variance < 0 ? 0 : variance, args.momentum);
-}
+struct Statistics {
+  P* mean;
+  P* invstd;
+  P* moving_mean;
+  P* moving_var;
+  P* fixed_gamma;
+  double momentum;
 
-// `Gamma` gives a P for each index.
-template <class P, class Gamma = const P*>
-struct BatchNormForwardFormula {
-  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 3;
-  static constexpr Centering kCentering = Centering::kEstimated;
-  enum Result { kMean, kVariance, kInvstd };
-  Gamma gamma;
-  const P* beta;
-  double eps;
-  double count;
+  explicit Statistics(const BatchNormArgs& args)
+      : mean(static_cast<P*>(args.mean)),
+        invstd(static_cast<P*>(args.invstd)),
+        moving_mean(static_cast<P*>(args.moving_mean)),
+        moving_var(static_cast<P*>(args.moving_var)),
+        fixed_gamma(static_cast<P*>(args.fixed_gamma)),
+        momentum(args.momentum) {}
 
-  template <class V>
-  static void Accumulate(V* sums, V d, V) {
-    sums[0] += d;
-    sums[1] += d * d;
+  template <class S>
+  void Save(int64_t channel, S channel_mean, S channel_invstd) const {
+    mean[channel] = double(channel_mean);
+    invstd[channel] = double(channel_invstd);
+    if (fixed_gamma) fixed_gamma[channel] = 1;
   }
 
-  template <class A>
-  Verdict Solve(int64_t channel, Solution<A, BatchNormForwardFormula>& s) const {
-    const Moments<A> moments(s.sums, s.center, count, eps);
-    const Total<A> scale = gamma[channel] * moments.invstd;
-    s.factors[0] = scale;
-    s.factors[1] = beta[channel] - moments.residue * scale;
-    s.results[kMean] = moments.mean;
-    s.results[kVariance] = moments.variance;
-    s.results[kInvstd] = moments.invstd;
-    return moments.VerdictIf(Fits<A>(scale));
+  template <class S>
+  void Move(int64_t channel, S batch_mean, S batch_variance) const {
+    moving_mean[channel] = double(Average<S>(moving_mean[channel], batch_mean));
+    moving_var[channel] = double(Average<S>(moving_var[channel], batch_variance));
   }
 
-  template <class V>
-  static V Map(const V* factors, V d, V) {
-    return d * factors[0] + factors[1];
+ private:
+  // A term with no weight is left out, so that it cannot turn an infinity into NaN.
+  template <class S>
+  S Average(S moving, S batch) const {
+    return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
   }
 };
 
-template <class P, bool kFrozen, class Gamma = const P*>
-struct BatchNormBackwardFormula {
-  static constexpr int kInputs = 2, kSums = 3, kFactors = 3, kResults = 2;
-  static constexpr Centering kCentering = Centering::kGiven;
+template <class P, class Gamma>
+struct BatchNormTraining {
+  struct Formula {
+    using Sums = SumMoments;
+    using Map = MapAffine;
+    static constexpr int kResults = 3;
+    static constexpr Centering kCentering = Centering::kEstimated;
+    Gamma gamma;
+    const P* beta;
+    double eps;
+    double count;
+
+    template <class A>
+    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+      const Moments<A> moments(s.sums, s.center, count, eps);
+      const Total<A> scale = gamma[channel] * moments.invstd;
+      s.results[kMean] = moments.mean;
+      s.results[kVariance] = moments.variance;
+      s.results[kInvstd] = moments.invstd;
+      return moments.VerdictIf(
+          SetAffine(s.factors, scale, beta[channel] - moments.residue * scale) &
+          Survives<A>(Total<A>(gamma[channel]), moments.invstd));
+    }
+  };
+
+  enum Result { kMean, kVariance, kInvstd };
+  Formula formula;
+  Statistics<P> statistics;
+  double correction;  // of the variance
+
+  BatchNormTraining(const BatchNormArgs& args, Gamma gamma)
+      : formula{gamma, static_cast<const P*>(args.beta), args.eps, args.count()},
+        statistics(args),
+        correction(args.unbiased && args.count() > 1 ? args.count() / (args.count() - 1) : 1) {}
+
+  template <class S>
+  void Publish(int64_t channel, const S* results) const {
+    statistics.Save(channel, results[kMean], results[kInvstd]);
+    statistics.Move(channel, results[kMean], S(results[kVariance] * correction));
+  }
+};
+
+template <class P, class Gamma>
+struct BatchNormInference {
+  struct Formula {
+    using Sums = NoSums;
+    using Map = MapAffine;
+    static constexpr int kResults = 1;
+    static constexpr Centering kCentering = Centering::kGiven;
+    Gamma gamma;
+    const P* beta;
+    const P* mean;
+    const P* variance;
+    double eps;
+
+    P Center(int64_t channel) const { return mean[channel]; }
+    double Invstd(int64_t channel) const { return InverseStd(variance[channel] + eps); }
+
+    template <class A>
+    Verdict Solve(int64_t c, Solution<A, Formula>& s) const {
+      const double invstd = Invstd(c);
+      s.results[0] = invstd;
+      return SolveAffine({mean[c], invstd, beta[c], gamma[c]}, s.center, s.factors);
+    }
+  };
+
+  Formula formula;
+  Statistics<P> statistics;
+
+  BatchNormInference(const BatchNormArgs& args, Gamma gamma)
+      : formula{gamma, static_cast<const P*>(args.beta), static_cast<const P*>(args.moving_mean),
+                static_cast<const P*>(args.moving_var), args.eps},
+        statistics(args) {}
+
+  template <class S>
+  void Publish(int64_t channel, const S* invstd) const {
+    statistics.template Save<S>(channel, formula.mean[channel], *invstd);
+  }
+};
+
+template <class P, class Gamma, bool kFrozen>
+struct BatchNormGradient {
+  struct Formula {
+    using Sums = SumGradients;
+    using Map = std::conditional_t<kFrozen, MapScaledGradient, MapGradient>;
+    static constexpr int kResults = 2;
+    static constexpr Centering kCentering = Centering::kGiven;
+    Gamma gamma;
+    const P* mean;
+    const P* invstd;
+    double count;
+
+    P Center(int64_t channel) const { return mean[channel]; }
+
+    template <class A>
+    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+      using S = Total<A>;
+      // The saved mean was rounded to P, and the sum of d says by how much.
+      const S offset = kFrozen ? S(0) : s.sums[2] / count, inverse = invstd[channel];
+      const Projection<A> projection(s.sums[0], s.sums[1], offset, inverse, count);
+      const S scale = gamma[channel] * inverse;
+      s.results[kDgamma] = projection.dgamma;
+      s.results[kDbeta] = s.sums[0];
+      bool fits = Moderate<A>(inverse * inverse, inverse) & projection.held &
+                  Survives<A>(S(gamma[channel]), inverse);
+      if constexpr (kFrozen) {
+        const SplitScale<A> split(scale);
+        s.factors[0] = split.first;
+        s.factors[1] = split.second;
+        fits &= Fits<A>(split.second);
+      } else {
+        fits &=
+            Held<A>(offset, s.sums[2]) & projection.SetGradient(s.factors, scale, offset, inverse);
+      }
+      return ReadyIf(fits);
+    }
+  };
+
   enum Result { kDgamma, kDbeta };
+  Formula formula;
+  Output dgamma;
+  Output dbeta;
+  bool has_gamma;
+
+  BatchNormGradient(const BatchNormArgs& args, Gamma gamma)
+      : formula{gamma, static_cast<const P*>(args.mean), static_cast<const P*>(args.invstd),
+                args.count()},
+        dgamma(args.dgamma),
+        dbeta(args.dbeta),
+        has_gamma(args.gamma && args.count() > 0) {}
+
+  template <class S>
+  void Publish(int64_t channel, const S* results) const {
+    dgamma.Put<P>(channel, has_gamma ? double(results[kDgamma]) : 0);
+    dbeta.Put<P>(channel, double(results[kDbeta]));
+  }
+};
+
+// With frozen statistics, dx alone needs no sums and no x.
+template <class P, class Gamma>
+struct FrozenGradientChannels {
   Gamma gamma;
-  const P* mean;
   const P* invstd;
-  double count;
 
-  P Center(int64_t channel) const { return mean[channel]; }
+  AffineChannel operator[](int64_t c) const { return {0, invstd[c], 0, gamma[c]}; }
+};
 
-  template <class V>
-  static void Accumulate(V* sums, V d, V dy) {
-    sums[0] += dy;
-    sums[1] += dy * Lifted(d);
-    if constexpr (!kFrozen) sums[2] += d;
+// Calls visit(T(), P(), gamma).
+template <class Backend, class Visitor>
+void VisitBatchNorm(const BatchNormArgs& args, Backend& backend, Visitor&& visit) {
+  Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+    using P = Compute<decltype(element)>;
+    const int64_t channels = args.operands.view.channels();
+    visit(element, P(), backend.template Read<P>(args.gamma, channels, channels, 1));
+  });
+}
+
+struct BatchNormForward {
+  using Args = BatchNormArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    VisitBatchNorm(args, backend, [&](auto element, auto parameter, auto gamma) {
+      using T = decltype(element);
+      using P = decltype(parameter);
+      using Gamma = decltype(gamma);
+      if (args.uses_batch()) {
+        backend.template Sweep<T>(args.operands, BatchNormTraining<P, Gamma>(args, gamma));
+      } else {
+        backend.template Sweep<T>(args.operands, BatchNormInference<P, Gamma>(args, gamma));
+      }
+    });
   }
+};
 
-  template <class A>
-  Verdict Solve(int64_t channel, Solution<A, BatchNormBackwardFormula>& s) const {
-    using S = Total<A>;
-    // The saved mean was rounded to P, and the sum of d says by how much.
-    const S offset = s.sums[2] / count;
-    const S inverse = invstd[channel];
-    const Projection<A> projection(s.sums[0], s.sums[1], offset, inverse, count);
-    const S scale = gamma[channel] * inverse;
-    s.factors[0] = scale;
-    s.factors[1] = projection.slope;
-    s.factors[2] = projection.shift - offset * projection.slope;
-    s.results[kDgamma] = projection.dgamma;
-    s.results[kDbeta] = s.sums[0];
-    return ReadyIf(projection.in_range & Moderate<A>(offset, s.sums[2]) & Fits<A>(scale) &
-                   Moderate<A>(inverse * inverse, inverse));
+struct BatchNormBackward {
+  using Args = BatchNormArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    if (!args.operands.out.wanted() && !args.wants_sums()) return;
+    VisitBatchNorm(args, backend, [&](auto element, auto parameter, auto gamma) {
+      using T = decltype(element);
+      using P = decltype(parameter);
+      using Gamma = decltype(gamma);
+      if (args.uses_batch()) {
+        backend.template Sweep<T>(args.operands, BatchNormGradient<P, Gamma, false>(args, gamma));
+      } else if (args.wants_sums()) {
+        backend.template Sweep<T>(args.operands, BatchNormGradient<P, Gamma, true>(args, gamma));
+      } else {
+        Operands only_dy = args.operands;
+        only_dy.x = only_dy.dy;
+        using Pass = MapOnly<AffineFormula<FrozenGradientChannels<P, Gamma>>>;
+        backend.template Sweep<T>(only_dy, Pass{{{gamma, static_cast<const P*>(args.invstd)}}});
+      }
+    });
   }
+};
 
-  template <class V>
-  static V Map(const V* factors, V d, V dy) {
-    return (kFrozen ? dy : dy - factors[2] - d * factors[1]) * factors[0];
+// Updates the moving statistics from the saved ones, as stock's backward pass does.
+struct BatchNormUpdate {
+  using Args = BatchNormArgs;
+
+  template <class P>
+  struct Task {
+    Statistics<P> statistics;
+    const P* exact;
+    double eps;
+
+    // invstd has lost the digits of a variance far below eps, but holds one beyond the range of P.
+    void operator()(int64_t channel) const {
+      const double invstd = statistics.invstd[channel];
+      const double derived = invstd == 0 ? 0 : 1 / invstd / invstd - eps;
+      const bool is_known = exact && std::isfinite(exact[channel]);
+      statistics.template Move<double>(channel, statistics.mean[channel],
+                                       is_known      ? exact[channel]
+                                       : derived < 0 ? 0
+                                                     : derived);
+    }
+  };
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    if (args.count() == 0) return;
+    Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+      using P = Compute<decltype(element)>;
+      backend.ForEach(args.operands.view.channels(),
+                      Task<P>{Statistics<P>(args), static_cast<const P*>(args.variance), args.eps});
+    });
   }
 };
 

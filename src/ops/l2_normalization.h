@@ -4,8 +4,8 @@
 // The backward pass starts again from x. In float16, n can overflow and y has lost digits.
 #pragma once
 
+#include "core/backend.h"
 #include "core/formula.h"
-#include "core/view.h"
 
 namespace mxop {
 
@@ -16,14 +16,11 @@ struct L2NormalizationArgs {
 };
 
 struct L2ForwardFormula {
-  static constexpr int kInputs = 1, kSums = 1, kFactors = 1, kResults = 1;
+  using Sums = SumSquares;
+  using Map = MapScale;
+  static constexpr int kResults = 1;
   static constexpr Centering kCentering = Centering::kNone;
   double eps;
-
-  template <class V>
-  static void Accumulate(V* sums, V x, V) {
-    sums[0] += x * x;
-  }
 
   template <class A>
   Verdict Solve(int64_t, Solution<A, L2ForwardFormula>& s) const {
@@ -33,23 +30,14 @@ struct L2ForwardFormula {
     s.results[0] = norm;
     return ReadyIf(SoundSquares<A>(squares) & Fits<A>(1 / norm));
   }
-
-  template <class V>
-  static V Map(const V* factors, V x, V) {
-    return x * factors[0];
-  }
 };
 
 struct L2BackwardFormula {
-  static constexpr int kInputs = 2, kSums = 2, kFactors = 2, kResults = 0;
+  using Sums = SumSquaresAndProducts;
+  using Map = MapRejection;
+  static constexpr int kResults = 0;
   static constexpr Centering kCentering = Centering::kNone;
   double eps;
-
-  template <class V>
-  static void Accumulate(V* sums, V x, V dy) {
-    sums[0] += x * x;
-    sums[1] += dy * Lifted(x);
-  }
 
   template <class A>
   Verdict Solve(int64_t, Solution<A, L2BackwardFormula>& s) const {
@@ -62,10 +50,42 @@ struct L2BackwardFormula {
     return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Moderate<A>(along, s.sums[1]) &
                    Moderate<A>(slope, s.sums[1]));
   }
+};
 
-  template <class V>
-  static V Map(const V* factors, V x, V dy) {
-    return dy * factors[0] - x * factors[1];
+template <class Results>
+struct L2ForwardPass {
+  L2ForwardFormula formula;
+  Results norms;
+
+  template <class S>
+  void Publish(int64_t channel, const S* results) const {
+    norms.Set(channel, results[0]);
+  }
+};
+
+struct L2NormalizationForward {
+  using Args = L2NormalizationArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+      using T = decltype(element);
+      using Pass = L2ForwardPass<typename Backend::template Results<T>>;
+      backend.template Sweep<T>(args.operands, Pass{{args.eps}, {static_cast<T*>(args.norm)}});
+    });
+  }
+};
+
+struct L2NormalizationBackward {
+  using Args = L2NormalizationArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    if (!args.operands.out.wanted()) return;
+    Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+      const MapOnly<L2BackwardFormula> pass{{args.eps}};
+      backend.template Sweep<decltype(element)>(args.operands, pass);
+    });
   }
 };
 

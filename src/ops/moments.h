@@ -36,7 +36,7 @@ struct Moments {
     mean = old_center + offset;
     center = mean;
     residue = offset - (center - old_center);
-    in_range = SoundSquares<A>(padded) & Moderate<A>(offset, sums[0]);
+    in_range = SoundSquares<A>(padded) & Held<A>(offset, sums[0]);
   }
 
   Verdict VerdictIf(bool others_fit) const {
@@ -53,17 +53,43 @@ struct Projection {
   using S = Total<A>;
   S dgamma;
   S shift;
+  S tilt;
   S slope;
-  bool in_range;
+  bool held;      // so the sums are right
+  bool moderate;  // so A also holds the shift and the slope
 
   // `offset` is the mean of d.
   Projection(S dbeta, S lifted_products, S offset, S invstd, double count) {
     const S lifted = lifted_products - offset * kLift<A> * dbeta;
     dgamma = lifted * (invstd * (1 / kLift<A>));
     shift = dbeta / count;
-    const S tilt = dgamma * (1 / count);
+    tilt = dgamma * (1 / count);
     slope = tilt * invstd;
-    in_range = Moderate<A>(shift, dbeta) & Moderate<A>(tilt, lifted) & Moderate<A>(slope, lifted);
+    held = Held<A>(shift, dbeta) & Held<A>(tilt, lifted) & Held<A>(slope, lifted);
+    moderate = Moderate<A>(shift, dbeta) & Moderate<A>(tilt, lifted) & Moderate<A>(slope, lifted);
+  }
+
+  // Sets the factors of MapGradient, and says whether A holds them.
+  bool SetGradient(A* factors, S scale, S offset, S invstd) const {
+    SplitScale<A> split(scale);
+    bool fits = true;
+    if constexpr (std::is_same_v<A, float>) {
+      // If dy may be denormal, a large scale must come before anything is rounded.
+      const S larger = abs(scale) > 1 ? scale : split.first,
+              rest = abs(scale) > 1 ? 1 : split.second;
+      const bool is_tiny = abs(shift) < 0x1p-118;
+      split.first = is_tiny ? larger : split.first;
+      split.second = is_tiny ? rest : split.second;
+      // A slope that underflows loses nothing that matters, unless d is huge.
+      fits = Bounded<A>(tilt * split.first) & Bounded<A>(slope * split.first) &
+             Fits<A>(split.first) & ((invstd > 0x1p-24) | Fits<A>(slope * split.first));
+    }
+    const S lift = split.first * MapGradient::kFactorLift<A>;
+    factors[0] = split.first;
+    factors[1] = (shift - offset * slope) * lift;
+    factors[2] = slope * lift;
+    factors[3] = split.second;
+    return fits & Fits<A>(split.second);
   }
 };
 

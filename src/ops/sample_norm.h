@@ -9,9 +9,7 @@
 // forward pass returns have the data's dtype, and in float16 they have lost too much.
 #pragma once
 
-#include "core/formula.h"
-#include "core/view.h"
-#include "ops/moments.h"
+#include "ops/group_moments.h"
 
 namespace mxop {
 
@@ -20,7 +18,7 @@ struct SampleNormArgs {
   Operands operands;
   double eps;
   int64_t parameters;  // the length of gamma
-  // Zero, or how many neighbouring channels of the view share their moments (ops/group_norm.h).
+  // Zero, or how many neighbouring channels of the view share their moments (ops/group_moments.h).
   int64_t group_size;
 
   // The other two operators: channel c takes element c % parameters.
@@ -36,53 +34,31 @@ struct SampleNormArgs {
   Output dgamma;
   Output dbeta;
 
+  double count() const { return operands.view.channel_size(); }
   bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
-};
+  int64_t period() const { return gamma ? parameters : 1; }
 
-// A part of one parameter's gradients.
-struct GradientShare {
-  double dgamma;
-  double dbeta;
-};
-
-// A channel's moments, with all their digits. The mean is center + residue.
-struct InstanceMoments {
-  double center;
-  double residue;
-  double std;  // sqrt(var + eps)
-
-  template <class Formula, class S>
-  static InstanceMoments Of(const S* results) {
-    const S center = results[Formula::kCenter], invstd = results[Formula::kInvstd];
-    const double rounded = double(center);
-    return {rounded, double(center - rounded + results[Formula::kResidue]),
-            invstd == 0 ? 0 : double(1 / invstd)};
+  // Of the pass that takes the moments of each channel in a group.
+  SampleNormArgs WithoutOutput() const {
+    SampleNormArgs args = *this;
+    args.operands.out = {};
+    args.gamma = args.beta = nullptr;
+    return args;
   }
 };
 
-// `Gamma` and `Beta` give a value for each channel.
-template <class Gamma, class Beta>
+template <class Parameters>
 struct SampleNormForwardFormula {
-  static constexpr int kInputs = 1, kSums = 2, kFactors = 2, kResults = 4;
+  using Sums = SumMoments;
+  using Map = MapWeightedAffine;
+  static constexpr int kResults = 3;
   static constexpr Centering kCentering = Centering::kEstimated;
-  enum Result { kCenter, kResidue, kInvstd, kSpread };
-  Gamma gamma;
-  Beta beta;
+  enum Result { kCenter, kResidue, kSpread };
+  Parameters gamma;
+  Parameters beta;
   double eps;
   double count;
-  bool spread_is_variance;
-
-  template <class S>
-  static S Mean(const S* results) {
-    const S center = results[kCenter], mean = center + results[kResidue];
-    return mean == mean ? mean : center;  // an infinite center leaves a residue of NaN
-  }
-
-  template <class V>
-  static void Accumulate(V* sums, V d, V) {
-    sums[0] += d;
-    sums[1] += d * d;
-  }
+  int64_t spread_is_variance;  // as wide as the results, or the choice would not vectorize
 
   template <class A>
   Verdict Solve(int64_t channel, Solution<A, SampleNormForwardFormula>& s) const {
@@ -92,69 +68,193 @@ struct SampleNormForwardFormula {
     s.factors[1] = beta[channel] - moments.residue * scale;
     s.results[kCenter] = s.center;
     s.results[kResidue] = moments.residue;
-    s.results[kInvstd] = moments.invstd;
-    s.results[kSpread] = spread_is_variance ? moments.variance : moments.padded * moments.invstd;
-    return moments.VerdictIf(Fits<A>(scale));
-  }
-
-  template <class V>
-  static V Map(const V* factors, V d, V) {
-    return d * factors[0] + factors[1];
+    const Total<A> std = moments.padded * moments.invstd;
+    s.results[kSpread] = spread_is_variance ? moments.variance : std;
+    return moments.VerdictIf(Fits<A>(scale) & Moderate<A>(moments.offset, s.sums[0]));
   }
 };
 
-template <class Gamma>
-struct SampleNormBackwardFormula {
-  static constexpr int kInputs = 2, kSums = 4, kFactors = 4, kResults = 5;
-  static constexpr Centering kCentering = Centering::kEstimated;
-  // The first two are the channel's share of the gradients, if it has one gamma.
-  enum Result { kDgamma, kDbeta, kCenter, kResidue, kInvstd };
-  Gamma gamma;
-  double eps;
-  double count;
+template <class Parameters, class Results>
+struct SampleNormMoments {
+  using Formula = SampleNormForwardFormula<Parameters>;
+  Formula formula;
+  Results means;
+  Results spreads;
+  ChannelMoments* channels;  // null, or where the moments go instead
 
-  template <class V>
-  static void Accumulate(V* sums, V d, V dy) {
-    sums[0] += d;
-    sums[1] += d * d;
-    sums[2] += dy;
-    sums[3] += dy * Lifted(d);
-  }
-
-  template <class A>
-  Verdict Solve(int64_t channel, Solution<A, SampleNormBackwardFormula>& s) const {
-    using S = Total<A>;
-    const Moments<A> moments(s.sums, s.center, count, eps);
-    const Projection<A> projection(s.sums[2], s.sums[3], moments.offset, moments.invstd, count);
-    const S scale = gamma[channel] * moments.invstd;
-    s.factors[0] = scale;
-    s.factors[1] = projection.slope;
-    s.factors[2] = projection.shift - moments.residue * projection.slope;
-    s.factors[3] = moments.residue * moments.invstd;
-    s.results[kDgamma] = projection.dgamma;
-    s.results[kDbeta] = s.sums[2];
-    s.results[kCenter] = s.center;
-    s.results[kResidue] = moments.residue;
-    s.results[kInvstd] = moments.invstd;
-    return moments.VerdictIf(projection.in_range & Fits<A>(scale));
-  }
-
-  template <class V>
-  static V Map(const V* factors, V d, V dy) {
-    return (dy - factors[2] - d * factors[1]) * factors[0];
-  }
-
-  // u, if the channel's own gamma is 1.
-  template <class V>
-  static V Unit(const V* factors, V d) {
-    return d * factors[0] - factors[3];
+  template <class S>
+  void Publish(int64_t channel, const S* results) const {
+    if (channels) {
+      channels[channel] = ChannelMoments::Of<Formula>(results, results[Formula::kSpread]);
+      return;
+    }
+    // An infinite center leaves a residue of NaN.
+    const S center = results[Formula::kCenter], mean = center + results[Formula::kResidue];
+    means.Set(channel, mean == mean ? mean : center);
+    spreads.Set(channel, results[Formula::kSpread]);
   }
 };
 
-template <class Gamma, class Beta>
-constexpr bool kTakesWeights<SampleNormForwardFormula<Gamma, Beta>> = true;
+template <class Parameters>
+struct SampleNormGradient {
+  struct Formula {
+    using Sums = SumMomentsAndGradients;
+    using Map = MapWeightedGradient;
+    static constexpr int kResults = 5;
+    static constexpr Centering kCentering = Centering::kEstimated;
+    // The first two are the channel's share of the gradients, if it has one gamma.
+    enum Result { kDgamma, kDbeta, kCenter, kResidue, kInvstd };
+    Parameters gamma;
+    double eps;
+    double count;
 
-template <class Gamma>
-constexpr bool kTakesWeights<SampleNormBackwardFormula<Gamma>> = true;
+    template <class A>
+    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+      using S = Total<A>;
+      const Moments<A> moments(s.sums, s.center, count, eps);
+      const Projection<A> projection(s.sums[2], s.sums[3], moments.offset, moments.invstd, count);
+      const S scale = gamma[channel] * moments.invstd;
+      s.factors[0] = scale;
+      s.factors[1] = projection.slope;
+      s.factors[2] = projection.shift - moments.residue * projection.slope;
+      s.factors[3] = moments.residue * moments.invstd;
+      s.results[kDgamma] = projection.dgamma;
+      s.results[kDbeta] = s.sums[2];
+      s.results[kCenter] = s.center;
+      s.results[kResidue] = moments.residue;
+      s.results[kInvstd] = moments.invstd;
+      return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
+                               Moderate<A>(moments.offset, s.sums[0]));
+    }
+  };
+
+  Formula formula;
+  // Each is null, or one per channel.
+  GradientShare* shares;
+  ChannelMoments* channels;
+
+  template <class S>
+  void Publish(int64_t channel, const S* results) const {
+    if (!shares) return;
+    shares[channel] = {double(results[Formula::kDgamma]), double(results[Formula::kDbeta])};
+    if (!channels) return;
+    const S invstd = results[Formula::kInvstd];
+    channels[channel] = ChannelMoments::Of<Formula>(results, invstd == 0 ? invstd : 1 / invstd);
+  }
+};
+
+// The passes on data of type T.
+template <class T, class Backend>
+class SampleNorm {
+ public:
+  SampleNorm(const SampleNormArgs& args, Backend& backend) : args_(args), backend_(backend) {}
+
+  void Forward() const {
+    if (args_.count() == 0) {  // then the moments are zeros
+      return backend_.template SumShares<T>(nullptr, 0, channels_, {args_.mean, Request::kWrite},
+                                            {args_.spread, Request::kWrite});
+    }
+    if (!args_.group_size) return SweepForward(args_, nullptr);
+    auto* moments = backend_.template Allocate<ChannelMoments>(channels_);
+    auto* affine = backend_.template Allocate<AffineChannel>(channels_);
+    SweepForward(args_.WithoutOutput(), moments);
+    backend_.ForEach(
+        channels_ / args_.group_size,
+        MergeForward<Parameters, Results>{{moments, args_.group_size, args_.parameters},
+                                          Read(args_, args_.gamma, 1),
+                                          Read(args_, args_.beta, 0),
+                                          ResultsAt(args_.mean),
+                                          ResultsAt(args_.spread),
+                                          affine});
+    Map(AffineFormula<const AffineChannel*>{affine});
+  }
+
+  void Backward() const {
+    if (args_.operands.view.size() == 0) return SumShares(nullptr, 0);
+    if (args_.operands.weights.gamma) {
+      return SweepBackward(args_, nullptr, nullptr, {1, args_.dgamma, args_.dbeta});
+    }
+    auto* shares = backend_.template Allocate<GradientShare>(channels_);
+    if (args_.group_size) {
+      auto* moments = backend_.template Allocate<ChannelMoments>(channels_);
+      auto* factors = backend_.template Allocate<GradientChannel>(channels_);
+      SweepBackward(args_.WithoutOutput(), shares, moments, {1});
+      backend_.ForEach(channels_ / args_.group_size,
+                       MergeBackward<Parameters>{{moments, args_.group_size, args_.parameters},
+                                                 Read(args_, args_.gamma, 1),
+                                                 args_.count(),
+                                                 shares,
+                                                 factors});
+      Map(GradientFormula{factors});
+    } else {
+      SweepBackward(args_, shares, nullptr, {args_.period()});
+    }
+    if (args_.wants_sums()) SumShares(shares, channels_ / args_.parameters);
+  }
+
+ private:
+  using Parameters = typename Backend::template Parameters<T>;
+  using Results = typename Backend::template Results<T>;
+
+  static Results ResultsAt(void* array) { return {static_cast<T*>(array)}; }
+
+  Parameters Read(const SampleNormArgs& args, const void* values, int missing) const {
+    return backend_.template Read<T>(values, args.period(), channels_, missing);
+  }
+
+  void SweepForward(const SampleNormArgs& args, ChannelMoments* moments) const {
+    const SampleNormMoments<Parameters, Results> pass{
+        {Read(args, args.gamma, 1), Read(args, args.beta, 0), args.eps, args.count(),
+         args.spread_is_variance},
+        ResultsAt(args.mean),
+        ResultsAt(args.spread),
+        moments};
+    backend_.template Sweep<T>(args.operands, pass, {args.period()});
+  }
+
+  void SweepBackward(const SampleNormArgs& args, GradientShare* shares, ChannelMoments* moments,
+                     const SweepOptions& options) const {
+    const SampleNormGradient<Parameters> pass{
+        {Read(args, args.gamma, 1), args.eps, args.count()}, shares, moments};
+    backend_.template Sweep<T>(args.operands, pass, options);
+  }
+
+  template <class Formula>
+  void Map(const Formula& formula) const {
+    if (!args_.operands.out.wanted()) return;
+    backend_.template Sweep<T>(args_.operands, MapOnly<Formula>{formula});
+  }
+
+  void SumShares(const GradientShare* shares, int64_t samples) const {
+    backend_.template SumShares<T>(shares, samples, args_.parameters, args_.dgamma, args_.dbeta);
+  }
+
+  const SampleNormArgs& args_;
+  Backend& backend_;
+  const int64_t channels_ = args_.operands.view.channels();
+};
+
+struct SampleNormForward {
+  using Args = SampleNormArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+      SampleNorm<decltype(element), Backend>(args, backend).Forward();
+    });
+  }
+};
+
+struct SampleNormBackward {
+  using Args = SampleNormArgs;
+
+  template <class Backend>
+  static void Run(const Args& args, Backend& backend) {
+    if (!args.operands.out.wanted() && !args.wants_sums()) return;
+    Backend::VisitFloat(args.operands.dtype, [&](auto element) {
+      SampleNorm<decltype(element), Backend>(args, backend).Backward();
+    });
+  }
+};
 
 }  // namespace mxop

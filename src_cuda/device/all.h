@@ -1,11 +1,14 @@
 // What the source of every kernel starts with.
 #pragma once
 
-#include "src_cuda/device/clip_global_norm.h"
+// First, as the others need its definitions.
+#include "src_cuda/device/builtins.h"
+
+// The rest.
+#include "ops/all.h"
+#include "src_cuda/device/clip.h"
 #include "src_cuda/device/cudnn_batch_norm.h"
-#include "src_cuda/device/group_norm.h"
-#include "src_cuda/device/l2_normalization.h"
-#include "src_cuda/device/normalize.h"
-#include "src_cuda/device/sample_norm.h"
+#include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
-#include "src_cuda/device/to_tensor.h"
+#include "src_cuda/device/transpose.h"
+#include "src_cuda/device/weight_sums.h"

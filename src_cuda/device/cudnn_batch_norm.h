@@ -4,7 +4,8 @@
 // even with raw float32 sums, and with the mean folded into beta. The others are done again.
 #pragma once
 
-#include "src_cuda/device/batch_norm.h"
+#include "ops/batch_norm.h"
+#include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/redo.h"
 
 namespace mxop::cuda {
@@ -23,7 +24,7 @@ MXOP_DEVICE bool TrustCudnn(P mean, P invstd) {
 template <class P>
 struct PrepareCudnn {
   int64_t channels;
-  Gamma<P> gamma;
+  Parameters<P> gamma;
   P* gamma_copy;
 
   // Null, or running statistics to clear. Their weight is zero, but zero times NaN is NaN.
@@ -54,7 +55,7 @@ struct AcceptTraining {
   template <class Job>
   MXOP_DEVICE bool operator()(const Job& job, int64_t c) const {
     const auto& formula = job.pass.formula;
-    const double mean = job.pass.saved.mean[c], invstd = job.pass.saved.invstd[c];
+    const double mean = job.pass.statistics.mean[c], invstd = job.pass.statistics.invstd[c];
     const double variance = unbiased_variance[c] * ((formula.count - 1) / formula.count);
     if (!TrustCudnn<P>(mean, invstd) || !(mean * mean <= kMostCancellation * variance))
       return false;
@@ -68,10 +69,9 @@ template <class P>
 struct AcceptInference {
   template <class Job>
   MXOP_DEVICE bool operator()(const Job& job, int64_t c) const {
-    const auto& table = job.pass.formula.channels;
-    const P invstd = table.invstd[c];
-    if (!TrustCudnn(table.mean[c], invstd)) return false;
-    job.pass.saved.Store(c, table.mean[c], invstd);
+    const P invstd = job.pass.formula.Invstd(c);
+    if (!TrustCudnn(job.pass.formula.mean[c], invstd)) return false;
+    job.pass.Publish(c, &invstd);
     return true;
   }
 };
@@ -93,7 +93,7 @@ struct AcceptGradient {
 };
 
 template <class Job, class Accept>
-struct ReviewCudnn {
+struct VerifyCudnn {
   Job job;
   Accept accept;
   int block_channels;

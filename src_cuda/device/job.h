@@ -31,8 +31,6 @@ struct Channels {
   }
 };
 
-// A Pass has a member `formula` (core/formula.h), and a method Publish(channel, results) that
-// stores what the operator keeps per channel.
 template <class T, class Pass>
 struct Job {
   using Element = T;
@@ -57,7 +55,7 @@ struct Job {
         beta(static_cast<const T*>(operands.weights.beta)),
         pass(pass) {}
 
-  MXOP_DEVICE bool weighted() const { return kTakesWeights<Formula> && gamma; }
+  MXOP_DEVICE bool weighted() const { return Formula::Map::kWeighted && gamma; }
 
   // What the first sums are taken around.
   template <class A>

@@ -2,11 +2,11 @@
 //
 // Memory is seen as lines, which are cut into packs of 16 bytes. There are two ways:
 //
-//   along    A line is one run of a channel. A strand is all the packs of one channel.
+//   along    A line is one run of a channel. A fiber is all the packs of one channel.
 //   across   Runs are single elements. A line is a row, and each lane of a pack is in another
-//            channel. A strand is the packs at one position of every row of a batch.
+//            channel. A fiber is the packs at one position of every row of a batch.
 //
-// A team of threads walks down one strand, or one split of it. The strands of a block are a tile.
+// A team of threads walks down one fiber, or one split of it. The fibers of a block are a tile.
 #pragma once
 
 #include "src_cuda/device/job.h"
@@ -25,8 +25,8 @@ struct Plan {
   int64_t fuller_packs;  // the first packs of a line, which have one lane more
 
   Teams teams;
-  int64_t strands;
-  int64_t strand_packs;
+  int64_t fibers;
+  int64_t fiber_packs;
   int64_t split_packs;
   unsigned tiles;
   unsigned splits;
@@ -48,18 +48,18 @@ class Walk {
   MXOP_DEVICE Walk(const Plan& plan, const Channels& channels, unsigned block)
       : plan_(plan),
         channels_(channels),
-        first_strand_(int64_t(block % plan.tiles) << plan.teams.count_bits()),
+        first_fiber_(int64_t(block % plan.tiles) << plan.teams.count_bits()),
         split_(block / plan.tiles) {
-    const int64_t strand = first_strand_ + plan.teams.team(), begin = split_ * plan.split_packs;
+    const int64_t fiber = first_fiber_ + plan.teams.team(), begin = split_ * plan.split_packs;
     first_pack_ = begin + plan.teams.member();
-    const int64_t end = Min(plan.strand_packs, begin + plan.split_packs);
-    length_ = strand < plan.strands ? end - first_pack_ : 0;
+    const int64_t end = Min(plan.fiber_packs, begin + plan.split_packs);
+    length_ = fiber < plan.fibers ? end - first_pack_ : 0;
     if constexpr (kAcross) {
-      const auto [batch, position] = plan.line_packs.Divide(strand);
+      const auto [batch, position] = plan.line_packs.Divide(fiber);
       start_ = batch * channels.rows * channels.width.value();
       position_ = position;
     } else {
-      start_ = strand * plan.line;
+      start_ = fiber * plan.line;
     }
   }
 
@@ -92,10 +92,10 @@ class Walk {
 
   // What any team of this block has in one lane of its packs.
   MXOP_DEVICE Column ColumnAt(int team, int lane) const {
-    const int64_t strand = first_strand_ + team;
-    if (strand >= plan_.strands) return {-1, 0};
-    if (!kAcross) return {strand, 0};
-    const auto [batch, position] = plan_.line_packs.Divide(strand);
+    const int64_t fiber = first_fiber_ + team;
+    if (fiber >= plan_.fibers) return {-1, 0};
+    if (!kAcross) return {fiber, 0};
+    const auto [batch, position] = plan_.line_packs.Divide(fiber);
     const int64_t in_line =
         kAligned ? position * kPackLanes<T> + lane : position + lane * plan_.line_packs.value();
     if (in_line >= plan_.line) return {-1, 0};
@@ -106,7 +106,7 @@ class Walk {
  private:
   const Plan& plan_;
   const Channels& channels_;
-  const int64_t first_strand_;
+  const int64_t first_fiber_;
   const int64_t split_;
   int64_t first_pack_;
   int64_t start_;

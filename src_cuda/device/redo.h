@@ -9,7 +9,7 @@
 namespace mxop::cuda {
 
 // Blocks that share a channel each map a part of it. Only a formula without sums may be shared.
-struct Share {
+struct Portion {
   int64_t index = 0;
   int64_t count = 1;
 };
@@ -24,7 +24,7 @@ MXOP_DEVICE W WeightedGradient(const Job& job, int64_t i, int64_t at) {
 template <class W, class Job>
 MXOP_DEVICE void SumChannel(const Job& job, int64_t channel, W center, W* totals) {
   using Formula = typename Job::Formula;
-  constexpr int kSums = Formula::kSums, kStretch = 64 * kBlock;  // short sums stay accurate
+  constexpr int kSums = Formula::Sums::kCount, kStretch = 64 * kBlock;  // short sums stay accurate
   const int64_t size = job.channels.size();
   MXOP_UNROLL
   for (int k = 0; k < kSums; ++k) totals[k] = 0;
@@ -35,7 +35,7 @@ MXOP_DEVICE void SumChannel(const Job& job, int64_t channel, W center, W* totals
     MXOP_NO_UNROLL
     for (int64_t i = start + threadIdx.x; i < Min(size, start + kStretch); i += kBlock) {
       const int64_t at = job.channels.Offset(channel, i);
-      Formula::Accumulate(sums, Convert<W>(job.x[at]) - center, WeightedGradient<W>(job, i, at));
+      Formula::Sums::Add(sums, Convert<W>(job.x[at]) - center, WeightedGradient<W>(job, i, at));
     }
     MXOP_UNROLL
     for (int k = 0; k < kSums; ++k) totals[k] += sums[k];
@@ -46,7 +46,7 @@ MXOP_DEVICE void SumChannel(const Job& job, int64_t channel, W center, W* totals
 
 // If `may_refuse`, returns false and changes nothing where W is too narrow.
 template <class W, class Job>
-MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Share share, bool may_refuse) {
+MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Portion portion, bool may_refuse) {
   using Formula = typename Job::Formula;
   Solution<W, Formula> solution{};
   if constexpr (Formula::kCentering == Centering::kEstimated) {
@@ -56,20 +56,21 @@ MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Share share, bool may_r
   }
   MXOP_NO_UNROLL
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if constexpr (Formula::kSums > 0) SumChannel(job, channel, solution.center, solution.sums);
+    if constexpr (Formula::Sums::kCount > 0)
+      SumChannel(job, channel, solution.center, solution.sums);
     const Verdict verdict = job.pass.formula.Solve(channel, solution);
     if (verdict == Verdict::kWiden && may_refuse) return false;
     if (verdict != Verdict::kRecenter) break;
   }
-  if (threadIdx.x == 0 && share.index == 0) job.pass.Publish(channel, solution.results);
+  if (threadIdx.x == 0 && portion.index == 0) job.pass.Publish(channel, solution.results);
   if (!job.out) return true;
-  const int64_t first = share.index * kBlock + threadIdx.x;
+  const int64_t first = portion.index * kBlock + threadIdx.x;
   MXOP_NO_UNROLL
-  for (int64_t i = first; i < job.channels.size(); i += share.count * kBlock) {
+  for (int64_t i = first; i < job.channels.size(); i += portion.count * kBlock) {
     const int64_t at = job.channels.Offset(channel, i);
     const W d = Convert<W>(job.x[at]) - solution.center;
-    W value = Formula::Map(solution.factors, d, WeightedGradient<W>(job, i, at));
-    if (Formula::kInputs == 1 && job.weighted()) {
+    W value = Formula::Map::Of(solution.factors, d, WeightedGradient<W>(job, i, at));
+    if (Formula::Map::kInputs == 1 && job.weighted()) {
       value = value * Convert<W>(job.gamma[i]) + Convert<W>(job.beta[i]);
     }
     Put(job.out[at], value, job.adds);
@@ -79,11 +80,12 @@ MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Share share, bool may_r
 
 // Every thread of the block must call this.
 template <class Job>
-MXOP_DEVICE void Redo(const Job& job, int64_t channel, Share share = {}) {
+MXOP_DEVICE void Redo(const Job& job, int64_t channel, Portion portion = {}) {
   if constexpr (std::is_same_v<typename Job::Element, double>) {
-    if (!RedoIn<double>(job, channel, share, true)) RedoIn<Extended>(job, channel, share, false);
+    if (!RedoIn<double>(job, channel, portion, true))
+      RedoIn<Extended>(job, channel, portion, false);
   } else {
-    RedoIn<double>(job, channel, share, false);
+    RedoIn<double>(job, channel, portion, false);
   }
 }
 

@@ -31,7 +31,7 @@ MXOP_DEVICE A BlockSum(A value) {
 }
 
 // Divides a block into teams of equal size, each of which makes sums of its own. A team's members
-// within one warp are a squad.
+// within one warp are a subwarp.
 class Teams {
  public:
   Teams() = default;
@@ -41,7 +41,7 @@ class Teams {
       : size_bits_(size_bits),
         team_shift_(members_adjacent ? size_bits : 0),
         member_shift_(members_adjacent ? 0 : kBlockBits - size_bits),
-        squad_bits_(Min(size_bits, kWarpBits - Min(member_shift_, int(kWarpBits)))) {}
+        subwarp_bits_(Min(size_bits, kWarpBits - Min(member_shift_, int(kWarpBits)))) {}
 
   MXOP_DEVICE int size() const { return 1 << size_bits_; }
   MXOP_DEVICE int count_bits() const { return kBlockBits - size_bits_; }
@@ -53,23 +53,23 @@ class Teams {
   template <int kCount, class A>
   MXOP_DEVICE void Deposit(A (&values)[kCount], A (*cells)[kBlock]) const {
     MXOP_NO_UNROLL
-    for (int bit = 0; bit < squad_bits_; ++bit) {
+    for (int bit = 0; bit < subwarp_bits_; ++bit) {
       MXOP_UNROLL
       for (int i = 0; i < kCount; ++i)
         values[i] += ShuffleXor(values[i], 1 << member_shift_ << bit);
     }
-    const int squad = member() >> squad_bits_;
-    if (squad << squad_bits_ != member()) return;
+    const int subwarp = member() >> subwarp_bits_;
+    if (subwarp << subwarp_bits_ != member()) return;
     MXOP_UNROLL
-    for (int i = 0; i < kCount; ++i) cells[i][squad * count() + team()] = values[i];
+    for (int i = 0; i < kCount; ++i) cells[i][subwarp * count() + team()] = values[i];
   }
 
   template <class A>
   MXOP_DEVICE A Collect(const A* cells, int team) const {
     A sum = cells[team];
     MXOP_NO_UNROLL
-    for (int squad = 1; squad < size() >> squad_bits_; ++squad)
-      sum += cells[squad * count() + team];
+    for (int subwarp = 1; subwarp < size() >> subwarp_bits_; ++subwarp)
+      sum += cells[subwarp * count() + team];
     return sum;
   }
 
@@ -77,7 +77,7 @@ class Teams {
   int size_bits_;
   int team_shift_;
   int member_shift_;
-  int squad_bits_;
+  int subwarp_bits_;
 };
 
 }  // namespace mxop::cuda

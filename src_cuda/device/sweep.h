@@ -49,7 +49,7 @@ struct Sweep {
 
 // What the three kernels hand on, in the workspace.
 template <class A>
-struct Handover {
+struct Partials {
   A* sums;     // (splits * fold, kSums, channels)
   A* factors;  // (kFactors + 1, channels); the last row is the centers
   bool* slow;  // (channels)
@@ -61,7 +61,7 @@ struct SumSplits {
 
   Job job;
   Plan plan;
-  Handover<typename Steps::A> handover;
+  Partials<typename Steps::A> partials;
 
   MXOP_DEVICE void operator()() const {
     __shared__ typename Steps::Cells cells;
@@ -71,7 +71,7 @@ struct SumSplits {
       const int64_t part = tile.split() * plan.fold + cell.copy;
       MXOP_UNROLL
       for (int k = 0; k < Steps::kSums; ++k) {
-        handover.sums[(part * Steps::kSums + k) * job.channels.count + cell.channel] =
+        partials.sums[(part * Steps::kSums + k) * job.channels.count + cell.channel] =
             tile.SumOf(cell, k);
       }
     });
@@ -87,12 +87,12 @@ struct SolveSplits {
   Job job;
   Teams teams;
   int64_t parts;
-  Handover<A> handover;
+  Partials<A> partials;
 
   MXOP_DEVICE void operator()() const {
-    __shared__ double cells[Formula::kSums][kBlock];
+    __shared__ double cells[Formula::Sums::kCount][kBlock];
     const int64_t first = int64_t(blockIdx.x) * teams.count();
-    double sums[Formula::kSums] = {};
+    double sums[Formula::Sums::kCount] = {};
     if (first + teams.team() < job.channels.count) AddParts(first + teams.team(), sums);
     teams.Deposit(sums, cells);
     __syncthreads();
@@ -103,15 +103,16 @@ struct SolveSplits {
     if (team < teams.count() && channel < channels) {
       Solution<A, Formula> solution{};
       MXOP_UNROLL
-      for (int k = 0; k < Formula::kSums; ++k) solution.sums[k] = teams.Collect(cells[k], team);
+      for (int k = 0; k < Formula::Sums::kCount; ++k)
+        solution.sums[k] = teams.Collect(cells[k], team);
       solution.center = job.template Center<A>(channel);
       slow = job.pass.formula.Solve(channel, solution) != Verdict::kReady;
       MXOP_UNROLL
-      for (int k = 0; k < Formula::kFactors; ++k) {
-        handover.factors[k * channels + channel] = solution.factors[k];
+      for (int k = 0; k < Formula::Map::kFactors; ++k) {
+        partials.factors[k * channels + channel] = solution.factors[k];
       }
-      handover.factors[Formula::kFactors * channels + channel] = solution.center;
-      handover.slow[channel] = slow;
+      partials.factors[Formula::Map::kFactors * channels + channel] = solution.center;
+      partials.slow[channel] = slow;
       if (!slow) job.pass.Publish(channel, solution.results);
     }
     RedoWhere(slow, job, first);
@@ -121,8 +122,8 @@ struct SolveSplits {
   MXOP_DEVICE void AddParts(int64_t channel, double* sums) const {
     for (int64_t part = teams.member(); part < parts; part += teams.size()) {
       MXOP_UNROLL
-      for (int k = 0; k < Formula::kSums; ++k) {
-        sums[k] += handover.sums[(part * Formula::kSums + k) * job.channels.count + channel];
+      for (int k = 0; k < Formula::Sums::kCount; ++k) {
+        sums[k] += partials.sums[(part * Formula::Sums::kCount + k) * job.channels.count + channel];
       }
     }
   }
@@ -134,7 +135,7 @@ struct MapSplits {
 
   Job job;
   Plan plan;
-  Handover<typename Steps::A> handover;
+  Partials<typename Steps::A> partials;
 
   MXOP_DEVICE void operator()() const {
     __shared__ typename Steps::Cells cells;
@@ -144,9 +145,9 @@ struct MapSplits {
       typename Steps::A factors[Steps::kFactors + 1];
       MXOP_UNROLL
       for (int k = 0; k <= Steps::kFactors; ++k) {
-        factors[k] = handover.factors[k * job.channels.count + cell.channel];
+        factors[k] = partials.factors[k * job.channels.count + cell.channel];
       }
-      tile.SetFactors(cell, factors[Steps::kFactors], factors, handover.slow[cell.channel]);
+      tile.SetFactors(cell, factors[Steps::kFactors], factors, partials.slow[cell.channel]);
     });
     __syncthreads();
     tile.Map();

@@ -14,7 +14,7 @@ class Tile {
 
   static constexpr int kLanes = kPackLanes<T>;
   static constexpr int kWidth = kAcross ? kLanes : 1;  // the channels of one team
-  static constexpr int kSums = Formula::kSums, kFactors = Formula::kFactors;
+  static constexpr int kSums = Formula::Sums::kCount, kFactors = Formula::Map::kFactors;
   static constexpr bool kCentered = Formula::kCentering != Centering::kNone;
 
   // Shared memory. A cell is one channel of one team.
@@ -111,7 +111,7 @@ class Tile {
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];
-          A value = Formula::Map(factors[lane % kWidth], d, Gradient(burst.dy[i], gamma, lane));
+          A value = Formula::Map::Of(factors[lane % kWidth], d, Gradient(burst.dy[i], gamma, lane));
           if (kForward && job_.weighted()) {
             value = value * Convert<A>(gamma.lanes[lane]) + Convert<A>(beta.lanes[lane]);
           }
@@ -125,9 +125,9 @@ class Tile {
  private:
   // The packs that a thread asks for before it uses any: enough to keep the memory busy. Those
   // that are not aligned take more registers.
-  static constexpr int kBurst = (kAligned ? 4 : 2) / Formula::kInputs;
+  static constexpr int kBurst = (kAligned ? 4 : 2) / Formula::Map::kInputs;
 
-  static constexpr bool kForward = Formula::kInputs == 1;
+  static constexpr bool kForward = Formula::Map::kInputs == 1;
 
   struct Burst {
     PackPlace<T, kAligned> places[kBurst];
@@ -141,7 +141,7 @@ class Tile {
     for (int i = 0; i < kBurst; ++i) {
       burst.places[i] = walk_.At(step + i);
       burst.x[i] = burst.places[i].Load(job_.x);
-      burst.dy[i] = Formula::kInputs == 2 ? burst.places[i].Load(job_.dy) : burst.x[i];
+      burst.dy[i] = Formula::Map::kInputs == 2 ? burst.places[i].Load(job_.dy) : burst.x[i];
     }
     return burst;
   }
@@ -175,8 +175,8 @@ class Tile {
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];
-          Formula::Accumulate(by_lane[lane], kCentered && !burst.places[i].Has(lane) ? 0 : d,
-                              Gradient(burst.dy[i], gamma, lane));
+          Formula::Sums::Add(by_lane[lane], kCentered && !burst.places[i].Has(lane) ? 0 : d,
+                             Gradient(burst.dy[i], gamma, lane));
         }
       }
     }

@@ -1,11 +1,13 @@
-# The native parts of the GPU checks. gpu/build.py runs this from the project's root.
+# The native parts of the GPU checks. gpu/build.py runs this from the project's root. It is not part
+# of CMakeLists.txt, so that a GPU machine with no package index needs only make and g++.
 OUT ?= build/gpu
 PYTHON ?= python3
 HOST := tests/gpu/host
 FLAGS := -std=c++17 -fPIC -Wall -Wextra -iquote src -iquote . $(CXXFLAGS)
-HEADERS := $(shell find src/core src/ops src_cuda $(HOST) -type f ! -name '*.cc')
+HEADERS := $(shell find src/core src/ops src/kernels src_cuda $(HOST) -type f ! -name '*.cc')
 
 LAUNCHERS := $(patsubst src_cuda/%.cc,$(OUT)/%.o,$(wildcard src_cuda/*.cc)) $(OUT)/device_code.o
+LAUNCHERS += $(OUT)/table.o
 STAND_INS := $(addprefix $(OUT)/host_,host.o threads.o driver.o runtime.o cudnn.o)
 
 .SECONDARY:
@@ -15,6 +17,9 @@ $(OUT)/libharness.so: tests/gpu/bindings.cc $(LAUNCHERS)
 	$(CXX) $(FLAGS) -shared $^ -ldl -o $@
 
 $(OUT)/%.o: src_cuda/%.cc $(HEADERS)
+	$(CXX) $(FLAGS) -O1 -c $< -o $@
+
+$(OUT)/table.o: src/kernels/gpu.cc $(HEADERS)
 	$(CXX) $(FLAGS) -O1 -c $< -o $@
 
 $(OUT)/device_code.o: scripts/embed_device_code.py $(HEADERS)

@@ -1,8 +1,11 @@
 // src_cuda for ctypes, with no MXNet. Each function returns null, or the text of an error.
 #include <dlfcn.h>
 
+#include <stdexcept>
+
+#include "kernels/kernels.h"
+#include "src_cuda/clip.h"
 #include "src_cuda/compiler.h"
-#include "src_cuda/kernels.h"
 
 using namespace mxop;
 
@@ -28,11 +31,20 @@ const char* Try(Work&& work) {
   }
 }
 
-template <class Operator, class... Arguments>
-const char* Queue(Operator* op, const Arguments&... arguments) {
-  return Try([&] {
-    op(arguments..., cuda::Stream(session->gpu, nullptr, session->cudnn, session->workspace));
-  });
+cuda::Stream DefaultStream() { return {session->gpu, nullptr, session->cudnn, session->workspace}; }
+
+// A kernel of ops/all.h, by its name. The size of its arguments shows a caller that is out of date.
+template <class... Kernels>
+void RunNamed(KernelList<Kernels...>, const std::string& name, const void* args, size_t bytes,
+              const cuda::Stream& stream) {
+  const std::string mangled = "N4mxop" + std::to_string(name.size()) + name + "E";
+  int index = 0;
+  for (const auto& [type, size] :
+       {std::pair(&typeid(Kernels), sizeof(typename Kernels::Args))...}) {
+    if (type->name() == mangled && size == bytes) return cuda::RunKernel(index, args, stream);
+    ++index;
+  }
+  throw std::invalid_argument("no kernel " + name + " takes arguments of this size");
 }
 
 }  // namespace
@@ -62,34 +74,11 @@ const char* compile(size_t index, int architecture, const char** image, size_t* 
   }
 }
 
-const char* l2_normalization(const L2NormalizationArgs* args, bool backward) {
-  return Queue(backward ? cuda::L2NormalizationBackward : cuda::L2NormalizationForward, *args);
-}
-
-const char* batch_norm(const BatchNormArgs* args, bool backward, bool cudnn) {
-  return Queue(backward ? cuda::BatchNormBackward : cuda::BatchNormForward, *args, cudnn);
-}
-
-const char* sample_norm(const SampleNormArgs* args, bool backward) {
-  return Queue(backward ? cuda::SampleNormBackward : cuda::SampleNormForward, *args);
-}
-
-const char* normalize(const Operands* operands, const double* mean, int means, const double* std,
-                      int stds) {
-  return Queue(cuda::Normalize, NormalizeArgs{*operands, {mean, mean + means}, {std, std + stds}});
-}
-
-const char* to_tensor(const ToTensorArgs* args, bool backward) {
-  return Queue(backward ? cuda::ToTensorBackward : cuda::ToTensorForward, *args);
-}
-
-const char* to_normalized_tensor(const ToTensorArgs* image, bool backward, const double* mean,
-                                 int means, const double* std, int stds) {
-  return Queue(backward ? cuda::ToNormalizedTensorBackward : cuda::ToNormalizedTensorForward,
-               ToNormalizedTensorArgs{*image, {mean, mean + means}, {std, std + stds}});
+const char* run(const char* name, const void* args, size_t bytes) {
+  return Try([&] { RunNamed(AllKernels(), name, args, bytes, DefaultStream()); });
 }
 
 const char* clip_global_norm(const ClipGlobalNormArgs* args, DType norm_dtype, void* norm) {
-  return Queue(cuda::ClipGlobalNorm, *args, norm_dtype, norm);
+  return Try([&] { cuda::ClipGlobalNorm(*args, norm_dtype, norm, DefaultStream()); });
 }
 }

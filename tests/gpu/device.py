@@ -85,6 +85,9 @@ class Device:
         if error := function(*arguments):
             raise RuntimeError(error.decode())
 
+    def run(self, kernel, args):
+        self.call("run", kernel.encode(), byref(args), c_size_t(ctypes.sizeof(args)))
+
     def empty(self, shape, dtype, offset=0):
         """Starts `offset` elements into its memory, and ends with it, so that overruns show."""
         item = np.dtype(dtype).itemsize

@@ -23,12 +23,13 @@ BatchNormArgs = _struct(
     eps=c_double,
     momentum=c_double,
     frozen=c_bool,
+    cudnn=c_bool,
     **dict.fromkeys(["gamma", "moving_mean", "moving_var", "mean", "invstd", "beta"], c_void_p),
     fixed_gamma=c_void_p,
     unbiased=c_bool,
     dgamma=Output,
     dbeta=Output,
-    updates_moving=c_bool,
+    variance=c_void_p,
 )
 SampleNormArgs = _struct(
     operands=Operands,
@@ -40,8 +41,15 @@ SampleNormArgs = _struct(
     dgamma=Output,
     dbeta=Output,
 )
-ToTensorArgs = _struct(
-    dtype=c_int, images=c_int64, pixels=c_int64, channels=c_int64, source=c_void_p, out=Output
+MeanStdLists = _struct(mean=c_void_p, means=c_int64, std=c_void_p, stds=c_int64)
+NormalizeArgs = _struct(operands=Operands, scaling=MeanStdLists)
+TransposeArgs = _struct(
+    to_image=c_bool,
+    dtype=c_int,
+    **dict.fromkeys(["images", "pixels", "channels"], c_int64),
+    source=c_void_p,
+    out=Output,
+    scaling=MeanStdLists,
 )
 Span = _struct(dtype=c_int, data=c_void_p, size=c_int64)
 ClipArgs = _struct(spans=c_void_p, count=c_int64, max_norm=c_double)
@@ -63,6 +71,9 @@ class Pass:
         self.device, self.arrays, self.train, self.requests = device, arrays, train, requests
         self.shape = arrays["x"].shape
         self.prepare(**arguments)
+
+    def run(self, operator, backward, args):
+        self.device.run(operator + ("Backward" if backward else "Forward"), args)
 
     def output(self, name, backward=True):
         request = self.requests.get(name, "write") if backward else "write"
@@ -92,7 +103,7 @@ class L2Normalization(Pass):
 
     def queue(self, backward):
         args = L2NormalizationArgs(self.operands(self.view, backward), self.eps, self.norm.address)
-        self.device.call("l2_normalization", byref(args), backward)
+        self.run("L2Normalization", backward, args)
 
 
 class BatchNorm(Pass):
@@ -111,15 +122,17 @@ class BatchNorm(Pass):
             setattr(args, name, self.arrays[name].address)
         fixed, gamma = self.flags["fix_gamma"], self.arrays["gamma"].address
         args.gamma = None if fixed else gamma
-        args.updates_moving = self.flags.get("updates_in_backward", False)
-        args.momentum = 1 if args.updates_moving and not backward else self.momentum
+        updates_late = self.flags.get("updates_in_backward", False)
+        args.momentum = 1 if updates_late and not backward else self.momentum
         if backward:
             args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
         else:
             args.beta = self.arrays["beta"].address
             args.fixed_gamma = gamma if fixed else None
-        cudnn = not (global_stats or self.flags.get("cudnn_off"))
-        self.device.call("batch_norm", byref(args), backward, cudnn)
+        args.cudnn = not (global_stats or self.flags.get("cudnn_off"))
+        if backward and updates_late:
+            self.device.run("BatchNormUpdate", args)
+        self.run("BatchNorm", backward, args)
 
 
 class SampleNorm(Pass):
@@ -141,7 +154,7 @@ class SampleNorm(Pass):
             args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
         else:
             owner.beta, args.mean, args.spread = beta.address, mean.address, std.address
-        self.device.call("sample_norm", byref(args), backward)
+        self.run("SampleNorm", backward, args)
 
 
 class LayerNorm(SampleNorm):
@@ -170,35 +183,30 @@ class InstanceNorm(GroupNorm):
 
 class Normalize(Pass):
     def prepare(self, mean=0, std=1):
-        self.mean, self.std = (np.array(values, np.float64, ndmin=1) for values in (mean, std))
+        self.lists = [np.array(values, np.float64, ndmin=1) for values in (mean, 0, std)]
 
-    def mean_and_std(self, backward):
-        mean = np.zeros(1) if backward else self.mean
-        return mean.ctypes, mean.size, self.std.ctypes, self.std.size
+    def scaling(self, backward):
+        mean, std = self.lists[backward], self.lists[-1]
+        return MeanStdLists(mean.ctypes.data, mean.size, std.ctypes.data, std.size)
 
     def queue(self, backward):
         operands = self.operands(_axis_view(self.shape, -3), backward, only_dy=True)
-        self.device.call("normalize", byref(operands), *self.mean_and_std(backward))
+        self.device.run("Normalize", NormalizeArgs(operands, self.scaling(backward)))
 
 
-class ToTensor(Pass):
-    def prepare(self):
-        pass
-
-    def image(self, backward):
+class ToNormalizedTensor(Normalize):
+    def queue(self, backward):
         *images, height, width, channels = self.shape
-        sizes = math.prod(images), height * width, channels
+        image = _dtype(self.arrays["x"]), math.prod(images), height * width, channels
         source, out = self.arrays["dy" if backward else "x"].address, self.output("x", backward)
-        return byref(ToTensorArgs(_dtype(self.arrays["x"]), *sizes, source, out))
+        self.device.run(
+            "Transpose", TransposeArgs(backward, *image, source, out, self.scaling(backward))
+        )
 
-    def queue(self, backward):
-        self.device.call("to_tensor", self.image(backward), backward)
 
-
-class ToNormalizedTensor(Normalize, ToTensor):
-    def queue(self, backward):
-        arguments = self.image(backward), backward, *self.mean_and_std(backward)
-        self.device.call("to_normalized_tensor", *arguments)
+class ToTensor(ToNormalizedTensor):
+    def scaling(self, backward):
+        return MeanStdLists()
 
 
 PASSES = {

@@ -124,11 +124,13 @@ def check_clip(device, values, max_norm, offset=0):
 
 def _launch_shapes():
     """Each kernel: along and across, whole and split, aligned or not, and folded."""
+    only_dx = {"gamma": "null", "beta": "null"}
     for dtype, width in itertools.product(GPU_FLOATS, [16, 15]):
         shapes = [(3, 2, width), (5, width, 1), (3, 2, width * 1001), (3001, width, 1)]
         for shape in [*shapes, *[(10_000, 3, 1)] * (width == 15)]:
             yield spec("batch_norm", shape, dtype)
             yield spec("batch_norm", shape, dtype, train=False, requests={"x": "add"})
+            yield spec("batch_norm", shape, dtype, train=False, requests=only_dx)
             yield spec("normalize", (*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
         yield spec("batch_norm", (3, 2, width), dtype, updates_in_backward=True)
         for shape in (1, 2, width), (1, width, 1):

@@ -1,0 +1,94 @@
+# Builds libmxop.so. setup.py runs this, and passes MXNET_FOLDER and PYTHON.
+cmake_minimum_required(VERSION 3.26)
+project(mxop CXX)
+
+set(MXNET_FOLDER "" CACHE PATH "The folder of Python's mxnet package")
+set(PYTHON python3 CACHE FILEPATH "Any Python 3")
+set(USER_FLAGS "" CACHE STRING "Flags for everything, after our own")
+set(KERNEL_FLAGS "" CACHE STRING "More flags for the CPU kernels")
+set(INSTRUCTION_SETS avx512 avx2 baseline CACHE STRING "The copies of the CPU kernels")
+
+set(CMAKE_CXX_FLAGS "")
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# libmxnet.so is whichever one the process has loaded.
+set(CMAKE_SKIP_RPATH ON)
+separate_arguments(USER_FLAGS UNIX_COMMAND "${USER_FLAGS}")
+separate_arguments(KERNEL_FLAGS UNIX_COMMAND "${KERNEL_FLAGS}")
+add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0)
+add_compile_options(-Wall -Wextra -iquote${CMAKE_SOURCE_DIR}/src -iquote${CMAKE_SOURCE_DIR})
+add_link_options(${USER_FLAGS})
+
+# ---- CPU kernels. No flag here changes a result. Anything like -ffast-math would.
+
+set(cpu_flags -O3 -fopenmp -fno-math-errno -fno-trapping-math)
+# These copies of loops would only slow the build.
+list(APPEND cpu_flags -fno-ipa-cp-clone -fno-split-loops -fno-version-loops-for-strides
+  --param=vect-epilogues-nomask=0)
+set(avx2_flags -mavx2 -mfma -mf16c -mtune=skylake)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+# It moves elements as integers of their size.
+set_source_files_properties(src/cpu/images.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+
+foreach(name IN LISTS INSTRUCTION_SETS)
+  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc)
+  target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${name}")
+  target_compile_options(${name} PRIVATE
+    ${cpu_flags} -fno-gnu-unique ${${name}_flags} ${USER_FLAGS} ${KERNEL_FLAGS})
+  # All but the table becomes private. Otherwise the linker keeps one copy of each inline function,
+  # and the baseline kernels might call the one that was compiled for AVX-512.
+  add_custom_command(OUTPUT ${name}.o
+    COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation $<TARGET_OBJECTS:${name}> -o ${name}.o
+    COMMAND ${CMAKE_OBJCOPY} --redefine-sym=mxop_kernels=mxop_kernels_${name}
+      --keep-global-symbol=mxop_kernels_${name} ${name}.o
+    DEPENDS ${name} $<TARGET_OBJECTS:${name}> COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND sealed ${CMAKE_BINARY_DIR}/${name}.o)
+endforeach()
+
+add_library(cpu OBJECT src/cpu/plan.cc src/cpu/sweep.cc src/kernels/instruction_set.cc)
+target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS} ${KERNEL_FLAGS})
+
+# ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*.cc)
+file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src_cuda/device/*)
+add_custom_command(OUTPUT device_code.cc
+  COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc
+  DEPENDS scripts/embed_device_code.py ${device_code})
+add_library(gpu OBJECT ${gpu_sources} src/kernels/gpu.cc ${CMAKE_BINARY_DIR}/device_code.cc)
+target_compile_options(gpu PRIVATE -O1 ${USER_FLAGS})
+set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# ---- The binding to MXNet
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/mxnet/*.cc)
+file(GLOB python_patches CONFIGURE_DEPENDS src/python/*.py)
+add_library(mxop SHARED ${binding_sources} ${MXNET_FOLDER}/src/lib_api.cc ${sealed})
+target_include_directories(mxop SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNET_FOLDER}/include/mkldnn)
+# As libmxnet was built, wherever it matters to the layout of a class.
+target_compile_definitions(mxop PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0 MSHADOW_USE_MKL=0
+  MSHADOW_USE_CBLAS=0 MSHADOW_STAND_ALONE=1 MSHADOW_USE_F16C=0 DMLC_LOG_STACK_TRACE=0)
+# MXNet's Tuple swaps its unused slots.
+target_compile_options(mxop PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
+target_precompile_headers(mxop PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
+set_source_files_properties(src/mxnet/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
+set_source_files_properties(src/mxnet/python.cc PROPERTIES
+  COMPILE_OPTIONS -Wa,-I${CMAKE_SOURCE_DIR} OBJECT_DEPENDS "${python_patches}")
+set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
+  COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
+
+# Binding is lazy so that an unsupported build gets as far as our own check, and MXNet's registry
+# points into the library until the process ends.
+set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/exports.map)
+target_link_options(mxop PRIVATE -fopenmp LINKER:-z,lazy,-z,nodelete,--version-script=${exports})
+set_target_properties(mxop PROPERTIES LINK_DEPENDS ${exports} NO_SONAME ON)
+target_link_directories(mxop PRIVATE ${MXNET_FOLDER})
+target_link_libraries(mxop PRIVATE cpu gpu mxnet dl)
+
+# ---- make bench-limits
+
+add_executable(limits EXCLUDE_FROM_ALL benchmarks/limits.cc ${sealed})
+target_compile_options(limits PRIVATE -O2 -march=native -fopenmp ${USER_FLAGS})
+target_link_libraries(limits PRIVATE cpu -fopenmp)

@@ -1,0 +1,102 @@
+// The CPU's side of core/backend.h, for the instruction set that it is compiled for.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/transpose.h"
+#include "cpu/loops.h"
+
+namespace mxop::cpu {
+
+class Backend {
+ public:
+  template <class T>
+  using Parameters = const Compute<T>*;
+  using MeanStdTable = MeanStdLists;
+
+  template <class T>
+  struct Results {
+    T* values;
+
+    template <class S>
+    void Set(int64_t index, S value) const {
+      values[index] = Convert<T>(value);
+    }
+  };
+
+  explicit Backend(int threads) : threads_(threads) {}
+
+  template <class Visitor>
+  static void VisitFloat(DType dtype, Visitor&& visit) {
+    mxop::VisitFloat(dtype, visit);
+  }
+
+  template <class V>
+  V* Allocate(int64_t count) {
+    return reinterpret_cast<V*>(scratch_.emplace_back(new char[count * sizeof(V)]).get());
+  }
+
+  // Values that repeat are written out for as far as one panel can reach.
+  template <class T>
+  [[gnu::noinline]] Parameters<T> Read(const void* given, int64_t period, int64_t channels,
+                                       int missing) {
+    using P = Compute<T>;
+    if (std::is_same_v<T, P> && given && period == channels) return static_cast<const P*>(given);
+    const int64_t count = std::min(period + kMaxWidth, channels);
+    P* values = Allocate<P>(count);
+    if (!given) return std::fill_n(values, count, missing), values;
+    for (int64_t c = 0; c < count; ++c) {
+      values[c] = c < period ? Convert<P>(static_cast<const T*>(given)[c]) : values[c - period];
+    }
+    return values;
+  }
+
+  static MeanStdTable Upload(const MeanStdLists& lists) { return lists; }
+  void DivideIntegers(const Operands& operands, const MeanStdTable& table) const;
+  void Transpose(const TransposeArgs& args) const;
+
+  template <class Task>
+  [[gnu::cold, gnu::noinline]] void ForEach(int64_t count, const Task& task) const {
+    for (int64_t index = 0; index < count; ++index) task(index);
+  }
+
+  template <class T, class Pass>
+  void Sweep(const Operands& operands, const Pass& pass, const SweepOptions& options = {}) const {
+    static constexpr auto kLoops = LoopsOf<T, Pass>();
+    const WeightTotals totals = cpu::Sweep(operands, kLoops, &pass, options, threads_);
+    if constexpr (std::is_same_v<typename decltype(Pass::formula)::Map, MapWeightedGradient>) {
+      for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
+        Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));
+        Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
+      }
+    }
+  }
+
+  template <class T>
+  [[gnu::noinline]] static void SumShares(const GradientShare* shares, int64_t rows,
+                                          int64_t columns, Output dgamma, Output dbeta) {
+    for (int64_t column = 0; column < columns; ++column) {
+      long double of_gamma = 0, of_beta = 0;
+      for (int64_t row = 0; row < rows; ++row) {
+        of_gamma += shares[row * columns + column].dgamma;
+        of_beta += shares[row * columns + column].dbeta;
+      }
+      Put<T>(dgamma, column, of_gamma);
+      Put<T>(dbeta, column, of_beta);
+    }
+  }
+
+ private:
+  template <class T, class S>
+  static void Put(const Output& out, int64_t index, S value) {
+    if (!out.wanted()) return;
+    T& slot = static_cast<T*>(out.data)[index];
+    slot = Convert<T>(out.adds() ? Convert<S>(slot) + value : value);
+  }
+
+  const int threads_;
+  std::vector<std::unique_ptr<char[]>> scratch_;
+};
+
+}  // namespace mxop::cpu

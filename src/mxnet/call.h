@@ -1,0 +1,91 @@
+// One run of a forward or backward pass, on either device.
+#pragma once
+
+#include <mxnet/ndarray.h>
+#include <mxnet/op_attr_types.h>
+
+#include <functional>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "mxnet/abi.h"
+
+namespace mxop {
+
+// The kernels that an operator had before mxop was loaded. Either may be empty.
+struct StockKernels {
+  mxnet::FCompute cpu;
+  mxnet::FCompute gpu;
+};
+
+// Inputs and outputs are given by their index. Every pointer is valid until the call ends.
+class Call {
+ public:
+  const nnvm::NodeAttrs& attrs;
+  const mxnet::OpContext& context;
+  const std::vector<mxnet::OpReqType>& requests;
+  const int input_count;
+
+  bool on_gpu() const { return context.run_ctx.ctx.dev_mask() == mshadow::gpu::kDevMask; }
+  bool Wants(int output) const { return requests[output] != mxnet::kNullOp; }
+
+  struct Array {
+    const mxnet::TShape& shape;
+    int dtype;
+  };
+
+  virtual Array Input(int input) const = 0;
+  virtual Array Result(int output) const = 0;
+
+  // What tells arrays apart. Their elements may be in any order there.
+  virtual const void* AddressOf(int input) const = 0;
+  virtual abi::Memory MemoryOfResult(int output) const = 0;
+
+  // A small input, such as gamma, in the plain layout.
+  virtual void* Parameter(int input) = 0;
+
+  // The same for one that the operator updates. Take these first, as others may share their memory.
+  virtual void* State(int input) = 0;
+
+  // A small output in the plain layout. A hidden one is written even if nothing reads it.
+  Output SmallOutput(int output) { return PlainOutput(output, requests[output]); }
+  void* HiddenOutput(int output) { return PlainOutput(output, mxnet::kWriteTo).data; }
+
+  // Of a backward pass's first input: MXNet lets users pass any array to backward().
+  void CheckGradient(const mxnet::TShape& shape, int dtype);
+
+  // The full-size arrays: two inputs, which may be the same, and the first output.
+  virtual Operands Plain(const View& view, int x, int dy) = 0;
+
+  // Channels are the indices of `axis`, and the output takes the layout of x where it can.
+  virtual Operands ByAxis(int axis, int x, int dy) = 0;
+
+  // For a kernel that moves elements, and so cannot work in place. The view is left unset.
+  virtual Operands Apart(int x) = 0;
+
+  template <class Kernel>
+  void Run(const typename Kernel::Args& args) {
+    RunKernel(kIndexOf<Kernel>, &args);
+  }
+
+  // Hands the call back, with as many of its inputs as stock's kernel takes.
+  virtual void RunStock(const StockKernels& stock, int inputs) = 0;
+
+ protected:
+  Call(const nnvm::NodeAttrs& attrs, const mxnet::OpContext& context,
+       const std::vector<mxnet::OpReqType>& requests, int input_count)
+      : attrs(attrs), context(context), requests(requests), input_count(input_count) {}
+
+  virtual Output PlainOutput(int output, mxnet::OpReqType request) = 0;
+  virtual void ReshapeGradient(const mxnet::TShape&) {}
+  virtual void RunKernel(int index, const void* args) = 0;
+};
+
+using Pass = std::function<void(Call&)>;
+
+// Each makes a pass into a kernel of MXNet's. `stock` serves a GPU on which ours cannot start.
+mxnet::FComputeEx OnCpuArrays(Pass pass);
+mxnet::FCompute OnCpuBlobs(Pass pass);
+mxnet::FCompute OnGpu(Pass pass, mxnet::FCompute stock);
+
+}  // namespace mxop

@@ -1,0 +1,158 @@
+// The GPU's side of core/backend.h. It only queues work, and inputs may overlap the output in any
+// way. Every pointer to an array is a device's.
+#pragma once
+
+#include "core/transpose.h"
+#include "src_cuda/device/mean_std.h"
+#include "src_cuda/device/per_channel.h"
+#include "src_cuda/device/sweep.h"
+#include "src_cuda/device/weight_sums.h"
+#include "src_cuda/plan.h"
+#include "src_cuda/stream.h"
+#include "src_cuda/visit.h"
+
+namespace mxop::cuda {
+
+class Backend {
+ public:
+  template <class T>
+  using Parameters = cuda::Parameters<T>;
+  template <class T>
+  using Results = cuda::Results<T>;
+  using MeanStdTable = cuda::MeanStdTable;
+
+  // The workspace can be asked for only once, so a rehearsal first finds its size.
+  template <class Kernel>
+  static void Run(const typename Kernel::Args& args, const Stream& stream) {
+    Backend rehearsal(nullptr, nullptr);
+    Kernel::Run(args, rehearsal);
+    Backend backend(&stream, rehearsal.bytes_ ? stream.workspace_(rehearsal.bytes_) : nullptr);
+    Kernel::Run(args, backend);
+  }
+
+  template <class Visitor>
+  static void VisitFloat(DType dtype, Visitor&& visit) {
+    VisitGpuFloat(dtype, visit);
+  }
+
+  template <class V>
+  V* Allocate(int64_t count) {
+    return static_cast<V*>(AllocateBytes(count * sizeof(V)));
+  }
+
+  template <class T>
+  static Parameters<T> Read(const void* values, int64_t period, int64_t, int missing) {
+    return {values, period, missing};
+  }
+
+  MeanStdTable Upload(const MeanStdLists& lists);
+  void DivideIntegers(const Operands& operands, const MeanStdTable& table);
+  void Transpose(const TransposeArgs& args);
+
+  template <class Task>
+  void ForEach(int64_t count, const Task& task) {
+    Launch(DivideUp(count, kBlock), cuda::ForEach<Task>{count, task});
+  }
+
+  template <class T, class Pass>
+  void Sweep(const Operands& operands, const Pass& pass, const SweepOptions& options = {}) {
+    if (operands.view.channels() == 0) return;
+    if constexpr (std::is_same_v<typename decltype(Pass::formula)::Map, MapWeightedGradient>) {
+      SweepWithWeightSums<T>(operands, pass, options);
+    } else {
+      SweepChannels<T>(operands, pass);
+    }
+  }
+
+  template <class T>
+  void SumShares(const GradientShare* shares, int64_t rows, int64_t columns, Output dgamma,
+                 Output dbeta) {
+    if (columns == 0) return;
+    const Teams teams = PlanSolve(columns, rows);
+    Launch(DivideUp(columns, teams.count()),
+           MergeShares<T>{shares, rows, columns, teams, dgamma, dbeta});
+  }
+
+ private:
+  Backend(const Stream* stream, void* workspace) : stream_(stream), workspace_(workspace) {}
+
+  template <class Task>
+  void Launch(int64_t blocks, const Task& task) const {
+    if (stream_) stream_->Launch(blocks, task);
+  }
+
+  void* AllocateBytes(size_t bytes);
+
+  // The input, or a copy if the output would overwrite it.
+  const void* Spared(const void* input, int64_t bytes, Output out, int64_t out_bytes);
+
+  // Working in place is safe, but an input that overlaps the output in part is not.
+  Operands WithoutPartialOverlap(Operands operands);
+
+  template <class Task, class Change>
+  void LaunchTranspose(const TransposeArgs& args, const Change& change);
+
+  template <class T, class Pass>
+  void SweepChannels(const Operands& given, const Pass& pass) {
+    const Job<T, Pass> job(WithoutPartialOverlap(given), pass);
+    const bool aligned = IsAligned(job.x) && IsAligned(job.dy) && IsAligned(job.out) &&
+                         IsAligned(job.gamma) && IsAligned(job.beta);
+    constexpr bool kHasSums = decltype(Pass::formula)::Sums::kCount > 0;
+    const Plan plan = PlanSweep(job.channels, kPackLanes<T>, aligned, kHasSums, !job.gamma);
+    if (plan.across) {
+      plan.aligned ? LaunchJob<true, true>(job, plan) : LaunchJob<true, false>(job, plan);
+    } else {
+      plan.aligned ? LaunchJob<false, true>(job, plan) : LaunchJob<false, false>(job, plan);
+    }
+  }
+
+  template <bool kAcross, bool kAligned, class Job>
+  void LaunchJob(const Job& job, const Plan& plan) {
+    using A = Compute<typename Job::Element>;
+    constexpr int kSums = Job::Formula::Sums::kCount, kFactors = Job::Formula::Map::kFactors;
+    const int64_t blocks = int64_t(plan.tiles) * plan.splits, channels = job.channels.count;
+    const int64_t parts = int64_t(plan.splits) * plan.fold;  // the partial sums of each channel
+    if constexpr (kSums > 0) {
+      if (parts > 1) {
+        const Partials<A> partials{Allocate<A>(parts * kSums * channels),
+                                   Allocate<A>((kFactors + 1) * channels),
+                                   Allocate<bool>(channels)};
+        const Teams teams = PlanSolve(channels, parts);
+        Launch(blocks, SumSplits<Job, kAcross, kAligned>{job, plan, partials});
+        Launch(DivideUp(channels, teams.count()), SolveSplits<Job>{job, teams, parts, partials});
+        if (job.out) Launch(blocks, MapSplits<Job, kAcross, kAligned>{job, plan, partials});
+        return;
+      }
+    }
+    Launch(blocks, cuda::Sweep<Job, kAcross, kAligned>{job, plan});
+  }
+
+  // The weights' gradients take a reading of their own, after the output is written.
+  template <class T, class Pass>
+  void SweepWithWeightSums(const Operands& operands, const Pass& pass,
+                           const SweepOptions& options) {
+    using A = Compute<T>;
+    const Channels channels(operands.view);
+    if (!options.wants_weight_sums()) {
+      return SweepChannels<T>(operands, Standardizing<A, Pass>{pass, nullptr});
+    }
+    const int64_t weights = channels.size(), bytes = operands.view.size() * sizeof(T);
+    const T* x = static_cast<const T*>(Spared(operands.x, bytes, operands.out, bytes));
+    const T* dy = static_cast<const T*>(Spared(operands.dy, bytes, operands.out, bytes));
+    auto* standardizers = Allocate<Standardizer<A>>(channels.count);
+    SweepChannels<T>(operands, Standardizing<A, Pass>{pass, standardizers});
+
+    const Teams teams = PlanWeightSums(weights, channels);
+    const int64_t parts = DivideUp(channels.count, kMostSteps * teams.size());
+    const unsigned tiles = DivideUp(weights, teams.count());
+    auto* shares = Allocate<GradientShare>(parts * weights);
+    Launch(tiles * parts, SumByWeight<T>{channels, x, dy, standardizers, teams, tiles, shares});
+    SumShares<T>(shares, parts, weights, options.dgamma, options.dbeta);
+  }
+
+  const Stream* stream_;  // null in a rehearsal
+  void* workspace_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace mxop::cuda

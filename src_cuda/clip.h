@@ -1,0 +1,16 @@
+// Clipping many arrays at once. Each function only queues work.
+#pragma once
+
+#include "core/clip.h"
+#include "src_cuda/stream.h"
+
+namespace mxop::cuda {
+
+// Writes the norm to `norm`, which holds one value of `norm_dtype`: float32 or float64.
+void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
+                    const Stream& stream);
+
+// For arrays that are only part of those that `*norm` was taken over.
+void ClipByNorm(const ClipGlobalNormArgs& args, const double* norm, const Stream& stream);
+
+}  // namespace mxop::cuda
