@@ -103,13 +103,18 @@ def test_memory_is_flat_over_100_000_calls():
                         y = case.function(mx.nd)(*case.inputs.values(), **case.arguments)
                     y.backward(case.dy)
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
-            mx.nd.waitall()
+                mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
             gc.collect()
             totals = mallinfo().at
             return totals[4] + totals[7]  # mapped, and in the heaps
 
-        before = bytes_after(5000)
-        growth = bytes_after(100_000) - before
+        def least_after(calls):
+            '''Caches fill and empty, so one reading is up to 25 KB above the floor.'''
+            bytes_after(calls)
+            return min(bytes_after(400) for _ in range(8))
+
+        before = least_after(5000)
+        growth = least_after(100_000) - before
         assert growth < 64_000, growth
     """)
 
