@@ -71,8 +71,9 @@ def thread_count() -> int:
     return int(open_library().mxop_thread_count())
 
 
-def is_replaced(stock_name: str) -> bool:
-    return bool(open_library().mxop_is_replaced(stock_name.encode()))
+def is_replaced(name: str) -> bool:
+    """Takes an operator's stock name, or another name of MXOP_REPLACE."""
+    return bool(open_library().mxop_is_replaced(name.encode()))
 
 
 def _check_version() -> None:

@@ -18,9 +18,13 @@ def _listed() -> Iterator[tuple[str, str]]:
         index += 1
 
 
-EXPLICIT_NAMES = tuple(explicit for explicit, _ in _listed())
+_NAMES = tuple(_listed())
+
+EXPLICIT_NAMES = tuple(explicit for explicit, _ in _NAMES if explicit)
+
+REPLACEABLE_NAMES = tuple(stock for _, stock in _NAMES if stock)
 
 # Each explicit operator that has a stock one, which runs the same kernels.
-STOCK_NAMES = {explicit: stock for explicit, stock in _listed() if stock}
+STOCK_NAMES = {explicit: stock for explicit, stock in _NAMES if explicit and stock}
 
 FUSED_NAME = "mxop_to_normalized_tensor"

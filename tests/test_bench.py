@@ -34,7 +34,7 @@ def test_the_table_and_the_json_agree(tmp_path):
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
-        ("--only=softmax", "no case is named like 'softmax'"),
+        ("--only=dropout", "no case is named like 'dropout'"),
         ("--threads=0", "--threads: must be a whole number above zero"),
         ("--json=no/such/folder/out.json", "--json: can't open"),
         ("--torch-python=no-such-python", "cannot start"),

@@ -55,6 +55,8 @@ BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
         ("_npx_batch_norm,_image_to_tensor", "batch_norm to_tensor"),
         ("_npx_layer_norm,GroupNorm", "layer_norm"),
         ("L2Normalization, _image_normalize", "l2 normalize"),
+        (" -batchnorm, - LayerNorm,-fusion", "l2 normalize to_tensor"),
+        ("-all", ""),
     ],
 )
 def test_a_bare_load_replaces_what_is_asked(replace, expected):
@@ -114,7 +116,7 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     [
         ("MXOP_CPU", "baseline, avx2, avx512"),
         ("MXOP_MOVING_STATISTICS", "forward, stock"),
-        ("MXOP_REPLACE", "L2Normalization, BatchNorm, _image_normalize, _image_to_tensor"),
+        ("MXOP_REPLACE", "all, none, BatchNorm, GroupNorm, InstanceNorm, L2Normalization"),
     ],
 )
 def test_an_unknown_setting_lists_the_valid_ones(variable, valid):

@@ -28,9 +28,14 @@ class Case:
     blocked: bool = False  # in MKLDNN's layout, as after a convolution
     against_torch: bool = True
     data: str = ""  # a kind that is slow to get right: see mxnet_steps
+    family: str = ""  # the module of `families` that makes its steps; `operator` is then its own
+    passes: int = 0  # with a family: the fewest reads and writes of a full-size array
 
     @property
     def label(self) -> str:
+        if self.family:
+            dtype = self.dtype * (self.dtype != "float32")
+            return " ".join(filter(None, [self.operator, str(self.shape or ""), self.data, dtype]))
         if self.operator == "clip":
             return "clip " + (self.model or "{} arrays of {}".format(*self.shape))
         details = dict.fromkeys(["batch_norm", "layer_norm"], f"axis {self.axis}")
@@ -52,6 +57,8 @@ class Case:
 
     @property
     def least_bytes(self) -> int:
+        if self.family:
+            return math.prod(self.shape) * ITEM_BYTES[self.dtype] * self.passes
         size = sum(self.sizes) if self.operator == "clip" else math.prod(self.shape)
         if self.operator in TRANSPOSING:
             return size * (ITEM_BYTES[self.dtype] + ITEM_BYTES["float32"])
@@ -60,7 +67,7 @@ class Case:
 
     @property
     def has_output(self) -> bool:
-        return self.operator not in ("clip", "model")
+        return not self.family and self.operator not in ("clip", "model")
 
 
 def resnet50_sizes() -> list[int]:

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from mxop._bench import families
 from mxop._bench.cases import COPY, SWEEP, TABLE, Case
 from mxop._bench.workers import Worker, best, measure, started
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=_positive, default=5, help="turns for each library (default: 5)")
     add("--torch-python", help="a Python that has PyTorch (default: this one, if it has)")
     add("--sweep", action="store_true", help="run other kinds of shape and model instead")
+    add("--table", choices=families.NAMES, help="run this table instead of the normalizations")
     add("--only", default="", help="run the cases whose names contain this")
     add("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the results here")
     parser.set_defaults(run=run)
@@ -99,7 +101,11 @@ def _pythons(torch_python: str | None) -> dict[str, str]:
 
 
 def run(options: argparse.Namespace) -> None:
-    cases = [case for case in (SWEEP if options.sweep else TABLE) if options.only in case.label]
+    table, sweep = TABLE, SWEEP
+    if options.table:
+        family = families.family(options.table)
+        table, sweep = family.CASES, getattr(family, "SWEEP", [])
+    cases = [case for case in (sweep if options.sweep else table) if options.only in case.label]
     if not cases:
         print(f"bench: no case is named like {options.only!r}", file=sys.stderr)
         raise SystemExit(2)

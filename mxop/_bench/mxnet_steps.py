@@ -10,15 +10,18 @@ import mxnet as mx
 import numpy as np
 
 from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, Case
+from mxop._bench.families import family
 
 Step = Callable[[], object]
 
 
-def make_step(case: Case, preallocated: bool, clip: Callable[..., object]) -> Step:
+def make_step(case: Case, preallocated: bool) -> Step:
     if case.operator == "copy":
         return _copy_step(case)
-    if case.operator == "clip":
-        step = _clip_step(case, clip)
+    if case.family:
+        step = family(case.family).mxnet_step(case)
+    elif case.operator == "clip":
+        step = _clip_step(case)
     elif case.operator == "model":
         step = _model_step(case)
     else:
@@ -99,14 +102,14 @@ def _operator_step(case: Case, preallocated: bool) -> Step:
     return step
 
 
-def _clip_step(case: Case, clip: Callable[..., object]) -> Step:
+def _clip_step(case: Case) -> Step:
     arrays = [_random((size,), case.dtype) for size in case.sizes]
     max_norm = 1.0
 
     def step() -> None:
         nonlocal max_norm
         max_norm *= 0.9999  # so that every call has to scale
-        clip(arrays, max_norm, check_isfinite=False)
+        mx.gluon.utils.clip_global_norm(arrays, max_norm, check_isfinite=False)
 
     return step
 

@@ -9,11 +9,15 @@ import torch
 from torch.nn import functional
 
 from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, Case
+from mxop._bench.families import family
 
 Step = Callable[[], object]
 
 
 def make_step(case: Case) -> Step:
+    if case.family:
+        step: Step = family(case.family).torch_step(case)
+        return step
     if case.operator == "clip":
         return _clip_step(case)
     x = _random(case.shape, case.dtype)

@@ -37,15 +37,13 @@ def start(library: str) -> tuple[str, Callable[[Case, bool], Step]]:
 
     from mxop._bench import mxnet_steps
 
-    version, clip = f"MXNet {mx.__version__}", mx.gluon.utils.clip_global_norm
-    if library == "mxop":
-        import mxop
-        from gluon_utils import clip_global_norm
-        from mxop._library import instruction_set
+    if library == "stock":
+        return f"MXNet {mx.__version__}", mxnet_steps.make_step
+    from mxop._library import instruction_set
+    from mxop._run import patches
 
-        mxop.load()
-        version, clip = f"mxop on {instruction_set()}", clip_global_norm
-    return version, lambda case, preallocated: mxnet_steps.make_step(case, preallocated, clip)
+    patches.install()
+    return f"mxop on {instruction_set()}", mxnet_steps.make_step
 
 
 def memory(field: str) -> int:

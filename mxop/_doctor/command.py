@@ -33,7 +33,7 @@ def run(_: argparse.Namespace) -> None:
     try:
         _library.open_library()
         from mxop._doctor import checks
-        from mxop._operators import STOCK_NAMES
+        from mxop._operators import REPLACEABLE_NAMES
 
         stock = list(checks.run_all(devices, ours=False))
         _library.load()
@@ -41,7 +41,7 @@ def run(_: argparse.Namespace) -> None:
         _give_up(f"mxop does not load: {error}")
     _report("Instruction set", _library.instruction_set())
     _report("Threads", _library.thread_count())
-    _report("Taken over", ", ".join(filter(_library.is_replaced, STOCK_NAMES.values())) or "none")
+    _report("Taken over", ", ".join(filter(_library.is_replaced, REPLACEABLE_NAMES)) or "none")
 
     ours = list(checks.run_all(devices, ours=True))
     _print_table(ours, stock)

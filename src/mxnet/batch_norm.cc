@@ -1,7 +1,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/array_notes.h"
 #include "mxnet/moving_statistics.h"
-#include "mxnet/operators.h"
+#include "mxnet/registry.h"
 
 namespace mxop {
 namespace {
@@ -138,12 +138,13 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Operator kBatchNorm = {
-    "BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
-    "Batch normalization along any axis, like BatchNorm.\n\n"
-    "Computes (data - mean) / sqrt(var + eps) * gamma + beta. In training, mean and var are the\n"
-    "batch's, and moving_mean and moving_var are updated. In inference, or with use_global_stats,\n"
-    "the moving statistics are used instead.",
-    Define};
+const Listed kBatchNorm(
+    {"BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
+     "Batch normalization along any axis, like BatchNorm.\n\n"
+     "Computes (data - mean) / sqrt(var + eps) * gamma + beta. In training, mean and var are the\n"
+     "batch's, and moving_mean and moving_var are updated. In inference, or with "
+     "use_global_stats,\n"
+     "the moving statistics are used instead.",
+     Define});
 
 }  // namespace mxop

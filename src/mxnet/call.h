@@ -18,6 +18,9 @@ struct StockKernels {
   mxnet::FCompute gpu;
 };
 
+class Call;
+using Pass = std::function<void(Call&)>;
+
 // Inputs and outputs are given by their index. Every pointer is valid until the call ends.
 class Call {
  public:
@@ -27,6 +30,7 @@ class Call {
   const int input_count;
 
   bool on_gpu() const { return context.run_ctx.ctx.dev_mask() == mshadow::gpu::kDevMask; }
+  bool is_explicit() const { return attrs.op->name.find("mxop_") != std::string::npos; }
   bool Wants(int output) const { return requests[output] != mxnet::kNullOp; }
 
   struct Array {
@@ -71,6 +75,9 @@ class Call {
   // Hands the call back, with as many of its inputs as stock's kernel takes.
   virtual void RunStock(const StockKernels& stock, int inputs) = 0;
 
+  // Words any failure as an error of this operator.
+  void Perform(const Pass& pass);
+
  protected:
   Call(const nnvm::NodeAttrs& attrs, const mxnet::OpContext& context,
        const std::vector<mxnet::OpReqType>& requests, int input_count)
@@ -81,11 +88,16 @@ class Call {
   virtual void RunKernel(int index, const void* args) = 0;
 };
 
-using Pass = std::function<void(Call&)>;
+// A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
+struct Service {
+  Pass pass;
+  std::function<bool(const Call&)> supports;  // empty if it serves all
+};
 
-// Each makes a pass into a kernel of MXNet's. `stock` serves a GPU on which ours cannot start.
-mxnet::FComputeEx OnCpuArrays(Pass pass);
-mxnet::FCompute OnCpuBlobs(Pass pass);
-mxnet::FCompute OnGpu(Pass pass, mxnet::FCompute stock);
+// `stock` is the operator as stock made it. It may be `op`.
+void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock, const Service& service);
+
+// `stock` also serves a GPU on which our kernels cannot start.
+void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock);
 
 }  // namespace mxop

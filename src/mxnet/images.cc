@@ -5,7 +5,7 @@
 
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
-#include "mxnet/operators.h"
+#include "mxnet/registry.h"
 
 namespace mxop {
 
@@ -187,28 +187,25 @@ void DefineToNormalizedTensor(Definition& definition) {
 
 }  // namespace
 
-const Operator kNormalize = {
-    "_image_normalize", "mxop_normalize", "_backward_image_normalize",
-    "Computes (data - mean) / std on images of shape (C, H, W) or (N, C, H, W), like\n"
-    "image.normalize.\n\n"
-    "mean and std each hold one value or one per channel, for any number of channels.",
-    DefineNormalize};
+const Listed kNormalize(
+    {"_image_normalize", "mxop_normalize", "_backward_image_normalize",
+     "Computes (data - mean) / std on images of shape (C, H, W) or (N, C, H, W), like\n"
+     "image.normalize.\n\n"
+     "mean and std each hold one value or one per channel, for any number of channels.",
+     DefineNormalize});
 
-const Operator kToTensor = {
-    "_image_to_tensor", "mxop_to_tensor", nullptr,
-    "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
-    "or (N, C, H, W), divided by 255, like image.to_tensor.",
-    DefineToTensor};
+const Listed kToTensor(
+    {"_image_to_tensor", "mxop_to_tensor", nullptr,
+     "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
+     "or (N, C, H, W), divided by 255, like image.to_tensor.",
+     DefineToTensor});
 
-const Operator kToNormalizedTensor = {
-    "_image_normalize",
-    "mxop_to_normalized_tensor",
-    "_backward_image_normalize",
-    "Does image.to_tensor and then image.normalize, in one pass.\n\n"
-    "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
-    "or (N, C, H, W) that hold (data / 255 - mean) / std. mean and std each hold one value or\n"
-    "one per channel.",
-    DefineToNormalizedTensor,
-    false};
+const Listed kToNormalizedTensor(
+    {"_image_normalize", "mxop_to_normalized_tensor", "_backward_image_normalize",
+     "Does image.to_tensor and then image.normalize, in one pass.\n\n"
+     "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
+     "or (N, C, H, W) that hold (data / 255 - mean) / std. mean and std each hold one value or\n"
+     "one per channel.",
+     DefineToNormalizedTensor, false});
 
 }  // namespace mxop

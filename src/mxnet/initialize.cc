@@ -5,51 +5,16 @@
 // After the others, or it declares DLPack's types a second time.
 #include <mxnet/lib_api.h>
 
-#include <algorithm>
-#include <cstdlib>
 #include <mutex>
-#include <set>
-#include <sstream>
 #include <thread>
 
 #include "mxnet/moving_statistics.h"
-#include "mxnet/operators.h"
 #include "mxnet/python.h"
+#include "mxnet/registry.h"
+#include "mxnet/settings.h"
 
 namespace mxop {
 namespace {
-
-const nnvm::Op* FindOp(const std::string& name) { return dmlc::Registry<nnvm::Op>::Find(name); }
-
-// Takes aliases too, such as _npx_batch_norm.
-const Operator* OperatorNamed(const std::string& name) {
-  std::string valid;
-  for (const Operator* op : kOperators) {
-    if (!op->replaces_stock) continue;
-    if (FindOp(name) == FindOp(op->stock_name)) return op;
-    valid += std::string(valid.empty() ? "" : ", ") + op->stock_name;
-  }
-  throw std::runtime_error("MXOP_REPLACE names '" + name +
-                           "'; valid values: all, none, or a comma-separated list of " + valid);
-}
-
-std::set<const Operator*> OperatorsToReplace() {
-  const char* variable = std::getenv("MXOP_REPLACE");
-  std::string list = variable ? variable : "";
-  std::set<const Operator*> chosen;
-  if (list.empty() || list == "all") {
-    std::copy_if(std::begin(kOperators), std::end(kOperators), std::inserter(chosen, chosen.end()),
-                 [](const Operator* op) { return op->replaces_stock; });
-    return chosen;
-  }
-  if (list == "none") return {};
-  std::replace(list.begin(), list.end(), ',', ' ');
-  std::istringstream names(list);
-  for (std::string name; names >> name;) chosen.insert(OperatorNamed(name));
-  return chosen;
-}
-
-std::set<const Operator*> replaced;
 
 // MXNet registers its older operators, L2Normalization among them, only when a front end first
 // asks for the list. That list is thread-local, and the caller may still be reading its own.
@@ -68,17 +33,17 @@ bool RegisterOnce() {
   static bool registered = false;
   const std::lock_guard lock(mutex);
   abi::CheckBuild();
-  if (FindOp(kOperators[0]->explicit_name)) return registered;
+  if (dmlc::Registry<nnvm::Op>::Find("mxop_batch_norm")) return registered;
   FinishStockRegistrations();
   ReadMovingStatisticsSetting();
-  std::set<const Operator*> chosen = OperatorsToReplace();
+  ReadReplaceSetting();
   cpu::ActiveKernels();
   // The engine's threads read the registry without a lock.
   if (MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
-  replaced = std::move(chosen);
-  for (const Operator* op : kOperators) Register(*op, replaced.count(op));
+  for (const Operator& op : Operators())
+    Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   return registered = true;
 }
 
@@ -95,11 +60,11 @@ mxnet::ext::MXReturnValue initialize(int) {
   }
 }
 
-// An operator's explicit name, and the stock name that it replaces or else null. Returns false
-// after the last. It needs no load.
+// An operator's explicit name and the stock name that it replaces; either may be null. Returns
+// false after the last. It needs no load.
 extern "C" bool mxop_operator(size_t index, const char** explicit_name, const char** stock_name) {
-  if (index >= std::size(mxop::kOperators)) return false;
-  const mxop::Operator& op = *mxop::kOperators[index];
+  if (index >= mxop::Operators().size()) return false;
+  const mxop::Operator& op = mxop::Operators()[index];
   *explicit_name = op.explicit_name;
   *stock_name = op.replaces_stock ? op.stock_name : nullptr;
   return true;
@@ -110,8 +75,4 @@ extern "C" const char* mxop_instruction_set() { return mxop::cpu::ActiveKernels(
 
 extern "C" int mxop_thread_count() { return mxop::abi::ThreadCount(); }
 
-extern "C" int mxop_is_replaced(const char* stock_name) {
-  return std::any_of(mxop::replaced.begin(), mxop::replaced.end(), [&](const mxop::Operator* op) {
-    return std::string_view(op->stock_name) == stock_name;
-  });
-}
+extern "C" int mxop_is_replaced(const char* name) { return mxop::IsReplaced(name); }

@@ -2,7 +2,7 @@
 
 #include "mxnet/arguments.h"
 #include "mxnet/layout.h"
-#include "mxnet/operators.h"
+#include "mxnet/registry.h"
 
 namespace mxop {
 namespace {
@@ -113,11 +113,11 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Operator kL2Normalization = {
-    kName, "mxop_l2_normalization", kBackwardName,
-    "Divides data by sqrt(sum(data ** 2) + eps), like L2Normalization.\n\n"
-    "The sum runs over every axis but the first (instance), over axis 1 (channel), or over\n"
-    "every axis after axis 1 (spatial). It neither overflows nor underflows in any dtype.",
-    Define};
+const Listed kL2Normalization(
+    {kName, "mxop_l2_normalization", kBackwardName,
+     "Divides data by sqrt(sum(data ** 2) + eps), like L2Normalization.\n\n"
+     "The sum runs over every axis but the first (instance), over axis 1 (channel), or over\n"
+     "every axis after axis 1 (spatial). It neither overflows nor underflows in any dtype.",
+     Define});
 
 }  // namespace mxop

@@ -1,6 +1,5 @@
 #include "mxnet/moving_statistics.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/array_notes.h"
 #include "mxnet/python.h"
+#include "mxnet/settings.h"
 
 namespace mxop {
 namespace {
@@ -60,14 +60,10 @@ void WarnOnce() {
 }  // namespace
 
 void ReadMovingStatisticsSetting() {
-  const char* given = std::getenv("MXOP_MOVING_STATISTICS");
-  std::string word = given ? given : "";
-  word.erase(0, word.find_first_not_of(" \t\r\n"));
-  word.erase(word.find_last_not_of(" \t\r\n") + 1);
-  std::transform(word.begin(), word.end(), word.begin(),
-                 [](unsigned char letter) { return std::tolower(letter); });
+  const std::string word = SettingWord("MXOP_MOVING_STATISTICS");
   if (!word.empty() && word != "forward" && word != "stock") {
-    throw std::runtime_error(std::string("MXOP_MOVING_STATISTICS is '") + given +
+    throw std::runtime_error(std::string("MXOP_MOVING_STATISTICS is '") +
+                             std::getenv("MXOP_MOVING_STATISTICS") +
                              "'; valid values: forward, stock");
   }
   setting = word.empty() ? Setting::kUnset : word == "stock" ? Setting::kStock : Setting::kForward;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "mxnet/moving_statistics.h"
+#include "mxnet/settings.h"
 
 // Part of Python's stable ABI. They are weak, and so null in a process without Python.
 extern "C" {
@@ -60,9 +61,11 @@ void PatchPython() {
     int state = PyGILState_Ensure();
     ~Gil() { PyGILState_Release(state); }
   } const gil;
-  if (!PyDict_GetItemString(PyImport_GetModuleDict(), "mxnet") || patched.exchange(true)) return;
+  if (!PyDict_GetItemString(PyImport_GetModuleDict(), "mxnet")) return;
+  const bool has_blocks = IsReplaced("gluon_blocks");
+  if (!(has_blocks || IsReplaced("BatchNorm")) || patched.exchange(true)) return;
   Install("_mxop_frozen_layers", mxop_frozen_layers, "(L)", reinterpret_cast<long long>(SetRole));
-  Install("_mxop_gluon_blocks", mxop_gluon_blocks, "()");
+  if (has_blocks) Install("_mxop_gluon_blocks", mxop_gluon_blocks, "()");
 }
 
 bool PythonIsPatched() { return patched; }

@@ -1,5 +1,6 @@
 #include "mxnet/registry.h"
 
+#include <algorithm>
 #include <string>
 
 namespace mxop {
@@ -36,50 +37,6 @@ void CopyInterface(const Op& from, Op& to) {
   CopyAttribute<nnvm::FInplaceOption>(from, to, "FInplaceOption");
   CopyAttribute<nnvm::FSetInputVarAttrOnCompose>(from, to, "FSetInputVarAttrOnCompose");
   CopyAttribute<mxnet::FResourceRequest>(from, to, "FResourceRequest");
-  CopyAttribute<mxnet::FInferStorageType>(from, to, "FInferStorageType");
-}
-
-// Dense CPU arrays reach a kernel as they are. MXNet makes sparse ones dense first.
-bool InferStorage(const NodeAttrs&, int device, mxnet::DispatchMode* mode, std::vector<int>* in,
-                  std::vector<int>* out) {
-  bool dense = true;
-  for (std::vector<int>* storages : {in, out}) {
-    for (int& storage : *storages) {
-      if (storage == mxnet::kUndefinedStorage) storage = mxnet::kDefaultStorage;
-      dense &= storage == mxnet::kDefaultStorage;
-    }
-  }
-  *mode = !dense                             ? mxnet::DispatchMode::kFComputeFallback
-          : device == mshadow::cpu::kDevMask ? mxnet::DispatchMode::kFComputeEx
-                                             : mxnet::DispatchMode::kFCompute;
-  return true;
-}
-
-void SetCpuKernel(Op& op, const Pass& pass) {
-  abi::SetAttribute(op, "FComputeEx<cpu>", OnCpuArrays(pass));
-  abi::SetAttribute(op, "FCompute<cpu>", OnCpuBlobs(pass));
-  // Without this, MXNet copies each blocked input before the call.
-  abi::SetAttribute(op, "TIsMKLDNN", true);
-  if (!abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType")) {
-    abi::SetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType", InferStorage);
-  }
-  // Executors prefer a stateful kernel if there is one.
-  abi::SetAttribute<mxnet::FCreateOpState>(op, "FCreateOpState", nullptr);
-  abi::SetAttribute(op, "TIsLayerOpBackward", false);
-}
-
-void SetGpuKernel(Op& op, const Pass& pass, const mxnet::FCompute& stock) {
-  if (!stock) return;
-  abi::SetAttribute(op, "FCompute<gpu>", OnGpu(pass, stock));
-
-  // Operators that share a workspace run in turn, so the CPU keeps stock's request.
-  using Resources = std::vector<mxnet::ResourceRequest>;
-  const auto on_cpu = abi::GetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest");
-  const auto resources = [on_cpu](const NodeAttrs& attrs, int device, mxnet::DispatchMode) {
-    if (device == mshadow::gpu::kDevMask) return Resources{mxnet::ResourceRequest::kTempSpace};
-    return on_cpu ? on_cpu(attrs) : Resources();
-  };
-  abi::SetAttribute<mxnet::FResourceRequestEx>(op, "FResourceRequestEx", resources);
 }
 
 // Only libmxnet can make nodes (abi.h), so stock makes the backward node and this redirects it.
@@ -93,15 +50,33 @@ nnvm::FGradient Redirected(const nnvm::FGradient& gradient, const Op* backward) 
   };
 }
 
-void Install(const Definition& definition, Op& forward, Op& backward) {
+void SetKernels(const Definition& definition, const Op& op, const Op& stock, const Pass& pass,
+                int data, const mxnet::FCompute& stock_gpu) {
+  Service service{pass, nullptr};
+  if (const auto supports = definition.supports) {
+    service.supports = [=](const Call& call) { return supports(call, data); };
+  }
+  SetCpuKernel(op, stock, service);
+  if (stock_gpu && definition.on_gpus) return SetGpuKernel(op, service, stock_gpu);
+  abi::SetAttribute(op, "FCompute<gpu>", stock_gpu);
+}
+
+struct OpPair {
+  Op& forward;
+  Op& backward;
+};
+
+void Install(const Definition& definition, OpPair ops, OpPair stock) {
+  auto [forward, backward] = ops;
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
-  SetCpuKernel(forward, definition.forward);
-  SetCpuKernel(backward, definition.backward);
-  SetGpuKernel(forward, definition.forward, definition.stock_gpu_forward);
-  SetGpuKernel(backward, definition.backward, definition.stock_gpu_backward);
+  SetKernels(definition, forward, stock.forward, definition.forward, 0,
+             definition.stock_gpu_forward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
+  if (!definition.backward) return abi::SetAttribute(forward, "FGradient", definition.gradient);
+  SetKernels(definition, backward, stock.backward, definition.backward, definition.backward_data,
+             definition.stock_gpu_backward);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
   abi::SetAttribute(backward, "TIsBackward", true);
   if (definition.works_in_place) return;
@@ -109,29 +84,56 @@ void Install(const Definition& definition, Op& forward, Op& backward) {
     abi::SetAttribute<nnvm::FInplaceOption>(*op, "FInplaceOption", nullptr);
 }
 
+std::vector<Operator>& List() {
+  static auto& operators = *new std::vector<Operator>;
+  return operators;
+}
+
 }  // namespace
 
+// One that replaces nothing comes first, while the operator whose arguments it borrows is stock's.
+Listed::Listed(const Operator& op) {
+  const auto key = [](const Operator& a) {
+    return std::pair(a.replaces_stock, std::string_view(a.stock_name));
+  };
+  const auto before = [&](const Operator& a, const Operator& b) { return key(a) < key(b); };
+  List().insert(std::upper_bound(List().begin(), List().end(), op, before), op);
+}
+
+const std::vector<Operator>& Operators() { return List(); }
+
 void Register(const Operator& op, bool replace) {
-  Op& stock = FindOrAdd(op.stock_name);
-  Op& forward = FindOrAdd(op.explicit_name);
-  Op& backward = FindOrAdd(std::string("_backward_") + op.explicit_name);
-  Op& stock_backward = op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : backward;
+  if (!op.explicit_name && !replace) return;
+  Op& stock_forward = FindOrAdd(op.stock_name);
+  Op* own_backward =
+      op.explicit_name ? &FindOrAdd(std::string("_backward_") + op.explicit_name) : &stock_forward;
+  const OpPair stock{stock_forward,
+                     op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : *own_backward};
 
   Definition definition;
-  definition.parse = abi::FromMxnet(stock.attr_parser);
-  definition.infer_shape = abi::GetAttribute<mxnet::FInferShape>(stock, "FInferShape");
-  definition.infer_type = abi::GetAttribute<nnvm::FInferType>(stock, "FInferType");
-  definition.gradient = abi::GetAttribute<nnvm::FGradient>(stock, "FGradient");
-  definition.stock_gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock, "FCompute<gpu>");
+  definition.parse = abi::FromMxnet(stock.forward.attr_parser);
+  definition.infer_shape = abi::GetAttribute<mxnet::FInferShape>(stock.forward, "FInferShape");
+  definition.infer_type = abi::GetAttribute<nnvm::FInferType>(stock.forward, "FInferType");
+  definition.gradient = abi::GetAttribute<nnvm::FGradient>(stock.forward, "FGradient");
+  definition.stock_gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock.forward, "FCompute<gpu>");
   definition.stock_gpu_backward =
-      abi::GetAttribute<mxnet::FCompute>(stock_backward, "FCompute<gpu>");
+      abi::GetAttribute<mxnet::FCompute>(stock.backward, "FCompute<gpu>");
   op.define(definition);
 
-  forward.description = op.description;
-  CopyInterface(stock, forward);
-  CopyInterface(stock_backward, backward);
-  Install(definition, forward, backward);
-  if (replace) Install(definition, stock, stock_backward);
+  if (op.explicit_name) {
+    const OpPair own{FindOrAdd(op.explicit_name), *own_backward};
+    own.forward.description = op.description;
+    CopyInterface(stock.forward, own.forward);
+    CopyInterface(stock.backward, own.backward);
+    if (definition.keeps_second_order) {
+      CopyAttribute<nnvm::FGradient>(stock.backward, own.backward, "FGradient");
+    }
+    Install(definition, own, stock);
+    if (definition.adjust) definition.adjust(own.forward, own.backward);
+  }
+  if (!replace) return;
+  Install(definition, stock, stock);
+  if (definition.adjust) definition.adjust(stock.forward, stock.backward);
 }
 
 mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, const char* key) {

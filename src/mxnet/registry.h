@@ -20,7 +20,18 @@ struct Definition {
   nnvm::FGradient gradient;
   bool works_in_place = true;  // as far as stock's does
   Pass forward;
-  Pass backward;
+  Pass backward;  // if empty, the gradient is left as it is
+
+  // Whether our kernels serve a call; if not, stock's do. `data` is the index of the operator's
+  // first input among the call's: 0 going forward, and `backward_data` going backward. Both passes
+  // decide alike as long as it looks only at the arguments and at the inputs from there on.
+  std::function<bool(const Call& call, int data)> supports;
+  int backward_data = 0;
+
+  bool on_gpus = true;              // or they keep stock's kernels
+  bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient
+  std::function<void(nnvm::Op& forward, nnvm::Op& backward)> adjust;  // any other attribute
+
   // For a GPU on which ours cannot start. Both are empty in a build without CUDA.
   mxnet::FCompute stock_gpu_forward;
   mxnet::FCompute stock_gpu_backward;
@@ -28,12 +39,20 @@ struct Definition {
 
 struct Operator {
   const char* stock_name;
-  const char* explicit_name;
+  const char* explicit_name;        // null if it has none
   const char* stock_backward_name;  // null if stock has no backward operator of its own
   const char* description;
   void (*define)(Definition& definition);
-  bool replaces_stock = true;  // or only borrows its arguments
+  bool replaces_stock = true;   // or only borrows its arguments
+  const char* group = nullptr;  // a feature of settings.h that it belongs to
 };
+
+// A constant of this type adds an operator to the one list, which Python also asks for.
+struct Listed {
+  explicit Listed(const Operator& op);
+};
+
+const std::vector<Operator>& Operators();
 
 // Registers the explicit operator. If `replace`, the stock operator gets the same definition.
 void Register(const Operator& op, bool replace);

@@ -1,6 +1,6 @@
 #include "mxnet/arguments.h"
 #include "mxnet/layout.h"
-#include "mxnet/operators.h"
+#include "mxnet/registry.h"
 
 namespace mxop {
 namespace {
@@ -170,26 +170,26 @@ void DefineInstanceNorm(Definition& definition) {
 
 }  // namespace
 
-const Operator kLayerNorm = {
-    "LayerNorm", "mxop_layer_norm", "_backward_LayerNorm",
-    "Layer normalization, like LayerNorm.\n\n"
-    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken along axis.\n"
-    "gamma and beta hold one value for each index of that axis.",
-    Define<kLayer>};
+const Listed kLayerNorm({"LayerNorm", "mxop_layer_norm", "_backward_LayerNorm",
+                         "Layer normalization, like LayerNorm.\n\n"
+                         "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and "
+                         "var taken along axis.\n"
+                         "gamma and beta hold one value for each index of that axis.",
+                         Define<kLayer>});
 
-const Operator kInstanceNorm = {
-    kInstanceName, "mxop_instance_norm", kInstanceBackwardName,
-    "Instance normalization, like InstanceNorm.\n\n"
-    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over every\n"
-    "axis after axis 1. gamma and beta hold one value for each index of axis 1.",
-    DefineInstanceNorm};
+const Listed kInstanceNorm(
+    {kInstanceName, "mxop_instance_norm", kInstanceBackwardName,
+     "Instance normalization, like InstanceNorm.\n\n"
+     "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over every\n"
+     "axis after axis 1. gamma and beta hold one value for each index of axis 1.",
+     DefineInstanceNorm});
 
-const Operator kGroupNorm = {
-    "GroupNorm", "mxop_group_norm", "_backward_GroupNorm",
-    "Group normalization, like GroupNorm.\n\n"
-    "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over\n"
-    "each of num_groups equal parts of a sample. gamma and beta hold one value for each group,\n"
-    "or one for each channel.",
-    DefineGroupNorm};
+const Listed kGroupNorm(
+    {"GroupNorm", "mxop_group_norm", "_backward_GroupNorm",
+     "Group normalization, like GroupNorm.\n\n"
+     "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over\n"
+     "each of num_groups equal parts of a sample. gamma and beta hold one value for each group,\n"
+     "or one for each channel.",
+     DefineGroupNorm});
 
 }  // namespace mxop

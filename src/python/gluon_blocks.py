@@ -24,10 +24,11 @@ def _allow_numpy_mode(block: Any) -> None:
     stock_forward = block.hybrid_forward
 
     @functools.wraps(stock_forward)
-    def hybrid_forward(self: Any, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
-        classic = x.as_nd_ndarray()
-        y = stock_forward(self, F, classic, gamma.as_nd_ndarray(), beta.as_nd_ndarray())
-        return y if classic is x else y.as_np_ndarray()
+    def hybrid_forward(self: Any, F: Any, *inputs: Any, **named: Any) -> Any:
+        is_classic = all(x.as_nd_ndarray() is x for x in (*inputs, *named.values()))
+        named = {name: x.as_nd_ndarray() for name, x in named.items()}
+        y = stock_forward(self, F, *(x.as_nd_ndarray() for x in inputs), **named)
+        return y if is_classic else y.as_np_ndarray()
 
     block.hybrid_forward = hybrid_forward
 

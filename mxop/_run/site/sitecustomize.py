@@ -38,21 +38,18 @@ class AfterMxnet:
 
             def run_and_load(module: ModuleType) -> None:
                 run_module(module)
-                load_mxop(module)
+                load_mxop()
 
             loader.exec_module = run_and_load
         return spec
 
 
-def load_mxop(mxnet: Any) -> None:
+def load_mxop() -> None:
     if importlib.util.find_spec("mxop") is None:  # it was run from a checkout
         sys.path.append(os.path.normpath(os.path.join(FOLDER, "../../..")))
-    import mxop
+    from mxop._run import patches
 
-    mxop.load()
-    from mxop._clip import clip_global_norm
-
-    mxnet.gluon.utils.clip_global_norm = clip_global_norm
+    patches.install()
 
 
 def run_hidden_sitecustomize() -> None:

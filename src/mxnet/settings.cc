@@ -1,0 +1,89 @@
+#include "mxnet/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+#include <sstream>
+#include <stdexcept>
+
+#include "mxnet/registry.h"
+
+namespace mxop {
+namespace {
+
+using Names = std::set<std::string, std::less<>>;
+
+// What can be named besides operators.
+constexpr const char* kFeatures[] = {"fusion", "optimizers"};
+// These replace Python functions. `none` and a list of operators leave them on.
+constexpr const char* kPythonFeatures[] = {"clip_global_norm", "gluon_blocks"};
+
+Names& replaced = *new Names;
+
+std::string Lowered(std::string text) {
+  for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
+  return text;
+}
+
+Names AllNames() {
+  Names names(std::begin(kFeatures), std::end(kFeatures));
+  names.insert(std::begin(kPythonFeatures), std::end(kPythonFeatures));
+  for (const Operator& op : Operators()) {
+    if (op.replaces_stock) names.insert(op.stock_name);
+  }
+  return names;
+}
+
+// Takes any letter case, and aliases such as _npx_batch_norm.
+Names MeantBy(const std::string& given) {
+  const std::string word = Lowered(given);
+  const Names all = AllNames();
+  if (word == "all") return all;
+  if (word == "none") return {};
+  const nnvm::Op* aliased = dmlc::Registry<nnvm::Op>::Find(given);
+  Names meant;
+  std::string valid;
+  for (const std::string& name : all) {
+    if (Lowered(name) == word || (aliased && aliased->name == name)) meant.insert(name);
+    valid += ", " + name;
+  }
+  for (const Operator& op : Operators()) {
+    if (op.group && op.group == word) meant.insert(op.stock_name);
+  }
+  if (!meant.empty()) return meant;
+  throw std::runtime_error("MXOP_REPLACE names '" + given + "'; valid values: all, none" + valid +
+                           ". Separate them by commas, and put a minus before one to leave it out");
+}
+
+}  // namespace
+
+void ReadReplaceSetting() {
+  const char* variable = std::getenv("MXOP_REPLACE");
+  std::string list = variable ? variable : "";
+  const size_t first = list.find_first_not_of(" \t\r\n");
+  const bool leaves_out = first == std::string::npos || list[first] == '-';
+  Names chosen =
+      leaves_out ? AllNames() : Names(std::begin(kPythonFeatures), std::end(kPythonFeatures));
+  std::replace(list.begin(), list.end(), ',', ' ');
+  std::istringstream words(list);
+  for (std::string word; words >> word;) {
+    const bool is_left_out = word[0] == '-';
+    if (word == "-") words >> word;
+    for (const std::string& name : MeantBy(word.substr(word[0] == '-'))) {
+      is_left_out ? void(chosen.erase(name)) : void(chosen.insert(name));
+    }
+  }
+  replaced = std::move(chosen);
+}
+
+bool IsReplaced(std::string_view name) { return replaced.count(name); }
+
+std::string SettingWord(const char* variable) {
+  const char* given = std::getenv(variable);
+  std::string word = given ? given : "";
+  word.erase(0, word.find_first_not_of(" \t\r\n"));
+  word.erase(word.find_last_not_of(" \t\r\n") + 1);
+  return Lowered(word);
+}
+
+}  // namespace mxop

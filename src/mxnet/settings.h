@@ -1,0 +1,18 @@
+// What MXOP_REPLACE lets mxop take over.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace mxop {
+
+// Throws std::runtime_error, and changes nothing, if the variable holds an unknown name.
+void ReadReplaceSetting();
+
+// Takes an operator's stock name, or one of the features in settings.cc.
+bool IsReplaced(std::string_view name);
+
+// An environment variable in lower case and without spaces around it, or "" if it is unset.
+std::string SettingWord(const char* variable);
+
+}  // namespace mxop
