@@ -32,8 +32,9 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 # It moves elements as integers of their size.
 set_source_files_properties(src/cpu/images.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
+file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/kernels/cpu_only/*.cc)
 foreach(name IN LISTS INSTRUCTION_SETS)
-  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc)
+  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc ${cpu_only_sources})
   target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${name}")
   target_compile_options(${name} PRIVATE
     ${cpu_flags} -fno-gnu-unique ${${name}_flags} ${USER_FLAGS} ${KERNEL_FLAGS})

@@ -12,13 +12,21 @@ void RunOne(const void* args, int threads) {
   Kernel::Run(*static_cast<const typename Kernel::Args*>(args), backend);
 }
 
-template <class... Kernels>
-auto Find(KernelList<Kernels...>, int index) {
-  static constexpr void (*kTable[])(const void*, int) = {RunOne<Kernels>...};
+template <class Kernel>
+void RunCpuOnly(const void* args, int threads) {
+  Kernel::Run(*static_cast<const typename Kernel::Args*>(args), threads);
+}
+
+template <class... Kernels, class... CpuOnly>
+auto Find(KernelList<Kernels...>, KernelList<CpuOnly...>, int index) {
+  static constexpr void (*kTable[])(const void*, int) = {RunOne<Kernels>...,
+                                                         RunCpuOnly<CpuOnly>...};
   return kTable[index];
 }
 
-void Run(int index, const void* args, int threads) { Find(AllKernels(), index)(args, threads); }
+void Run(int index, const void* args, int threads) {
+  Find(AllKernels(), CpuOnlyKernels(), index)(args, threads);
+}
 
 }  // namespace
 

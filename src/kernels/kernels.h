@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/clip.h"
+#include "kernels/cpu_only.h"
 #include "ops/all.h"
 
 namespace mxop {
@@ -14,8 +15,11 @@ constexpr int IndexIn(KernelList<Kernels...>) {
   return index;
 }
 
+template <class... First, class... Second>
+KernelList<First..., Second...> Join(KernelList<First...>, KernelList<Second...>);
+
 template <class Kernel>
-constexpr int kIndexOf = IndexIn<Kernel>(AllKernels());
+constexpr int kIndexOf = IndexIn<Kernel>(decltype(Join(AllKernels(), CpuOnlyKernels()))());
 
 namespace cpu {
 
