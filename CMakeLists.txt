@@ -53,7 +53,7 @@ target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS} ${KERNEL_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*.cc)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc)
 file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src_cuda/device/*)
 add_custom_command(OUTPUT device_code.cc
   COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc

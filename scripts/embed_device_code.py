@@ -24,7 +24,7 @@ def collect(name: str, texts: dict[str, str]) -> None:
 def main() -> None:
     texts: dict[str, str] = {}
     collect("src_cuda/device/all.h", texts)
-    print('#include "src_cuda/compiler.h"\nnamespace mxop::cuda {')
+    print('#include "src_cuda/card/compiler.h"\nnamespace mxop::cuda {')
     print(f"const int kDeviceHeaders = {len(texts)};")
     for array, values in ("Names", texts.keys()), ("Texts", texts.values()):
         literals = ",\n".join(f'R"embedded({value})embedded"' for value in values)

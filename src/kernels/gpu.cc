@@ -1,6 +1,6 @@
 #include "kernels/kernels.h"
-#include "src_cuda/backend.h"
-#include "src_cuda/cudnn_batch_norm.h"
+#include "src_cuda/backend/backend.h"
+#include "src_cuda/cudnn/batch_norm.h"
 
 namespace mxop::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "mxnet/abi.h"
 #include "mxnet/arrays.h"
 #include "mxnet/gpu.h"
-#include "src_cuda/clip.h"
+#include "src_cuda/backend/clip.h"
 
 namespace mxop {
 

@@ -4,7 +4,7 @@
 #include <mxnet/base.h>
 #include <mxnet/resource.h>
 
-#include "src_cuda/stream.h"
+#include "src_cuda/card/stream.h"
 
 namespace mxop {
 

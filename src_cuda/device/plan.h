@@ -1,4 +1,4 @@
-// How the blocks and threads of a sweep share an array. src_cuda/plan.cc chooses it.
+// How the blocks and threads of a sweep share an array. src_cuda/backend/plan.cc chooses it.
 //
 // Memory is seen as lines, which are cut into packs of 16 bytes. There are two ways:
 //

@@ -6,7 +6,7 @@ HOST := tests/gpu/host
 FLAGS := -std=c++17 -fPIC -Wall -Wextra -iquote src -iquote . $(CXXFLAGS)
 HEADERS := $(shell find src/core src/ops src/kernels src_cuda $(HOST) -type f ! -name '*.cc')
 
-LAUNCHERS := $(patsubst src_cuda/%.cc,$(OUT)/%.o,$(wildcard src_cuda/*.cc)) $(OUT)/device_code.o
+LAUNCHERS := $(patsubst src_cuda/%.cc,$(OUT)/%.o,$(wildcard src_cuda/*/*.cc)) $(OUT)/device_code.o
 LAUNCHERS += $(OUT)/table.o
 STAND_INS := $(addprefix $(OUT)/host_,host.o threads.o driver.o runtime.o cudnn.o)
 
@@ -17,9 +17,11 @@ $(OUT)/libharness.so: tests/gpu/bindings.cc $(LAUNCHERS)
 	$(CXX) $(FLAGS) -shared $^ -ldl -o $@
 
 $(OUT)/%.o: src_cuda/%.cc $(HEADERS)
+	mkdir -p $(@D)
 	$(CXX) $(FLAGS) -O1 -c $< -o $@
 
 $(OUT)/table.o: src/kernels/gpu.cc $(HEADERS)
+	mkdir -p $(@D)
 	$(CXX) $(FLAGS) -O1 -c $< -o $@
 
 $(OUT)/device_code.o: scripts/embed_device_code.py $(HEADERS)

@@ -4,8 +4,8 @@
 #include <stdexcept>
 
 #include "kernels/kernels.h"
-#include "src_cuda/clip.h"
-#include "src_cuda/compiler.h"
+#include "src_cuda/backend/clip.h"
+#include "src_cuda/card/compiler.h"
 
 using namespace mxop;
 

@@ -3,7 +3,7 @@
 #include <iostream>
 #include <regex>
 
-#include "src_cuda/kernel.h"
+#include "src_cuda/card/kernel.h"
 
 int main(int, char** arguments) {
   const auto& kernels = mxop::cuda::Kernel::All();

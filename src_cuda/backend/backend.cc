@@ -1,4 +1,4 @@
-#include "src_cuda/backend.h"
+#include "src_cuda/backend/backend.h"
 
 #include <algorithm>
 

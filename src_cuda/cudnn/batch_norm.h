@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/batch_norm.h"
-#include "src_cuda/stream.h"
+#include "src_cuda/card/stream.h"
 
 namespace mxop::cuda {
 

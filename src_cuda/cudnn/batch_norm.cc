@@ -1,10 +1,10 @@
-#include "src_cuda/cudnn_batch_norm.h"
+#include "src_cuda/cudnn/batch_norm.h"
 
 #include <algorithm>
 
-#include "src_cuda/cudnn_tensors.h"
+#include "src_cuda/backend/visit.h"
+#include "src_cuda/cudnn/tensors.h"
 #include "src_cuda/device/cudnn_batch_norm.h"
-#include "src_cuda/visit.h"
 
 namespace mxop::cuda {
 namespace {

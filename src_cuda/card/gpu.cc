@@ -1,9 +1,9 @@
-#include "src_cuda/gpu.h"
+#include "src_cuda/card/gpu.h"
 
 #include <map>
 #include <mutex>
 
-#include "src_cuda/compiler.h"
+#include "src_cuda/card/compiler.h"
 #include "src_cuda/device/clip.h"
 
 namespace mxop::cuda {

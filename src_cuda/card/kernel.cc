@@ -1,4 +1,4 @@
-#include "src_cuda/kernel.h"
+#include "src_cuda/card/kernel.h"
 
 #include <cxxabi.h>
 

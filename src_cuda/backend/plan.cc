@@ -1,4 +1,4 @@
-#include "src_cuda/plan.h"
+#include "src_cuda/backend/plan.h"
 
 #include <algorithm>
 #include <numeric>

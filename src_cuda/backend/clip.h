@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/clip.h"
-#include "src_cuda/stream.h"
+#include "src_cuda/card/stream.h"
 
 namespace mxop::cuda {
 

@@ -1,4 +1,4 @@
-#include "src_cuda/stream.h"
+#include "src_cuda/card/stream.h"
 
 #include <limits>
 #include <stdexcept>

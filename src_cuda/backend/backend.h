@@ -3,13 +3,13 @@
 #pragma once
 
 #include "core/transpose.h"
+#include "src_cuda/backend/plan.h"
+#include "src_cuda/backend/visit.h"
+#include "src_cuda/card/stream.h"
 #include "src_cuda/device/mean_std.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
 #include "src_cuda/device/weight_sums.h"
-#include "src_cuda/plan.h"
-#include "src_cuda/stream.h"
-#include "src_cuda/visit.h"
 
 namespace mxop::cuda {
 

@@ -1,4 +1,4 @@
-#include "src_cuda/libraries.h"
+#include "src_cuda/card/libraries.h"
 
 #include <dlfcn.h>
 

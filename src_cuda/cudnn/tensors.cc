@@ -1,4 +1,4 @@
-#include "src_cuda/cudnn_tensors.h"
+#include "src_cuda/cudnn/tensors.h"
 
 #include <algorithm>
 #include <limits>

@@ -5,7 +5,7 @@
 
 #include "core/overlap.h"
 #include "core/view.h"
-#include "src_cuda/gpu.h"
+#include "src_cuda/card/gpu.h"
 
 namespace mxop::cuda {
 

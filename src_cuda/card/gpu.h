@@ -4,8 +4,8 @@
 #include <atomic>
 #include <vector>
 
-#include "src_cuda/kernel.h"
-#include "src_cuda/libraries.h"
+#include "src_cuda/card/kernel.h"
+#include "src_cuda/card/libraries.h"
 
 namespace mxop::cuda {
 

@@ -1,8 +1,8 @@
-#include "src_cuda/clip.h"
+#include "src_cuda/backend/clip.h"
 
 #include "src_cuda/device/clip.h"
 
-#include "src_cuda/visit.h"
+#include "src_cuda/backend/visit.h"
 
 namespace mxop::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "src_cuda/compiler.h"
+#include "src_cuda/card/compiler.h"
 
 #include <algorithm>
 #include <memory>
