@@ -4,8 +4,10 @@ import importlib
 from types import ModuleType
 
 from mxop._library import library_path, load
+from mxop._status import status
+from mxop._version import __version__
 
-__all__ = ["library_path", "load"]
+__all__ = ["__version__", "library_path", "load", "status"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,6 +6,7 @@ import sys
 import mxnet as mx
 import pytest
 
+import mxop
 from mxop._library import instruction_set
 
 
@@ -34,9 +35,14 @@ def test_a_healthy_installation():
         r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
         r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",
         r"clip_global_norm +float32.* cpu\(0\) +ok .* ok",
-        r"mxop passes all \d+ checks",
+        r"mxop_to_normalized_tensor +float32.* cpu\(0\) +ok .* has none$",
+        f"mxop: +{mxop.__version__}$",
     ]:
         assert re.search(f"^{line}", report, re.MULTILINE), line
+    stock = re.findall(r"pu\(\d+\) +ok +\S+ +(\w+)", report)
+    has, passes = len(stock) - stock.count("has"), stock.count("ok")
+    assert f"mxop passes all {len(stock)} checks." in report
+    assert report.endswith(f"Stock MXNet has operators for {has} of them, and passes {passes}.\n")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import mxop
+
 RUN = ["-m", "mxop", "run"]
 
 DESCRIBE = """
@@ -52,7 +54,7 @@ def write(path, code):
 @pytest.mark.parametrize("program", [["app/main.py"], ["-m", "app.main"]], ids=str)
 def test_a_program_sees_no_difference(tmp_path, program, ending, options):
     write(tmp_path / "app/main.py", DESCRIBE)
-    arguments = [*program, ending, "--help", "--", "-m", "", "two words"]
+    arguments = [*program, ending, "--help", "--report", "--", "-m", "", "two words"]
     plain = python(tmp_path, *options, *arguments)
     assert plain[0] == {"exit": 3, "raise": 1}[ending] and "from stdin" in plain[1]
     assert python(tmp_path, *options, *RUN, *arguments) == plain
@@ -63,6 +65,17 @@ def test_other_ways_to_spell_the_command(tmp_path):
     assert python(tmp_path, "-Om", "mxop", "run", "main.py") == python(tmp_path, "-O", "main.py")
     script = Path(sys.executable).with_name("mxop")
     assert python(tmp_path, script, "run", "main.py") == python(tmp_path, "main.py")
+
+
+def test_a_program_may_be_named_python(tmp_path):
+    write(tmp_path / "python/__main__.py", "print('a folder')")
+    write(tmp_path / "python3", "print('a script')")
+    assert python(tmp_path, *RUN, "python")[1] == "a folder\n"
+    assert python(tmp_path, *RUN, "python3")[1] == "a script\n"
+
+
+def test_the_version(tmp_path):
+    assert python(tmp_path, "-m", "mxop", "--version") == (0, f"mxop {mxop.__version__}\n", "")
 
 
 def test_a_signal_ends_it(tmp_path):
@@ -113,7 +126,13 @@ def test_a_failed_load_stops_the_program(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (RUN, "usage: mxop run (script.py | -m module)"),
+        (RUN, "usage: mxop run [--report] (script.py | -m module)"),
+        ([*RUN, "--report"], "usage: mxop run"),
+        ([*RUN, "--reprot", "main.py"], "unknown option --reprot"),
+        ([*RUN, "python", "main.py", "a b"], "Type: mxop run main.py 'a b'\n"),
+        ([*RUN, "--report", "python3", "-m", "app"], "Type: mxop run --report -m app\n"),
+        ([*RUN, "python3.9", "-uO", "-W", "all", "a.py"], "python3.9 -uO -W all -m mxop run a.py"),
+        ([*RUN, sys.executable, "main.py"], f"Type: {sys.executable} -m mxop run main.py\n"),
         ([*RUN, "missing.py"], "missing.py': [Errno 2] No such file"),
         ([*RUN, "-u", "main.py"], "Python's own options go first"),
         (["-E", *RUN, "main.py"], "-E, -I and -S would keep mxop from loading"),

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 import mxnet as mx
 import numpy as np
 
-from gluon_utils import clip_global_norm
+from mxop._clip import clip_global_norm
 from mxop._operators import FUSED_NAME, STOCK_NAMES
 
 SHAPE, IMAGE_SHAPE = (2, 3, 64, 64), (2, 64, 64, 3)

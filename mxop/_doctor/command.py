@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxop import _library
 from mxop._doctor.remedies import installed_version, remedy
+from mxop._version import __version__
 
 if TYPE_CHECKING:
     from mxop._doctor.checks import Outcome
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(_: argparse.Namespace) -> None:
-    _report("mxop", installed_version("mxop") or "not installed")
+    _report("mxop", __version__)
     _report("Python", f"{platform.python_version()}, {sys.executable}")
     _report("numpy", installed_version("numpy") or "not installed")
     warnings.simplefilter("ignore")  # MXNet's own, at import and on the hard data
@@ -49,8 +50,16 @@ def run(_: argparse.Namespace) -> None:
     if wrong:
         refusals = sorted({outcome.refusal for outcome in wrong} - {""})
         _give_up(f"mxop fails {len(wrong)} of {len(ours)} checks.", *refusals)
-    stock_right = sum(outcome.right for outcome in stock)
-    print(f"\nmxop passes all {len(ours)} checks. Stock MXNet passes {stock_right}.")
+    comparable = [outcome.right for outcome in stock if _stock_has(outcome)]
+    print(
+        f"\nmxop passes all {len(ours)} checks. Stock MXNet has operators for {len(comparable)} "
+        f"of them, and passes {sum(comparable)}."
+    )
+
+
+def _stock_has(outcome: Outcome) -> bool:
+    """A check goes by the name of stock's operator if there is one."""
+    return not outcome.operator.startswith("mxop_")
 
 
 def _report(topic: str, finding: object) -> None:
@@ -85,4 +94,5 @@ def _print_table(ours: list[Outcome], stock: list[Outcome]) -> None:
     row = "{:27}{!s:21}{:8}{!s:13}{}".format
     print(row("operator", "data", "device", "mxop", "stock"))
     for mine, theirs in zip(ours, stock):
-        print(row(mine.operator, mine.data, mine.device, mine, theirs))
+        beside = theirs if _stock_has(theirs) else "has none"
+        print(row(mine.operator, mine.data, mine.device, mine, beside))

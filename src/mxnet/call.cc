@@ -25,4 +25,15 @@ void Call::Perform(const Pass& pass) {
   }
 }
 
+bool Service::Serve(Call& call, const Usage& usage) const {
+  if (supports && !supports(call)) {
+    usage.Count(call.stock_reason() ? call.stock_reason() : refusal.c_str());
+    return false;
+  }
+  call.Decline(nullptr);
+  call.Perform(pass);
+  usage.Count(call.stock_reason());
+  return true;
+}
+
 }  // namespace mxop

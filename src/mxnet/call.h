@@ -5,10 +5,12 @@
 #include <mxnet/op_attr_types.h>
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "kernels/kernels.h"
 #include "mxnet/abi.h"
+#include "mxnet/usage.h"
 
 namespace mxop {
 
@@ -72,8 +74,16 @@ class Call {
     RunKernel(kIndexOf<Kernel>, &args);
   }
 
-  // Hands the call back, with as many of its inputs as stock's kernel takes.
+  // Hands the call back, with as many of its inputs as stock's kernel takes. Decline it first.
   virtual void RunStock(const StockKernels& stock, int inputs) = 0;
+
+  // Gives the report the reason why stock gets this call, which completes "because ...". It returns
+  // false, so that `supports` can end with `return call.Decline("its axis is not the last")`.
+  bool Decline(const char* reason) const {
+    stock_reason_ = reason;
+    return false;
+  }
+  const char* stock_reason() const { return stock_reason_; }
 
   // Words any failure as an error of this operator.
   void Perform(const Pass& pass);
@@ -86,12 +96,21 @@ class Call {
   virtual Output PlainOutput(int output, mxnet::OpReqType request) = 0;
   virtual void ReshapeGradient(const mxnet::TShape&) {}
   virtual void RunKernel(int index, const void* args) = 0;
+
+ private:
+  mutable const char* stock_reason_ = nullptr;
 };
 
 // A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
 struct Service {
   Pass pass;
-  std::function<bool(const Call&)> supports;  // empty if it serves all
+  std::function<bool(const Call&)> supports;                            // empty if it serves all
+  std::string refusal = "mxop does not serve its arguments or dtypes";  // unless Decline gives one
+  std::string name = {};  // in the report; if empty, the operator's
+
+  // Performs the call, or returns false with nothing done. Either way it is counted.
+  bool Serve(Call& call, const Usage& usage) const;
+  Usage UsageFor(const nnvm::Op& op) const { return Usage(name.empty() ? op.name : name); }
 };
 
 // `stock` is the operator as stock made it. It may be `op`.

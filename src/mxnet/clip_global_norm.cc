@@ -11,6 +11,7 @@
 #include "mxnet/arrays.h"
 #include "mxnet/clip_group.h"
 #include "mxnet/gpu.h"
+#include "mxnet/usage.h"
 
 namespace mxop {
 namespace {
@@ -109,6 +110,8 @@ extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t
     mxop::abi::CheckBuild();
     mxop::cpu::ActiveKernels();
     const auto result = mxop::Clip(arrays, count, max_norm, float64);
+    static const auto& usage = *new mxop::Usage("clip_global_norm");
+    usage.Count(result ? nullptr : "mxop's GPU kernels cannot start");
     *norm = result ? new mxnet::NDArray(*result) : nullptr;
     return nullptr;
   } catch (const std::exception& error) {

@@ -169,33 +169,34 @@ class StockDispatch {
 bool IsSparse(const NDArray& array) { return array.storage_type() > mxnet::kDefaultStorage; }
 
 // Returns false, with nothing done, if the pass declines.
-bool Serve(const Service& service, const NodeAttrs& attrs, const OpContext& context,
-           const std::vector<NDArray>& inputs, const std::vector<OpReqType>& requests,
-           const std::vector<NDArray>& outputs) {
+bool Serve(const Service& service, const Usage& usage, const NodeAttrs& attrs,
+           const OpContext& context, const std::vector<NDArray>& inputs,
+           const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs) {
   if (std::any_of(inputs.begin(), inputs.end(), IsSparse) ||
       std::any_of(outputs.begin(), outputs.end(), IsSparse)) {
+    usage.Count("an array is sparse");
     return false;
   }
   CpuCall call(attrs, context, inputs, requests, outputs);
-  if (service.supports && !service.supports(call)) return false;
-  call.Perform(service.pass);
-  return true;
+  return service.Serve(call, usage);
 }
 
 }  // namespace
 
 void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock_op, const Service& service) {
   const StockDispatch stock(stock_op);
+  const Usage usage = service.UsageFor(op);
   abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>",
                                        [=](const NodeAttrs& attrs, const auto&... rest) {
-                                         if (!Serve(service, attrs, rest...))
+                                         if (!Serve(service, usage, attrs, rest...))
                                            stock.Run(attrs, rest...);
                                        });
   abi::SetAttribute<mxnet::FCompute>(
       op, "FCompute<cpu>",
       [=](const NodeAttrs& attrs, const OpContext& context, const auto& inputs,
           const auto& requests, const auto& outputs) {
-        if (Serve(service, attrs, context, AsArrays(inputs), requests, AsArrays(outputs))) return;
+        if (Serve(service, usage, attrs, context, AsArrays(inputs), requests, AsArrays(outputs)))
+          return;
         stock.on_blobs(attrs, context, inputs, requests, outputs);
       });
   // Dense arrays reach the kernel as they are. Without these two, MXNet copies each blocked one.

@@ -65,12 +65,15 @@ class GpuCall final : public Call {
 }  // namespace
 
 void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock) {
+  const Usage usage = service.UsageFor(op);
   abi::SetAttribute<mxnet::FCompute>(
       op, "FCompute<gpu>",
       [=](const NodeAttrs& attrs, const OpContext& context, const auto&... rest) {
         if (cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx)) {
           GpuCall call(attrs, context, rest..., *gpu);
-          if (!service.supports || service.supports(call)) return call.Perform(service.pass);
+          if (service.Serve(call, usage)) return;
+        } else {
+          usage.Count("mxop's GPU kernels cannot start");
         }
         stock(attrs, context, rest...);
       });

@@ -5,6 +5,7 @@
 // After the others, or it declares DLPack's types a second time.
 #include <mxnet/lib_api.h>
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -26,11 +27,12 @@ void FinishStockRegistrations() {
   }).join();
 }
 
+std::atomic<bool> registered = false;
+
 // Checks all that can fail before it changes anything. False if another copy of this library was
 // loaded first.
 bool RegisterOnce() {
   static std::mutex mutex;
-  static bool registered = false;
   const std::lock_guard lock(mutex);
   abi::CheckBuild();
   if (dmlc::Registry<nnvm::Op>::Find("mxop_batch_norm")) return registered;
@@ -70,9 +72,16 @@ extern "C" bool mxop_operator(size_t index, const char** explicit_name, const ch
   return true;
 }
 
-// These are for `mxop doctor` and the benchmark, and are valid after a successful load.
+extern "C" int mxop_is_loaded() { return mxop::registered; }
+
+// These are for `mxop doctor`, the report and the benchmark, and are valid after a successful load.
 extern "C" const char* mxop_instruction_set() { return mxop::cpu::ActiveKernels().instruction_set; }
 
 extern "C" int mxop_thread_count() { return mxop::abi::ThreadCount(); }
 
 extern "C" int mxop_is_replaced(const char* name) { return mxop::IsReplaced(name); }
+
+// Null after the last.
+extern "C" const char* mxop_turned_off(size_t index) {
+  return index < mxop::TurnedOff().size() ? mxop::TurnedOff()[index].c_str() : nullptr;
+}

@@ -72,7 +72,10 @@ void Forward(Call& call) {
 void Backward(const StockKernels& stock, Call& call) {
   if (!call.Wants(0)) return;
   // A graph that was differentiated before mxop was loaded has not kept x.
-  if (call.input_count == kStockBackwardInputs) return call.RunStock(stock, kStockBackwardInputs);
+  if (call.input_count == kStockBackwardInputs) {
+    call.Decline("its forward pass came before mxop was loaded");
+    return call.RunStock(stock, kStockBackwardInputs);
+  }
   const int x = call.input_count - 1;
   call.CheckGradient(call.Input(x).shape, call.Input(x).dtype);
   call.Run<L2NormalizationBackward>(ArgsOf(call, x, 0, nullptr));

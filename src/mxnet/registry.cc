@@ -50,15 +50,25 @@ nnvm::FGradient Redirected(const nnvm::FGradient& gradient, const Op* backward) 
   };
 }
 
-void SetKernels(const Definition& definition, const Op& op, const Op& stock, const Pass& pass,
-                int data, const mxnet::FCompute& stock_gpu) {
+mxnet::FCompute CountedAsStock(const Usage& usage, const mxnet::FCompute& stock_gpu) {
+  if (!stock_gpu) return nullptr;
+  return [=](const auto&... arguments) {
+    usage.Count("mxop has no GPU kernel for it");
+    stock_gpu(arguments...);
+  };
+}
+
+void SetKernels(const Definition& definition, const std::string& name, const Op& op,
+                const Op& stock, const Pass& pass, int data, const mxnet::FCompute& stock_gpu) {
   Service service{pass, nullptr};
+  service.name = name;
+  if (definition.serves) service.refusal = std::string("mxop serves only ") + definition.serves;
   if (const auto supports = definition.supports) {
     service.supports = [=](const Call& call) { return supports(call, data); };
   }
   SetCpuKernel(op, stock, service);
   if (stock_gpu && definition.on_gpus) return SetGpuKernel(op, service, stock_gpu);
-  abi::SetAttribute(op, "FCompute<gpu>", stock_gpu);
+  abi::SetAttribute(op, "FCompute<gpu>", CountedAsStock(service.UsageFor(op), stock_gpu));
 }
 
 struct OpPair {
@@ -70,13 +80,13 @@ void Install(const Definition& definition, OpPair ops, OpPair stock) {
   auto [forward, backward] = ops;
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
-  SetKernels(definition, forward, stock.forward, definition.forward, 0,
+  SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
              definition.stock_gpu_forward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   if (!definition.backward) return abi::SetAttribute(forward, "FGradient", definition.gradient);
-  SetKernels(definition, backward, stock.backward, definition.backward, definition.backward_data,
-             definition.stock_gpu_backward);
+  SetKernels(definition, forward.name + " backward", backward, stock.backward, definition.backward,
+             definition.backward_data, definition.stock_gpu_backward);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
   abi::SetAttribute(backward, "TIsBackward", true);
   if (definition.works_in_place) return;

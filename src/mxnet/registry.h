@@ -27,6 +27,9 @@ struct Definition {
   // decide alike as long as it looks only at the arguments and at the inputs from there on.
   std::function<bool(const Call& call, int data)> supports;
   int backward_data = 0;
+  // For the report on a declined call, where Call::Decline gave no reason. It completes "mxop
+  // serves only ...", as in "floating-point data".
+  const char* serves = nullptr;
 
   bool on_gpus = true;              // or they keep stock's kernels
   bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient

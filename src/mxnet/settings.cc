@@ -19,6 +19,7 @@ constexpr const char* kFeatures[] = {"fusion", "optimizers"};
 constexpr const char* kPythonFeatures[] = {"clip_global_norm", "gluon_blocks"};
 
 Names& replaced = *new Names;
+auto& turned_off = *new std::vector<std::string>;
 
 std::string Lowered(std::string text) {
   for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
@@ -34,6 +35,16 @@ Names AllNames() {
   return names;
 }
 
+// As in Python, _image_normalize is also image.normalize and normalize.
+bool Spells(const std::string& word, const std::string& name) {
+  std::string lowered = Lowered(name);
+  if (word == lowered) return true;
+  const size_t end_of_module = lowered.find('_', 1);
+  if (lowered[0] != '_' || end_of_module == std::string::npos) return false;
+  lowered[end_of_module] = '.';
+  return word == lowered.substr(1) || word == lowered.substr(end_of_module + 1);
+}
+
 // Takes any letter case, and aliases such as _npx_batch_norm.
 Names MeantBy(const std::string& given) {
   const std::string word = Lowered(given);
@@ -44,7 +55,7 @@ Names MeantBy(const std::string& given) {
   Names meant;
   std::string valid;
   for (const std::string& name : all) {
-    if (Lowered(name) == word || (aliased && aliased->name == name)) meant.insert(name);
+    if (Spells(word, name) || (aliased && aliased->name == name)) meant.insert(name);
     valid += ", " + name;
   }
   for (const Operator& op : Operators()) {
@@ -60,8 +71,8 @@ Names MeantBy(const std::string& given) {
 void ReadReplaceSetting() {
   const char* variable = std::getenv("MXOP_REPLACE");
   std::string list = variable ? variable : "";
-  const size_t first = list.find_first_not_of(" \t\r\n");
-  const bool leaves_out = first == std::string::npos || list[first] == '-';
+  const size_t first = list.find_first_not_of(", \t\r\n");
+  const bool leaves_out = list.empty() || (first != std::string::npos && list[first] == '-');
   Names chosen =
       leaves_out ? AllNames() : Names(std::begin(kPythonFeatures), std::end(kPythonFeatures));
   std::replace(list.begin(), list.end(), ',', ' ');
@@ -74,9 +85,15 @@ void ReadReplaceSetting() {
     }
   }
   replaced = std::move(chosen);
+  turned_off.clear();
+  for (const std::string& name : AllNames()) {
+    if (!IsReplaced(name)) turned_off.push_back(name);
+  }
 }
 
 bool IsReplaced(std::string_view name) { return replaced.count(name); }
+
+const std::vector<std::string>& TurnedOff() { return turned_off; }
 
 std::string SettingWord(const char* variable) {
   const char* given = std::getenv(variable);

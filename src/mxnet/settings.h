@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace mxop {
 
@@ -11,6 +12,9 @@ void ReadReplaceSetting();
 
 // Takes an operator's stock name, or one of the features in settings.cc.
 bool IsReplaced(std::string_view name);
+
+// The names for which IsReplaced is false, in order. Empty until the setting has been read.
+const std::vector<std::string>& TurnedOff();
 
 // An environment variable in lower case and without spaces around it, or "" if it is unset.
 std::string SettingWord(const char* variable);

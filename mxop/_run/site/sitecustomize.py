@@ -6,6 +6,7 @@ variables first. Child processes inherit PYTHONPATH, and so get mxop too.
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import os
 import sys
@@ -50,6 +51,22 @@ def load_mxop() -> None:
     from mxop._run import patches
 
     patches.install()
+    if "_MXOP_REPORT" in os.environ:
+        from mxop._run import report
+
+        atexit.unregister(report_no_mxnet)
+        # After MXNet's own handler, and so before it drops the work that is still queued.
+        atexit.register(report.at_exit, os.getpid(), is_the_program())
+
+
+def is_the_program() -> bool:
+    """As opposed to one of its children."""
+    return os.environ.get("_MXOP_REPORT") == str(os.getpid())
+
+
+def report_no_mxnet() -> None:
+    if is_the_program():
+        print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
 
 
 def run_hidden_sitecustomize() -> None:
@@ -66,4 +83,6 @@ sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
 if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
     sys.meta_path.insert(0, AfterMxnet())
+if is_the_program():
+    atexit.register(report_no_mxnet)
 run_hidden_sitecustomize()
