@@ -42,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _result(workers: list[Worker], case: Case, rounds: int) -> dict[str, Any]:
     if case.operator == "model":
         rounds *= 8  # a round holds only a step or two, and the difference is small
+    elif case.family == "models":
+        rounds *= 2
     fresh = measure(workers, case, False, rounds)
     reused = measure(workers[:2], case, True, rounds) if case.has_output else {}
     seconds = {library: best(found) for library, found in fresh.items()}
@@ -130,7 +132,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"\n{_processor()}: {', '.join(versions.values())}.")
     print(f"Threads: {options.threads}. A plain copy moves {copy_rate / 1e9:.1f} GB/s.")
     if mean:
-        print(f"Geometric mean of the operators' ratios to the faster peer: {mean:.2f}.")
+        print(f"Geometric mean of the ratios to the faster peer: {mean:.2f}.")
     if "torch" not in pythons:
         print("PyTorch was not found, so the ratios are to stock MXNet alone.")
     if options.json:
