@@ -21,6 +21,10 @@ def compute_dtype(dtype):
     return "float64" if dtype == "float64" else "float32"
 
 
+def least_normal(dtype):
+    return SMALLEST[dtype] / EPSILON[dtype]
+
+
 def widen(values):
     """The exact values, in the type that the reference computes in."""
     return values.astype(np.longdouble if values.dtype == np.float64 else np.float64)

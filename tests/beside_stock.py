@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import strategies
 from accuracy import INTEGERS
 from operators import case_of, run
-from specs import Spec
+from specs import Spec, record_of
 from support import dtype_name, from_mx
 
 # These are for stock's errors. Short axes and a large eps keep them small.
@@ -18,22 +18,18 @@ DTYPES = [*TOLERANCES, *INTEGERS]
 
 @st.composite
 def ordinary_passes(draw, operator):
-    least_rank, most_rank = strategies.RANKS[operator]
-    shape = draw(st.lists(st.integers(1, 4), min_size=least_rank, max_size=most_rank))
-    dtype = draw(st.sampled_from(DTYPES[: None if operator in ("normalize", "to_tensor") else 3]))
+    record = record_of(operator)
+    shape = draw(st.lists(st.integers(1, 4), min_size=record.ranks[0], max_size=record.ranks[1]))
+    dtype = draw(st.sampled_from(DTYPES if record.takes_integers else list(TOLERANCES)))
     arguments = draw(strategies.arguments(operator, shape))
-    if "eps" in arguments:
-        arguments["eps"] = 0.25
-    if operator == "normalize" and dtype not in TOLERANCES:
-        arguments.update(mean=1, std=2)
     x = np.random.default_rng(draw(st.integers(0, 99))).uniform(1, 5, shape)
-    return Spec(operator, x, dtype, None, draw(st.booleans()), {}, None, arguments)
+    spec = Spec(operator, x, dtype, None, draw(st.booleans()), {}, None, arguments)
+    record.make_ordinary(spec)
+    return spec
 
 
 def outcome(spec, explicit, front_end):
-    # Stock has no right gradient for integers or for to_tensor.
-    differentiable = spec.dtype in TOLERANCES and spec.operator != "to_tensor"
-    results = run(case_of(spec, explicit), front_end, {} if differentiable else {"x": "null"})
+    results = run(case_of(spec, explicit), front_end, spec.requests)
     return {name: (dtype_name(array), from_mx(array)) for name, array in results.items()}
 
 
@@ -51,9 +47,10 @@ def compare(operator):
         accepted.append(spec)
         ours = outcome(spec, True, front_end)
         assert ours.keys() == stock.keys()
+        dtypes = [spec.dtype, *([stock["y"][0]] if spec.arguments.get("out_dtype") else [])]
+        tolerance = max(TOLERANCES.get(dtype, 1e-6) for dtype in dtypes)
         for name, (dtype, expected) in stock.items():
             assert (ours[name][0], ours[name][1].shape) == (dtype, expected.shape), name
-            tolerance = TOLERANCES.get(spec.dtype, 1e-6)
             np.testing.assert_allclose(ours[name][1], expected, tolerance, tolerance, err_msg=name)
 
     agrees()

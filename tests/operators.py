@@ -9,19 +9,10 @@ from gluon_utils import clip_global_norm
 
 import reference
 from accuracy import ARITHMETIC_EPSILONS, CUDNN_EPSILONS, LARGEST, assert_clipped
-from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
+from specs import GRADIENTS, OPERATORS, after_request, expected_results, record_of, spec
 from support import assert_close, dtype_name, from_mx, on_gpu, to_mx
 
-STOCK_NAMES = {
-    "l2_normalization": "L2Normalization",
-    "batch_norm": "BatchNorm",
-    "layer_norm": "LayerNorm",
-    "instance_norm": "InstanceNorm",
-    "group_norm": "GroupNorm",
-    "normalize": "image.normalize",
-    "to_tensor": "image.to_tensor",
-    "to_normalized_tensor": "mxop_to_normalized_tensor",  # stock has none
-}
+STOCK_NAMES = {name: record_of(name).stock or f"mxop_{name}" for name in OPERATORS}
 
 
 @dataclass
@@ -33,6 +24,10 @@ class Case:
     train: bool = True
     explicit: bool = False
 
+    @property
+    def record(self):
+        return record_of(self.operator)
+
     def function(self, api):
         name = f"mxop_{self.operator}" if self.explicit else STOCK_NAMES[self.operator]
         for part in name.split("."):
@@ -42,13 +37,32 @@ class Case:
     def symbol(self):
         return self.function(mx.sym)(*map(mx.sym.var, self.inputs), **self.arguments)
 
+    def call(self, x=None, out=None):
+        """Returns the outputs. `out` is for the first."""
+        given, *parameters = self.inputs.values()
+        if out is not None and self.record.heads > 1:
+            out = [out, *map(mx.nd.zeros_like, self.heads()[1:])]
+        with mx.autograd.train_mode() if self.train else mx.autograd.predict_mode():
+            x = given if x is None else x
+            return _listed(self.function(mx.nd)(x, *parameters, out=out, **self.arguments))
+
+    def heads(self):
+        if self.record.heads == 1:
+            return [self.dy]
+        return [to_mx(part, dtype_name(self.dy)) for part in from_mx(self.dy)]
+
     def expected(self):
         values = {name: from_mx(array) for name, array in self.inputs.items()}
-        return expected_results(self.operator, values, from_mx(self.dy), self.train, self.arguments)
+        dy, dtype = from_mx(self.dy), dtype_name(self.dy)
+        return expected_results(self.operator, values, dy, self.train, self.arguments, dtype)
 
     def epsilons(self):
-        cudnn = on_gpu() and may_use_cudnn(self.operator, self.arguments)
+        cudnn = on_gpu() and self.record.may_use_cudnn(self.arguments)
         return CUDNN_EPSILONS if cudnn else ARITHMETIC_EPSILONS
+
+
+def _listed(outputs):
+    return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
 
 
 def case_of(given, explicit=False):
@@ -71,10 +85,9 @@ def _with_autograd(call):
             [requests[name] for name in names],
         )
         with mx.autograd.record(train_mode=case.train):
-            outputs = call(case)
-        outputs = list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+            outputs = _listed(call(case))
         if names:
-            outputs[0].backward(case.dy, train_mode=case.train)
+            mx.autograd.backward(outputs[: case.record.heads], case.heads(), train_mode=case.train)
         return outputs
 
     return run
@@ -90,12 +103,14 @@ def _cached(*flags):
 
 
 def _bind(case, gradients, requests):
-    states = {name: array for name, array in case.inputs.items() if name not in gradients}
-    arguments = {name: case.inputs[name] for name in gradients}
-    executor = case.symbol().bind(mx.current_context(), arguments, gradients, requests, states)
+    symbol = case.symbol()
+    states = {name: case.inputs[name] for name in symbol.list_auxiliary_states()}
+    arguments = {name: case.inputs[name] for name in symbol.list_arguments()}
+    executor = symbol.bind(mx.current_context(), arguments, gradients, requests, states)
     outputs = executor.forward(is_train=case.train)
     if set(requests.values()) != {"null"}:
-        executor.backward([case.dy, *map(mx.nd.zeros_like, outputs[1:])], is_train=case.train)
+        others = map(mx.nd.zeros_like, outputs[case.record.heads :])
+        executor.backward([*case.heads(), *others], is_train=case.train)
     return outputs
 
 
@@ -116,9 +131,7 @@ def run(case, front_end="imperative", requests=None, gradients=None):
     requests = {name: (requests or {}).get(name, "write") for name in names}
     gradients = gradients or start_gradients(case)
     outputs = FRONT_ENDS[front_end](case, gradients, requests)
-    results = dict(
-        zip(("y", "mean", "invstd" if case.operator == "batch_norm" else "std"), outputs)
-    )
+    results = dict(zip(case.record.outputs, outputs))
     results.update({GRADIENTS[name]: gradients[name] for name in names})
     results.update({name: array for name, array in case.inputs.items() if name not in names})
     return results
@@ -136,15 +149,18 @@ def start_gradients(case):
 def check(case, front_end="imperative", requests=None, gradients=None, poisoned=False):
     """If the case is `poisoned` with NaN or infinity, either may stand for the other."""
     expected = case.expected()
-    x, dy = from_mx(case.inputs["x"]), from_mx(case.dy)
+    read_only = case.inputs.keys() - expected.keys() - {"gamma"}  # which fix_gamma overwrites
+    inputs, dy = {name: from_mx(case.inputs[name]) for name in read_only}, from_mx(case.dy)
     gradients = gradients or start_gradients(case)
     for name, request in (requests or {}).items():
         gradient = GRADIENTS[name]
         expected[gradient] = after_request(request, from_mx(gradients[name]), expected[gradient])
     results = run(case, front_end, requests, gradients)
     for name, array in results.items():
-        assert_close(array, expected[name], name, case.epsilons(), poisoned)
-    np.testing.assert_array_equal(from_mx(case.inputs["x"]), x)
+        if name not in inputs:
+            assert_close(array, expected[name], name, case.epsilons(), poisoned)
+    for name, values in inputs.items():
+        np.testing.assert_array_equal(from_mx(case.inputs[name]), values, name)
     np.testing.assert_array_equal(from_mx(case.dy), dy)
     return results
 

@@ -3,54 +3,19 @@
 import json
 
 import mxnet as mx
-import numpy as np
 import pytest
 
 from gluon_utils import clip_global_norm
 
 from operators import check, make_case
-from specs import SAMPLE_NORMS
+from records._data import TWO
 from support import assert_close
-
-TWO = [2, 2.0, "2", "2.", "2e0", np.float16(2), np.float32(2), np.int64(2), np.array(2.0)]
-WHOLE_TWO = [2, "2", " 2", np.int8(2), np.int64(2), np.array(2)]
-TRUE = [True, 1, "1", "true", "True", "TRUE", np.True_]
-FALSE = [False, 0, "0", "false", "False", np.False_]
-ONE_TWO_FOUR = [
-    (1, 2, 4),
-    [1.0, 2.0, 4.0],
-    tuple(np.float32([1, 2, 4])),
-    np.array([1.0, 2, 4]),
-    np.array([1, 2, 4]),
-    np.float32([[[1]], [[2]], [[4]]]),
-    "(1,2,4,)",
-]
-NORMS = ["l2_normalization", "batch_norm", *SAMPLE_NORMS]
-IMAGES = ["normalize", "to_normalized_tensor"]
-
-# Operators, argument, its plain value, and other spellings of that.
-SPELLINGS = [
-    (NORMS, "eps", 2, TWO),
-    (["batch_norm"], "momentum", 0.25, [".25", "2.5e-1", np.float32(0.25)]),
-    (["batch_norm", "layer_norm"], "axis", 2, [*WHOLE_TWO, -2, np.int32(-2)]),
-    (["group_norm"], "num_groups", 3, ["3", np.int64(3)]),
-    *(
-        (operators, flag, value, spellings)
-        for value, spellings in [(True, TRUE), (False, FALSE)]
-        for operators, flag in [
-            (["batch_norm"], "fix_gamma"),
-            (["batch_norm"], "use_global_stats"),
-            (["batch_norm", "layer_norm", "group_norm"], "output_mean_var"),
-        ]
-    ),
-    *((IMAGES, name, 2, [*TWO, (2,), [2], np.array([2.0])]) for name in ("mean", "std")),
-    *((IMAGES, name, (1, 2, 4), ONE_TWO_FOUR) for name in ("mean", "std")),
-]
+from table import rows_of
 
 
 @pytest.mark.parametrize(
     ("operator", "name", "value", "spellings"),
-    [(operator, *rest) for operators, *rest in SPELLINGS for operator in operators],
+    rows_of("spellings"),
     ids=lambda part: str(part)[:20],
 )
 def test_each_spelling_gives_the_plain_values_result(operator, name, value, spellings):
@@ -64,23 +29,7 @@ def test_each_spelling_gives_the_plain_values_result(operator, name, value, spel
 
 
 @pytest.mark.parametrize(
-    ("operator", "name", "spelling", "cause"),
-    [
-        *((norm, "eps", text, "expect (float|double)") for norm in NORMS for text in ("x", (1, 2))),
-        *((norm, "eps", "", "value=''") for norm in NORMS),
-        *((norm, "eps", "1,5", "trailing characters") for norm in NORMS),
-        *(("batch_norm", "axis", text, "expect int") for text in (1.5, "1L", (1, 2), 2**40)),
-        ("layer_norm", "axis", "last", "expect int"),
-        ("group_norm", "num_groups", 1.5, "expect int"),
-        ("batch_norm", "fix_gamma", 2, "expect boolean"),
-        ("batch_norm", "use_global_stats", "no", "expect boolean"),
-        ("l2_normalization", "mode", "Channel", "valid values are"),
-        ("normalize", "mean", mx.nd.ones(3), "made of numbers"),
-        ("normalize", "mean", np.ones(2000), "made of numbers"),  # which numpy prints with a gap
-        ("normalize", "std", {"red": 1}, "made of numbers"),
-        ("normalize", "std", "[1.0f, 2.0f, 4.0f]", "expect tuple of <float>"),
-    ],
-    ids=lambda part: str(part)[:20],
+    ("operator", "name", "spelling", "cause"), rows_of("unclear"), ids=lambda part: str(part)[:20]
 )
 def test_an_unclear_spelling_is_named(operator, name, spelling, cause):
     case = make_case(operator, (2, 3, 4, 3))

@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 
 from operators import FRONT_ENDS, check, make_case, run
+from records.batch_norm import ARGUMENTS
 from support import assert_close
-from table import BATCH_NORM_ARGUMENTS
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
 
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
-@pytest.mark.parametrize("arguments", BATCH_NORM_ARGUMENTS, ids=str)
+@pytest.mark.parametrize("arguments", ARGUMENTS, ids=str)
 def test_arguments(arguments, front_end):
     check(make_case("batch_norm", (4, 3, 5), **arguments), front_end)
 

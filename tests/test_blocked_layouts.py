@@ -9,6 +9,7 @@ import pytest
 import reference
 from operators import check, make_case, start_gradients
 from support import assert_close, blocked, from_mx, is_blocked, to_mx
+from table import rows_of
 
 pytestmark = pytest.mark.kernels
 
@@ -118,25 +119,18 @@ def blocked_vector(array):
 
 
 @pytest.mark.parametrize("front_end", ["imperative", "bind"])
-@pytest.mark.parametrize(
-    ("operator", "arguments"),
-    [
-        ("batch_norm", {}),
-        ("batch_norm", {"train": False}),
-        ("layer_norm", {"axis": 1}),
-        ("instance_norm", {}),
-        ("group_norm", {"num_groups": 32}),
-        ("group_norm", {"num_groups": 2, "per_channel": True}),
-    ],
-    ids=str,
-)
-def test_parameters_and_statistics(operator, arguments, front_end):
+@pytest.mark.parametrize(("operator", "arguments"), rows_of("blocked"), ids=str)
+def test_data_parameters_and_statistics(operator, arguments, front_end):
     case = make_case(operator, (3, 32, 4), **arguments)
     for name in list(case.inputs)[1:]:
         case.inputs[name] = blocked_vector(case.inputs[name])
     gradients = start_gradients(case)
-    gradients.update({name: blocked_vector(gradients[name]) for name in ("gamma", "beta")})
-    check(case, front_end, {"gamma": "add"}, gradients)
+    gradients.update({name: blocked_vector(gradients[name]) for name in case.record.learned[1:]})
+    check(case, front_end, {"gamma" if "gamma" in gradients else "x": "add"}, gradients)
+
+    case.inputs["x"] = blocked(case.inputs["x"])
+    case.dy = blocked(case.dy) if case.dy.shape == (3, 32, 4) else case.dy
+    check(case, front_end)
 
 
 @pytest.mark.parametrize("half", [4, 8])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import strategies
 from accuracy import FLOATS, GPU_FLOATS
 from operators import FRONT_ENDS, case_of, check, check_clip, start_gradients
-from specs import TRANSPOSING
+from specs import OPERATORS
 from support import assert_close, on_gpu, to_mx, unaligned
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
@@ -23,7 +23,7 @@ def dtypes():
 
 
 @pytest.mark.parametrize("part", strategies.PARTS_OF_THE_RANGE)
-@pytest.mark.parametrize("operator", strategies.RANKS)
+@pytest.mark.parametrize("operator", OPERATORS)
 @examples
 @given(st.data(), st.sampled_from(list(FRONT_ENDS)), st.integers(0, 3), st.booleans())
 def test_pass(operator, part, data, front_end, offset, in_place):
@@ -37,11 +37,11 @@ def test_pass(operator, part, data, front_end, offset, in_place):
         poisoned = bool(spec.x.poison or spec.dy.poison)
         check(case, front_end, spec.requests, gradients, poisoned)
 
-        if in_place and operator not in TRANSPOSING:
+        x = case.inputs["x"]
+        if in_place and (x.shape, x.dtype) == (case.dy.shape, case.dy.dtype):
             case.arguments.pop("output_mean_var", None)
-            x, expected = case.inputs["x"], case.expected()["y"]
-            with mx.autograd.train_mode() if case.train else mx.autograd.predict_mode():
-                case.function(mx.nd)(*case.inputs.values(), out=x, **case.arguments)
+            expected = case.expected()["y"]
+            case.call(out=x)
             assert_close(x, expected, "y in place", case.epsilons(), poisoned)
 
 

@@ -1,20 +1,17 @@
 """Sizes around 2^31 elements, each in a process with a cap on its memory and time."""
 
-import resource
-
 import mxnet as mx
 import numpy as np
 import pytest
 
 from gluon_utils import clip_global_norm
 
-from operators import STOCK_NAMES, make_case
+from operators import make_case
+from records._data import HUGE_ROWS
+from specs import OPERATORS, record_of
 from support import run_python
 
 pytestmark = pytest.mark.huge
-
-VALUES = np.array([1, 2, 6])
-STANDARDIZED = (VALUES - 3) / (14 / 3) ** 0.5
 
 
 def imported(values):
@@ -22,7 +19,7 @@ def imported(values):
     return mx.nd.from_numpy(values.view())
 
 
-def rows(length, values=VALUES, dtype="float16"):
+def rows(length, values=HUGE_ROWS, dtype="float16"):
     array = np.empty((len(values), length), dtype)
     array[:] = np.reshape(values, (-1, 1))
     return array
@@ -35,15 +32,17 @@ def assert_rows(array, values):
             np.testing.assert_allclose(part, value, rtol=2**-10)
 
 
-def in_place(operator, x, *parameters, **arguments):
+def forward(operator, length):
+    """With parameters of 1, and in place unless the output is small."""
+    shape, arguments, expected = record_of(operator).huge(length)
+    case = make_case(operator, tuple(map(abs, shape)), "float16", **arguments)
+    for array in case.inputs.values():
+        array[:] = 1
+    x = rows(length).reshape(shape)
     array = imported(x)
-    with mx.autograd.train_mode():
-        operator(array, *parameters, out=array, **arguments)
-    return x
-
-
-def l2_normalization(length):
-    assert_rows(in_place(mx.nd.L2Normalization, rows(length)), [length**-0.5] * 3)
+    in_place = case.dy.shape == case.inputs["x"].shape and case.dy.dtype == x.dtype
+    y = case.call(array, out=array if in_place else None)[0]
+    assert_rows(x if in_place else y.asnumpy(), expected)
 
 
 def l2_normalization_backward(length):
@@ -55,28 +54,7 @@ def l2_normalization_backward(length):
         y = mx.nd.L2Normalization(array)
     y.backward(imported(dy))
     mx.nd.waitall()
-    assert_rows(np.abs(dx, out=dx), 9 / VALUES / length**0.5)
-
-
-def batch_norm(length):
-    parameters = [mx.nd.ones(8) for _ in range(4)]
-    x = rows(length).reshape(-1, 8)
-    assert_rows(in_place(mx.nd.BatchNorm, x, *parameters, eps=0), 1 + STANDARDIZED)
-
-
-def layer_norm(length):
-    x, one = rows(length).reshape(3, -1), mx.nd.ones(3, dtype="float16")
-    assert_rows(in_place(mx.nd.LayerNorm, x, one, one, axis=0), 1 + STANDARDIZED)
-
-
-def group_norm(length):
-    x, one = rows(length).reshape(1, 3, -1), mx.nd.ones(1, dtype="float16")
-    assert_rows(in_place(mx.nd.GroupNorm, x, one, one), 1 + STANDARDIZED)
-
-
-def normalize(length):
-    x = rows(length).reshape(3, -1, 1)
-    assert_rows(in_place(mx.nd.image.normalize, x, mean=(0, 1, 3), std=(1, 2, 4)), [1, 0.5, 0.75])
+    assert_rows(np.abs(dx, out=dx), 9 / HUGE_ROWS / length**0.5)
 
 
 def to_tensor(length):
@@ -94,35 +72,29 @@ def clip(length):
         assert_rows(x, np.array([1, 1.5, 3]) / shrunk)
 
 
-def under_a_cap(name, length):
-    resource.setrlimit(resource.RLIMIT_DATA, (20 << 30, 20 << 30))
-    globals()[name](length)
-
-
 BELOW, ABOVE = 715_827_872, 715_827_904  # three rows of these lie on either side of 2^31
-OPERATORS = [
-    l2_normalization,
-    l2_normalization_backward,
-    batch_norm,
-    layer_norm,
-    group_norm,
-    normalize,
-    to_tensor,
-]
 
 
-def run_capped(check, length):
-    run_python(
-        f"import mxop, test_huge; mxop.load(); test_huge.under_a_cap({check.__name__!r}, {length})"
-    )
+def run_capped(check, *arguments):
+    run_python(f"""
+        import mxop, resource, test_huge
+        mxop.load()
+        resource.setrlimit(resource.RLIMIT_DATA, (20 << 30, 20 << 30))
+        test_huge.{check.__name__}(*{arguments})
+    """)
 
 
-@pytest.mark.parametrize("check", OPERATORS)
-def test_the_largest_arrays(check):
+@pytest.mark.parametrize("operator", [name for name in OPERATORS if record_of(name).huge(BELOW)])
+def test_the_largest_arrays(operator):
+    run_capped(forward, operator, BELOW)
+
+
+@pytest.mark.parametrize("check", [l2_normalization_backward, to_tensor])
+def test_the_largest_arrays_not_in_place(check):
     run_capped(check, BELOW)
 
 
-@pytest.mark.parametrize("operator", STOCK_NAMES)
+@pytest.mark.parametrize("operator", OPERATORS)
 def test_a_larger_array_is_refused_at_once(operator):
     case = make_case(operator, (3, 1, 1, 4))
     _, *parameters = case.inputs.values()

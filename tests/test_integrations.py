@@ -13,7 +13,7 @@ from mxop._operators import EXPLICIT_NAMES, STOCK_NAMES
 import models
 from operators import make_case, run
 from support import run_python
-from table import SAMPLES
+from table import SAMPLES, rows_of
 
 
 def chain(explicit):
@@ -100,18 +100,16 @@ def test_explicit_operators_get_stocks_casts_in_either_order(steps, arguments):
     """)
 
 
-@pytest.mark.parametrize(
-    ("make", "name", "expected"),
-    [(mx.sym.InstanceNorm, "var", 25), (mx.sym.LayerNorm, "std", 5), (mx.sym.GroupNorm, "std", 5)],
-)
-def test_a_monitor_sees_stocks_hidden_outputs(make, name, expected):
+@pytest.mark.parametrize(("operator", "name", "expected"), rows_of("hidden"))
+def test_a_monitor_sees_stocks_hidden_outputs(operator, name, expected):
+    make = getattr(mx.sym, STOCK_NAMES[f"mxop_{operator}"])
     executor = make(mx.sym.var("x"), eps=1e-9, name="norm").simple_bind(mx.cpu(), x=(1, 1, 2))
     monitor = mx.mon.Monitor(1, lambda array: array.reshape(-1)[:1])
     monitor.install(executor)
     monitor.tic()
     executor.forward(is_train=True, x=mx.nd.array([[[0, 10]]]))
     seen = {key: float(value) for _, key, value in monitor.toc()}
-    assert (seen["norm_mean"], seen[f"norm_{name}"]) == (5, expected)
+    assert seen[f"norm_{name}"] == expected
 
 
 def test_the_profiler_sees_each_pass(tmp_path):

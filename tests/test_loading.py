@@ -1,3 +1,5 @@
+import itertools
+import operator
 import shutil
 import subprocess
 
@@ -5,8 +7,10 @@ import mxnet as mx
 import pytest
 
 import mxop
+from mxop._operators import REPLACEABLE_NAMES
 
 from support import run_python
+from table import RECORDS
 
 LIBRARY = mxop.library_path()
 
@@ -53,7 +57,7 @@ BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
         ("none", ""),
         ("BatchNorm", "batch_norm"),
         ("_npx_batch_norm,_image_to_tensor", "batch_norm to_tensor"),
-        ("_npx_layer_norm,GroupNorm", "layer_norm"),
+        ("_npx_layer_norm,InstanceNorm", "layer_norm"),
         ("L2Normalization, _image_normalize", "l2 normalize"),
         (" -batchnorm, - LayerNorm,-fusion", "l2 normalize to_tensor"),
         ("-all", ""),
@@ -87,15 +91,9 @@ def test_load_leaves_amp_in_place():
 
 
 def test_explicit_operators_have_stocks_arguments():
-    for explicit, stock in [
-        (mx.nd.mxop_l2_normalization, mx.nd.L2Normalization),
-        (mx.nd.mxop_batch_norm, mx.nd.BatchNorm),
-        (mx.nd.mxop_layer_norm, mx.nd.LayerNorm),
-        (mx.nd.mxop_instance_norm, mx.nd.InstanceNorm),
-        (mx.nd.mxop_group_norm, mx.nd.GroupNorm),
-        (mx.sym.mxop_normalize, mx.sym.image.normalize),
-        (mx.sym.mxop_to_tensor, mx.sym.image.to_tensor),
-    ]:
+    for record, api in itertools.product(RECORDS, [mx.nd, mx.sym]):
+        explicit = getattr(api, f"mxop_{record.name}")
+        stock = operator.attrgetter(record.stock)(api) if record.stock else explicit
         assert (
             explicit.__doc__.partition("Parameters")[2] == stock.__doc__.partition("Parameters")[2]
         )
@@ -116,7 +114,7 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     [
         ("MXOP_CPU", "baseline, avx2, avx512"),
         ("MXOP_MOVING_STATISTICS", "forward, stock"),
-        ("MXOP_REPLACE", "all, none, BatchNorm, GroupNorm, InstanceNorm, L2Normalization"),
+        ("MXOP_REPLACE", ", ".join(["all", "none", *sorted(REPLACEABLE_NAMES)[:4]])),
     ],
 )
 def test_an_unknown_setting_lists_the_valid_ones(variable, valid):

@@ -37,24 +37,13 @@ DIGEST = """
     import hashlib, mxop
     from gluon_utils import clip_global_norm
     from operators import make_case, run
+    from table import rows_of
     mxop.load()
     digest = hashlib.sha256()
     for dtype in "float32", "float64":
-        for case in [
-            make_case("l2_normalization", (1, 500_003), dtype),
-            make_case("l2_normalization", (3, 300, 333), dtype, mode="channel"),
-            make_case("batch_norm", (5, 3, 30_001), dtype),
-            make_case("batch_norm", (100_001, 3), dtype),
-            make_case("batch_norm", (300, 50, 21), dtype),
-            make_case("batch_norm", (900, 36, 56), dtype),
-            make_case("layer_norm", (3001, 70), dtype),
-            make_case("layer_norm", (3, 200_003), dtype),
-            make_case("layer_norm", (2, 300, 1333), dtype, axis=1),
-            make_case("group_norm", (5, 6, 30_001), dtype, num_groups=2),
-            make_case("to_normalized_tensor", (200, 201, 3), dtype, mean=0.3, std=0.7),
-            make_case("normalize", (3, 200, 201), dtype, mean=0.3, std=0.7),
-        ]:
-            arrays = list(run(case).values())
+        for operator, shape, arguments in rows_of("threaded"):
+            results = run(make_case(operator, shape, dtype, **arguments))
+            arrays = list(results.values())
             digest.update(repr(clip_global_norm(arrays, 1)).encode())
             for array in arrays:
                 digest.update(array.asnumpy().tobytes())
@@ -90,6 +79,7 @@ def test_extra_memory_is_far_less_than_the_input():
         from gluon_utils import clip_global_norm
         from operators import make_case
         from support import blocked
+        from table import rows_of
         mxop.load()
 
         def status(name):
@@ -103,14 +93,7 @@ def test_extra_memory_is_far_less_than_the_input():
             extra = (status("VmHWM") - before) / (x.size * 4) - arrays_made
             assert extra < 0.25, (operator, arguments, extra)
 
-        for operator, arguments in [
-            ("l2_normalization", {"mode": "channel"}),
-            ("batch_norm", {"axis": 1}),
-            ("batch_norm", {"axis": 3}),
-            ("layer_norm", {}),
-            ("instance_norm", {}),
-            ("normalize", {}),
-        ]:
+        for operator, arguments in rows_of("lean"):
             for layout in mx.nd.NDArray.copy, blocked:
                 case = make_case(operator, (16, 64, 96, 96), **arguments)
                 x, *parameters = case.inputs.values()

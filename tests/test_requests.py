@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from operators import check, make_case
-from specs import TRANSPOSING
-from support import assert_close, from_mx, to_mx
+from support import assert_close, dtype_name, from_mx, to_mx
 from table import SAMPLES
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
@@ -19,12 +18,12 @@ each_case = pytest.mark.parametrize(("operator", "shape", "arguments"), SAMPLES,
 def test_output_over_the_input(operator, shape, arguments, shift):
     case = make_case(operator, shape, **arguments)
     expected = case.expected()["y"]
-    x, *parameters = case.inputs.values()
+    x, y = case.inputs["x"], expected.value
     memory = mx.nd.zeros(x.size + 8)
-    source, target = (memory[start : start + x.size].reshape(shape) for start in (4, 4 + shift))
+    source = memory[4 : 4 + x.size].reshape(shape)
+    target = memory[4 + shift : 4 + shift + y.size].reshape(y.shape)
     source[:] = x
-    with mx.autograd.train_mode():
-        case.function(mx.nd)(source, *parameters, out=target, **case.arguments)
+    case.call(source, out=target)
     assert_close(target, expected, epsilons=case.epsilons())
 
 
@@ -32,11 +31,12 @@ def test_output_over_the_input(operator, shape, arguments, shift):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_nothing_is_written_around_an_unaligned_output(operator, shape, arguments, dtype):
     case = make_case(operator, shape, dtype, train=False, **arguments)
-    size = int(np.prod(shape))
-    memory = to_mx(np.full(size + 40, 7), "float32" if operator in TRANSPOSING else dtype)
-    target = memory[3 : 3 + size].reshape(shape)
-    case.function(mx.nd)(*case.inputs.values(), out=target, **case.arguments)
-    assert_close(target, case.expected()["y"], epsilons=case.epsilons())
+    expected = case.expected()["y"]
+    size = expected.value.size
+    memory = to_mx(np.full(size + 40, 7), dtype_name(case.dy))
+    target = memory[3 : 3 + size].reshape(expected.value.shape)
+    case.call(out=target)
+    assert_close(target, expected, epsilons=case.epsilons())
     assert (np.delete(from_mx(memory), slice(3, 3 + size)) == 7).all()
 
 
@@ -45,12 +45,13 @@ def test_nothing_is_written_around_an_unaligned_output(operator, shape, argument
 @pytest.mark.stock_kernels
 def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
     """Here MXNet's memory planner runs passes in place, and sums two gradients of one input."""
-    case = make_case(operator, shape, momentum=1) if operator == "batch_norm" else None
-    case = case or make_case(operator, shape, **arguments)
+    case = make_case(operator, shape, **arguments)
+    if "moving_mean" in case.inputs:
+        case.arguments["momentum"] = 1
     x, *parameters = map(mx.sym.var, case.inputs)
     shared = x * 2 / 2
     first, second = (case.function(mx.sym)(shared, *parameters, **case.arguments) for _ in "12")
-    case.symbol = lambda: first * 0.5 + second * 0.5
+    case.symbol = lambda: mx.sym.Group([a * 0.5 + b * 0.5 for a, b in zip(first, second)])
     check(case, front_end)
 
 
@@ -59,16 +60,16 @@ def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
 def test_gradients_match_finite_differences(rng, operator, shape, arguments):
     case = make_case(operator, shape, "float64", **arguments)
     results = check(case)
-    # Those return float32, but they are linear, so a long step is exact.
-    step = 100 if operator in TRANSPOSING else 1e-5
+    step = case.record.finite_step
 
     def loss(name, change):
         inputs = {**case.inputs, name: case.inputs[name] + to_mx(change, "float64")}
         with mx.autograd.train_mode():
             y = case.function(mx.nd)(*inputs.values(), **case.arguments)
-        return (from_mx(y) * from_mx(case.dy)).sum()
+        outputs = y if case.record.heads > 1 else [y]
+        return sum((from_mx(y) * from_mx(dy)).sum() for y, dy in zip(outputs, case.heads()))
 
-    for name in [name for name in ("x", "gamma", "beta") if name in case.inputs] * 3:
+    for name in case.record.learned * 3:
         direction = rng.normal(size=case.inputs[name].shape)
         slope = (loss(name, step * direction) - loss(name, -step * direction)) / (2 * step)
         assert (from_mx(results[f"d{name}"]) * direction).sum() == pytest.approx(slope, rel=1e-5)

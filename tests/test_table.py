@@ -23,8 +23,7 @@ def marked(spec):
 @pytest.mark.parametrize("spec", list(map(marked, table.PASSES)))
 def test_pass(spec):
     results = check(case_of(spec))
-    if spec.known is not None:
-        np.testing.assert_allclose(from_mx(results["y"]).astype(float), spec.known, rtol=4e-3)
+    spec.assert_known(lambda name: from_mx(results[name]))
 
 
 @pytest.mark.parametrize("front_end", FRONT_ENDS)

@@ -18,15 +18,10 @@ from accuracy import (
 )
 from gpu.device import Array
 from gpu.launch import PASSES, Clip
-from specs import (
-    GRADIENTS,
-    SAMPLE_NORMS,
-    TRANSPOSING,
-    after_request,
-    expected_results,
-    may_use_cudnn,
-    spec,
-)
+from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
+
+SAMPLE_NORMS = [record.name for record in table.RECORDS if "std" in record.outputs]
+TRANSPOSING = ["to_tensor", "to_normalized_tensor"]
 
 
 def upload(device, given, offset=0):
@@ -51,7 +46,8 @@ def check_pass(device, given, offset=0, repeat=False):
     arrays, arguments = upload(device, given, offset)
     start = {name: array.read() for name, array in arrays.items()}
     inputs = {name: widen(values) for name, values in start.items() if name not in ("y", "dy")}
-    expected = expected_results(given.operator, inputs, widen(start["dy"]), given.train, arguments)
+    dy, y_dtype = widen(start["dy"]), start["dy"].dtype.name
+    expected = expected_results(given.operator, inputs, dy, given.train, arguments, y_dtype)
     rng = np.random.default_rng(2)
     for name in sorted(GRADIENTS.keys() & inputs.keys()):
         gradient, like = GRADIENTS[name], start[name]
@@ -73,8 +69,7 @@ def check_pass(device, given, offset=0, repeat=False):
             assert results[name].tobytes() == start[name].tobytes(), f"{name} was changed{suffix}"
         if way.get("fix_gamma"):
             assert (results["gamma"] == 1).all(), f"gamma did not become ones{suffix}"
-        if given.known is not None:
-            np.testing.assert_allclose(results["y"].astype(float), given.known, rtol=4e-3)
+        given.assert_known(results.get)
         for name, values in _run(device, given, arrays, way, start).items() if repeat else ():
             assert values.tobytes() == results[name].tobytes(), f"{name} differs by run{suffix}"
 
@@ -85,7 +80,7 @@ def check_overlap(device, given, shift):
         arrays, arguments = upload(device, given)
         exact = {name: widen(array.read()) for name, array in arrays.items() if name != "y"}
         dy = exact.pop("dy")
-        expected = expected_results(given.operator, exact, dy, given.train, arguments)
+        expected = expected_results(given.operator, exact, dy, given.train, arguments, "float32")
         for name in exact.keys() & {"gamma", "beta"}:
             arrays[GRADIENTS[name]] = device.empty(exact[name].shape, "float32")
         step = PASSES[given.operator](device, arrays, True, {}, arguments)
@@ -179,7 +174,7 @@ def checks():
 
     def passes(specs, quick, label="", **options):
         for given in specs:
-            if given.dtype in GPU_FLOATS:
+            if given.dtype in GPU_FLOATS and given.operator in PASSES:
                 yield (
                     f"{given}{label}",
                     quick,
@@ -189,6 +184,7 @@ def checks():
     shapes = list(_launch_shapes())
     wide = [given for given in shapes if given.dtype != "float16"]
     samples = [spec(operator, shape, **named) for operator, shape, named in table.SAMPLES]
+    samples = [given for given in samples if given.operator in PASSES]
     yield from passes(shapes, True, repeat=True)
     yield from passes(map(_with_one_extreme_channel, wide), False)
     yield from passes(samples, True, " unaligned", offset=1)

@@ -1,0 +1,74 @@
+"""Data that the records share. What is random is a named function of a generator."""
+
+import numpy as np
+
+SQUARES_OUT_OF_RANGE = [
+    ("float32", 1e37),
+    ("float32", 1e-30),
+    ("float64", 1e300),
+    ("float64", 1e-300),
+]
+
+# The three rows of test_huge.py, and the same after a normalization with parameters of 1.
+HUGE_ROWS = np.array([1, 2, 6])
+HUGE_ROWS_NORMALIZED = 1 + (HUGE_ROWS - 3) / (14 / 3) ** 0.5
+
+# Ways to write an argument.
+TWO = [2, 2.0, "2", "2.", "2e0", np.float16(2), np.float32(2), np.int64(2), np.array(2.0)]
+WHOLE_TWO = [2, "2", " 2", np.int8(2), np.int64(2), np.array(2)]
+AXIS_SPELLINGS = ("axis", 2, [*WHOLE_TWO, -2, np.int32(-2)])
+EPS_SPELLINGS = ("eps", 2, TWO)
+UNCLEAR_EPS = [
+    ("eps", "x", "expect (float|double)"),
+    ("eps", (1, 2), "expect (float|double)"),
+    ("eps", "", "value=''"),
+    ("eps", "1,5", "trailing characters"),
+]
+EPS_CHOICES = [1e-5, 1e-10, 0.5, 0]
+
+
+def flag_spellings(*names):
+    for name in names:
+        yield name, True, [True, 1, "1", "true", "True", "TRUE", np.True_]
+        yield name, False, [False, 0, "0", "false", "False", np.False_]
+
+
+def named(name, make):
+    make.__name__ = name
+    return make
+
+
+def normal(mean, spread, shape):
+    return named(f"{mean}+-{spread} {shape}", lambda rng: rng.normal(mean, spread, shape))
+
+
+def uniform(low, high, shape):
+    return named(f"{low}..{high} {shape}", lambda rng: rng.uniform(low, high, shape))
+
+
+def scaled_at(shape, index, factor):
+    def make(rng):
+        x = rng.normal(size=shape)
+        x[index] *= factor
+        return x
+
+    return named(f"part times {factor} {shape}", make)
+
+
+def outlier_at_each_position(rng):
+    """One of these lands on each element that the first estimate of the mean is made from."""
+    return rng.normal(size=(2000, 2000)) + 1e6 * np.eye(2000)
+
+
+def extreme_gradients():
+    """Yields x, a dtype, and a dy at either end of its range, whose products with x leave it."""
+    for dtype, x_size, dy_size in [
+        ("float32", 1e-8, 1e-44),
+        ("float32", 1e-8, 1e-38),
+        ("float32", 1e3, 3e38),
+        ("float64", 1e-60, 1e-290),
+        ("float64", 1e3, 1.7e308),
+    ]:
+        # These sum to zero, or nearly leave the range when their mean is taken away.
+        signs = [1, -1, 1, -1] if dy_size < 1 else [1, -1, -0.9, 0]
+        yield x_size * np.array([[[1, -2, 3, 1]]]), dtype, dy_size * np.array([[signs]])

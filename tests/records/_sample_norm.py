@@ -1,0 +1,135 @@
+"""What the operators share that normalize parts of one sample."""
+
+import math
+
+import numpy as np
+
+from accuracy import LARGEST, compute_dtype
+from expected import Expected, exact, parameter_gradients
+from records._data import EPS_SPELLINGS, SQUARES_OUT_OF_RANGE, UNCLEAR_EPS, named, normal, scaled_at
+from specs import Record
+
+# For those that normalize whole channels, with a number of groups.
+GROUPED_SHAPES = [
+    ((1, 1, 1), 1),
+    ((700, 6, 1), 6),
+    ((700, 6, 2), 3),
+    ((3, 1100, 3), 1100),
+    ((3, 8, 7, 7), 4),
+    ((2, 6, 3, 4, 5), 2),
+    ((1, 4, 150, 201), 1),
+]
+
+
+def normalized(x, dy, gamma, beta, eps, parameter_axis):
+    """Normalizes along the last of three axes. gamma runs along one of them."""
+    count, others = x.shape[-1], tuple({0, 1, 2} - {parameter_axis})
+    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+
+    def mean_of(values):
+        return np.ascontiguousarray(values).sum(-1, keepdims=True) / max(count, 1)
+
+    mean = mean_of(x)
+    centered = x - mean
+    centered -= mean_of(centered)  # what rounding the mean left over
+    spread = np.sqrt(mean_of(centered**2))
+    std = np.sqrt(spread**2 + eps) if count else spread
+    invstd = np.where(std == 0, 0, 1 / std)
+    unit = centered * invstd
+    unit_scale = abs(unit) + spread * invstd
+    weighted = dy * gamma
+    dx = weighted - mean_of(weighted) - unit * mean_of(weighted * unit)
+    size = abs(weighted)
+    dx_scale = size + mean_of(size) + unit_scale * mean_of(size * unit_scale)
+    return {
+        "y": Expected(unit * gamma + beta, unit_scale * abs(gamma) + abs(beta)),
+        "mean": Expected(mean, abs(mean) + spread),
+        "std": exact(std),
+        "dx": Expected(dx * invstd, dx_scale * invstd),
+        **dict(zip(["dgamma", "dbeta"], parameter_gradients(dy, unit, unit_scale, others))),
+    }
+
+
+def rearranged(results, full_size, moments):
+    changes = {"y": full_size, "dx": full_size, "mean": moments, "std": moments}
+    return {
+        name: Expected(*map(changes[name], expected)) if name in changes else expected
+        for name, expected in results.items()
+    }
+
+
+def normalized_in_groups(x, dy, gamma, beta, num_groups, eps):
+    if len(gamma) != num_groups:
+        return _with_parameters_by_channel(x, dy, gamma, beta, num_groups, eps)
+    groups = (len(x), num_groups, math.prod(x.shape[1:]) // max(num_groups, 1))
+    results = normalized(x.reshape(groups), dy.reshape(groups), gamma, beta, eps, 1)
+    return rearranged(results, lambda full: full.reshape(x.shape), lambda part: part[..., 0])
+
+
+def _with_parameters_by_channel(x, dy, gamma, beta, num_groups, eps):
+    """Normalizes with no parameters, and applies them and the chain rule around that."""
+    others, ones = (0, *range(2, x.ndim)), np.ones(num_groups, x.dtype)
+    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+    results = normalized_in_groups(x, dy * gamma, ones, 0 * ones, num_groups, eps)
+    unit, unit_scale = results["y"]
+    return {
+        **results,
+        "y": Expected(unit * gamma + beta, unit_scale * abs(gamma) + abs(beta)),
+        **dict(zip(["dgamma", "dbeta"], parameter_gradients(dy, unit, unit_scale, others))),
+    }
+
+
+def _alternating(low, high, length):
+    return named(f"{low}, {high} {length}", lambda _: np.resize([low, high], (1, 1, length)))
+
+
+class SampleNorm(Record):
+    ranks = (3, 5)
+    learned = ("x", "gamma", "beta")
+    outputs = ("y", "mean", "std")
+    spellings = (EPS_SPELLINGS,)
+    unclear = UNCLEAR_EPS
+
+    def parameter_length(self, shape, arguments):
+        raise NotImplementedError
+
+    def spans_gammas(self, arguments):
+        """Whether the elements of one normalized part have different gammas."""
+        return False
+
+    def parameters(self, shape, dtype, arguments, rng):
+        length = self.parameter_length(shape, arguments)
+        return {
+            name: (arguments.pop(name, rng.uniform(-2, 2, length)), dtype)
+            for name in ("gamma", "beta")
+        }
+
+    def unpromised(self, spec, part):
+        x, dy = spec.x, spec.dy
+        terms = dy.size, dy.size * min(x.size, 1)
+        if spec.dtype == "float64" and not all(1e-295 < term < 1e300 for term in terms):
+            yield from ("gamma", "beta")
+        if self.spans_gammas(spec.arguments) and dy.poison and part != "ordinary":
+            yield "gamma"
+        if x.poison and dy.size > LARGEST[compute_dtype(spec.dtype)] / 1e4:
+            yield "beta"
+
+    def hard_cases(self, **arguments):
+        yield self.spec(normal(1e4, 1, (3, 40, 300)), **arguments)
+        yield self.spec(normal(0, 1, (3, 4, 5)), eps=0.5, **arguments)
+        yield self.spec(normal(1234.567, 0, (3, 4, 5)), eps=0, **arguments)
+        for dtype, size in SQUARES_OUT_OF_RANGE:
+            yield self.spec(scaled_at((3, 20, 35), 1, size), dtype, eps=0, **arguments)
+        for poison in np.nan, np.inf:  # which stays in its row
+            yield self.spec(scaled_at((3, 4, 40), (1, 2, 3), poison), **arguments)
+
+    def cases_that_stock_gets_wrong(self):
+        for dtype, low, high, length in [
+            ("float16", -300, 300, 2),
+            ("float16", -5, 5, 8192),
+            ("float32", 9999, 10_001, 100_000),
+            ("float32", -3e38, 3e38, 2),
+        ]:
+            ones = np.ones(self.parameter_length((1, 1, length), {}))
+            x, y = _alternating(low, high, length), np.resize([-1, 1], (1, 1, length))
+            yield self.spec(x, dtype, known=y, eps=1e-5, gamma=ones, beta=0 * ones)

@@ -1,0 +1,107 @@
+import itertools
+
+import numpy as np
+
+from accuracy import FLOATS
+from expected import Expected, exact
+from records._data import (
+    EPS_CHOICES,
+    EPS_SPELLINGS,
+    SQUARES_OUT_OF_RANGE,
+    UNCLEAR_EPS,
+    extreme_gradients,
+    normal,
+    scaled_at,
+    uniform,
+)
+from specs import Record
+
+SHAPES = [
+    ("instance", (7,)),
+    ("instance", (1, 1)),
+    ("instance", (3000, 3)),
+    ("instance", (37, 129)),
+    ("instance", (2, 3, 4, 5)),
+    ("instance", (1, 300_001)),
+    ("channel", (2, 3, 4)),
+    ("channel", (5, 40, 1)),
+    ("channel", (2, 1, 9)),
+    ("channel", (3, 700, 5)),
+    ("channel", (2, 9, 4, 4)),
+    ("channel", (1, 3, 70, 71)),
+    ("channel", (2, 600, 19, 19)),
+    ("spatial", (2, 3, 1)),
+    ("spatial", (3, 5, 7, 11)),
+    ("spatial", (1, 3, 200, 201)),
+]
+
+ROWS_THAT_STOCK_GETS_WRONG = [
+    ("float16", [300, 400], [0.6, 0.8]),
+    ("float16", [48000, 64000], [0.6, 0.8]),
+    ("float16", [0, 0], [0, 0]),
+    ("float16", [3e-5, 4e-5], [0.588, 0.784]),
+    ("float16", [1] * 4096, [1 / 64] * 4096),
+    ("bfloat16", [3 * 2.0**100, 4 * 2.0**100], [0.6, 0.8]),
+    ("float32", [3e19, 4e19], [0.6, 0.8]),
+    ("float32", [2.4e38, 3.2e38], [0.6, 0.8]),
+    ("float64", [3e200, 4e200], [0.6, 0.8]),
+]
+
+
+class L2Normalization(Record):
+    stock = "L2Normalization"
+    samples = (((3, 70), {}), ((3, 5, 21), {"mode": "channel"}))
+    threaded = (((1, 500_003), {}), ((3, 300, 333), {"mode": "channel"}))
+    streamed = (
+        ((6011, 1001), "float16", {}),
+        ((3, 777, 1301), "float32", {"mode": "channel"}),
+        ((1501, 251, 8), "float32", {"mode": "channel"}),
+    )
+    lean = ({"mode": "channel"},)
+    spellings = (EPS_SPELLINGS,)
+    unclear = (*UNCLEAR_EPS, ("mode", "Channel", "valid values are"))
+    bad_calls = (
+        ({"x": ((2, 3), "float32")}, {"mode": "channel"}, "at least 3 dimensions"),
+        ({"x": ((2, 3), "float32")}, {"mode": "spatial"}, "at least 3 dimensions"),
+        ({"x": ((2, 3), "int32")}, {}, "data must have a floating.*int32"),
+        ({}, {"mode": "rows"}, "rows"),
+        ({}, {"eps": -1}, "eps must not be negative"),
+        ({}, {"eps": np.nan}, "eps"),
+        ({}, {"axis": 1}, "axis"),
+    )
+
+    def formula(self, x, dy, mode="instance", eps=1e-10):
+        first = {"instance": 1, "channel": 1, "spatial": 2}[mode]
+        axes = (1,) if mode == "channel" else tuple(range(first, x.ndim))
+        norm = np.sqrt((x * x).sum(axes, keepdims=True) + eps)
+        y = x / norm
+        dx = (dy - y * (dy * y).sum(axes, keepdims=True)) / norm
+        dx_scale = (abs(dy) + abs(y) * abs(dy * y).sum(axes, keepdims=True)) / norm
+        return {"y": exact(y), "dx": Expected(dx, dx_scale)}
+
+    def choices(self, shape):
+        modes = ["instance", "channel", "spatial"]
+        return {"mode": modes[: 3 if len(shape) > 2 else 1], "eps": EPS_CHOICES}
+
+    def huge(self, length):
+        return (3, -1), {}, [length**-0.5] * 3
+
+    def cases(self):
+        for (mode, shape), dtype in itertools.product(SHAPES, FLOATS):
+            yield self.spec(shape, dtype, mode=mode)
+        for eps in 0, 1e-30, 1e-5, 100:
+            yield self.spec((4, 9), eps=eps)
+        for dtype, x, y in ROWS_THAT_STOCK_GETS_WRONG:
+            yield self.spec([x], dtype, known=[y])
+        for mode in "instance", "channel", "spatial":
+            for dtype, size in SQUARES_OUT_OF_RANGE:
+                yield self.spec(scaled_at((3, 20, 35), 1, size), dtype, mode=mode, eps=0)
+            for poison in np.nan, np.inf:  # which stays in its row
+                yield self.spec(scaled_at((3, 5, 40), (1, 2, 3), poison), mode=mode)
+        # The norm is above 65504, and the gradient still far from zero.
+        yield self.spec(uniform(-6e4, 6e4, (3, 5000)), "float16", dy=normal(0, 1e4, (3, 5000)))
+        for given in extreme_gradients():
+            yield self.spec(*given, eps=0, mode="spatial")
+
+
+RECORD = L2Normalization()

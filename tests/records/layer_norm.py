@@ -1,0 +1,106 @@
+import itertools
+import math
+
+import numpy as np
+
+from accuracy import FLOATS, SMALLEST, compute_dtype
+from records._data import (
+    AXIS_SPELLINGS,
+    EPS_CHOICES,
+    HUGE_ROWS_NORMALIZED,
+    extreme_gradients,
+    flag_spellings,
+    normal,
+    outlier_at_each_position,
+)
+from records._sample_norm import SampleNorm, normalized, rearranged
+
+# Between them, these take every branch of the CPU's plan for weights.
+SHAPES = [
+    ((1,), -1),
+    ((7,), 0),
+    ((40, 1), -1),
+    ((3000, 3), -1),
+    ((5, 7, 33), -1),
+    ((131, 768), -1),
+    ((70, 2051), -1),
+    ((3, 100_003), -1),
+    ((11, 25_001), -1),
+    ((3, 2, 2), 1),
+    ((5, 7, 8), 1),
+    ((5, 7, 16), -2),
+    ((3000, 3), 0),
+    ((2, 3, 70, 71), 1),
+    ((2, 600, 9, 19), 1),
+]
+
+
+class LayerNorm(SampleNorm):
+    stock = "LayerNorm"
+    ranks = (1, 5)
+    hidden = (("mean", 5), ("std", 5))
+    samples = (((9, 70), {}), ((3, 5, 21), {"axis": 1}))
+    requested = lean = ({},)
+    threaded = (((3001, 70), {}), ((3, 200_003), {}), ((2, 300, 1333), {"axis": 1}))
+    streamed = (
+        ((3001, 1001), "float32", {}),
+        ((47_001, 64), "float32", {}),
+        ((3, 777, 1301), "float32", {"axis": 1}),
+    )
+    blocked = ({"axis": 1},)
+    spellings = (*SampleNorm.spellings, AXIS_SPELLINGS, *flag_spellings("output_mean_var"))
+    unclear = (*SampleNorm.unclear, ("axis", "last", "expect int"))
+    bad_calls = (
+        ({}, {"axis": 4}, "axis 4 is out of range"),
+        ({}, {"axis": 1}, r"gamma must have shape \[3\].*\[5\]"),
+        ({}, {"eps": -1}, "eps must not be negative"),
+        ({"beta": ((5,), "float16")}, {}, "beta must have dtype float32.*float16"),
+        ({"x": ((2, 5), "int32")}, {}, "data must have a floating.*int32"),
+    )
+
+    def formula(self, x, dy, gamma, beta, axis=-1, eps=1e-5):
+        x, dy = np.moveaxis(x, axis, -1), np.moveaxis(dy, axis, -1)
+        *rest, count = x.shape
+        rows = (1, math.prod(rest), count)
+
+        def restore(values):
+            return np.moveaxis(values.reshape(*rest, values.shape[-1]), -1, axis)
+
+        results = normalized(x.reshape(rows), dy.reshape(rows), gamma, beta, eps, 2)
+        return rearranged(results, restore, restore)
+
+    def parameter_length(self, shape, arguments):
+        return shape[arguments.get("axis", -1)]
+
+    def spans_gammas(self, arguments):
+        return True
+
+    def choices(self, shape):
+        axes = range(-len(shape), len(shape))
+        return {"axis": axes, "output_mean_var": [False, True], "eps": EPS_CHOICES}
+
+    def unpromised(self, spec, part):
+        yield from super().unpromised(spec, part)
+        if spec.dy.size < 4 * SMALLEST[compute_dtype(spec.dtype)]:
+            yield "x"  # dy * gamma may underflow to zero in a whole row
+
+    def huge(self, length):
+        return (3, -1), {"axis": 0}, HUGE_ROWS_NORMALIZED
+
+    def cases(self):
+        for (shape, axis), dtype in itertools.product(SHAPES, FLOATS):
+            yield self.spec(shape, dtype, axis=axis, output_mean_var=True)
+        yield from self.hard_cases()
+        yield from self.hard_cases(axis=1)
+        yield from self.cases_that_stock_gets_wrong()
+        yield from (self.spec(outlier_at_each_position, axis=axis) for axis in (0, 1))
+        yield from (self.spec(*given, eps=0) for given in extreme_gradients())
+        # Equal terms all round the same way in a long sum.
+        for spread, shape in (1, (400_000, 2)), (1e300, (20_000, 2)), (1, (20_000, 2, 2)):
+            x, dy = normal(0, spread, shape), normal(0.1, 0, shape)
+            yield self.spec(x, "float64", dy, axis=1)
+        # Each term of gamma's gradient overflows, and their sum does not.
+        yield self.spec([[0, 0, 9]] * 2, dy=[[0, 0, 3e38], [0, 0, -2.9e38]])
+
+
+RECORD = LayerNorm()
