@@ -34,7 +34,8 @@ set_source_files_properties(src/cpu/images.cc PROPERTIES COMPILE_OPTIONS -fno-st
 
 file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/kernels/cpu_only/*.cc)
 foreach(name IN LISTS INSTRUCTION_SETS)
-  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc ${cpu_only_sources})
+  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc src/cpu/rows.cc
+    ${cpu_only_sources})
   target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${name}")
   target_compile_options(${name} PRIVATE
     ${cpu_flags} -fno-gnu-unique ${${name}_flags} ${USER_FLAGS} ${KERNEL_FLAGS})

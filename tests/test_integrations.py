@@ -26,6 +26,8 @@ def chain(explicit):
         ("InstanceNorm", {}),
         ("LayerNorm", {}),
         ("L2Normalization", {"mode": "channel"}),
+        ("softmax", {"axis": 1, "temperature": 0.5}),
+        ("log_softmax", {}),
     ]:
         x = getattr(mx.sym, names[name])(x, name=name, **arguments)
     return x
@@ -73,7 +75,7 @@ def test_amp_init_before_or_after_loading(steps):
         from mxnet.contrib import amp
         {steps}
         from test_integrations import casts_of, chain
-        assert [casts_of(chain(ours)).count("float32") for ours in (True, False)] == [7, 7]
+        assert [casts_of(chain(ours)).count("float32") for ours in (True, False)] == [9, 9]
         added = mx.sym.broadcast_add(mx.sym.var("a"), mx.sym.var("b"))
         assert casts_of(added).count("amp_multicast") == 1
     """)

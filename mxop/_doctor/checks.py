@@ -14,8 +14,10 @@ from mxop._clip import clip_global_norm
 from mxop._operators import FUSED_NAME, STOCK_NAMES
 
 SHAPE, IMAGE_SHAPE = (2, 3, 64, 64), (2, 64, 64, 3)
+LONG_ROWS = (2, 12_288)
 IMAGE_ARGUMENTS = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.4)}
 EPS = 1e-5
+TEMPERATURE = 300  # the widest spread in DATA
 # Relative to the size of the results. float32's leaves room for cuDNN.
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4}
 
@@ -109,6 +111,11 @@ def _standardized(x: Array, axes: tuple[int, ...]) -> Array:
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + EPS) + 1
 
 
+def _log_softmax(x: Array) -> Array:
+    shifted = (x - x.max(-1, keepdims=True)) / TEMPERATURE
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
 def _normalized(x: Array) -> Array:
     mean, std = (np.reshape(values, (3, 1, 1)) for values in IMAGE_ARGUMENTS.values())
     return (x - mean) / std
@@ -132,6 +139,8 @@ CHECKS: list[Operator | Clipping] = [
     Operator("mxop_normalize", _normalized, IMAGE_ARGUMENTS),
     Operator("mxop_to_tensor", _as_tensor, shape=IMAGE_SHAPE),
     Operator(FUSED_NAME, lambda x: _normalized(_as_tensor(x)), IMAGE_ARGUMENTS, shape=IMAGE_SHAPE),
+    Operator("mxop_softmax", lambda x: np.exp(_log_softmax(x)), {"temperature": TEMPERATURE}),
+    Operator("mxop_log_softmax", _log_softmax, {"temperature": TEMPERATURE}, shape=LONG_ROWS),
     Clipping(),
 ]
 

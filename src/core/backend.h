@@ -13,6 +13,7 @@
 //
 //   Sweep<T>(operands, pass, options)  sums, solves and maps each channel. With no output it only
 //                                      reduces and solves, and with NoSums it only maps
+//   Rows(operands, formula)            finds each row's peak, sums and maps (core/rows.h)
 //   ForEach(count, task)               calls task(index), for work the size of the statistics
 //   SumShares<T>(shares, rows, columns, dgamma, dbeta)
 //   DivideIntegers(operands, table)    (x - mean) / std in float32, truncated

@@ -6,6 +6,7 @@
 
 #include "core/transpose.h"
 #include "cpu/loops.h"
+#include "cpu/row_loops.h"
 
 namespace mxop::cpu {
 
@@ -71,6 +72,11 @@ class Backend {
         Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
       }
     }
+  }
+
+  template <class Formula>
+  void Rows(const RowOperands& operands, const Formula& formula) const {
+    RunRows(operands, RowLoopsOf(formula), &formula, threads_);
   }
 
   template <class T>

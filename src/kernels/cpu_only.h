@@ -1,12 +1,19 @@
 // The kernels that no GPU runs. Each has the type `Args` and declares
-// `static void Run(const Args&, int threads)`, which a file in cpu_only/ defines. The build compiles
-// that folder once per instruction set.
+// `static void Run(const Args&, int threads)`, which a file in cpu_only/ defines. The build
+// compiles that folder once per instruction set.
 #pragma once
 
 #include "ops/all.h"
+#include "ops/softmax.h"
 
 namespace mxop {
 
-using CpuOnlyKernels = KernelList<>;
+template <class Kernel>
+struct OnCpu {
+  using Args = typename Kernel::Args;
+  static void Run(const Args& args, int threads);
+};
+
+using CpuOnlyKernels = KernelList<OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>>;
 
 }  // namespace mxop

@@ -62,6 +62,11 @@ const std::string* FindArgument(const NodeAttrs& attrs, std::string_view name) {
   return nullptr;
 }
 
+bool IsGiven(const NodeAttrs& attrs, std::string_view name) {
+  const std::string* text = FindArgument(attrs, name);
+  return text && text->find("None") == std::string::npos;
+}
+
 std::vector<double> Numbers(const NodeAttrs& attrs, std::string_view name, double fallback) {
   const std::string* text = FindArgument(attrs, name);
   return text ? Remembered(attrs, name, *text) : std::vector{fallback};

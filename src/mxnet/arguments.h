@@ -27,6 +27,9 @@ std::string DTypeName(int dtype);
 
 const std::string* FindArgument(const nnvm::NodeAttrs& attrs, std::string_view name);
 
+// Whether an optional argument is there, and is not None.
+bool IsGiven(const nnvm::NodeAttrs& attrs, std::string_view name);
+
 // One finite number, or several in the way that Python prints a tuple, a list or a numpy array.
 std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 

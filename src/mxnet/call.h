@@ -83,6 +83,14 @@ class Call {
     stock_reason_ = reason;
     return false;
   }
+
+  // For `supports`. Where our GPU kernels have not been timed, a stock name takes them only if
+  // stock's would be wrong.
+  bool is_preferred(bool stock_is_wrong_on_gpus) const {
+    return !on_gpu() || is_explicit() || stock_is_wrong_on_gpus ||
+           Decline("stock's GPU kernel is right for it, and ours has not been timed");
+  }
+
   const char* stock_reason() const { return stock_reason_; }
 
   // Words any failure as an error of this operator.

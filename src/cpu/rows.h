@@ -1,0 +1,42 @@
+// Runs a formula of core/rows.h, a tile at a time: peaks, sums and then the map.
+//
+// This part cuts the tiles and brings them into the type of the arithmetic, whatever the formula.
+// It reaches the formula only through RowLoops, which cpu/row_loops.h makes.
+#pragma once
+
+#include "core/rows.h"
+
+namespace mxop::cpu {
+
+// Some rows, or the same part of each. Either a row is contiguous and `stride` leads to the next
+// one, or neighbouring rows are interleaved and `stride` leads to a row's next element.
+template <class A>
+struct Tile {
+  const A* x;
+  const A* dy;
+  A* out;  // may be x or dy
+  int64_t stride;
+  int rows;
+  int length;
+  int64_t ahead;  // from here to the tile that comes next
+  bool streams;   // the output is whole cache lines, and is to be written around the cache
+};
+
+// Each pair is for interleaved and for contiguous rows. The arrays have one value for each row, and
+// room up to a whole vector.
+template <class A>
+struct RowLoops {
+  bool reads_dy;
+  bool maps_terms;  // which `sum` then leaves in the output
+  A padding;
+  void (*peak[2])(const void* formula, const Tile<A>& tile, A* peaks);  // null if it has none
+  void (*sum[2])(const void* formula, const Tile<A>& tile, const A* peaks, A* sums);
+  void (*solve)(const void* formula, int rows, A* sums_then_factors);
+  void (*map[2])(const void* formula, const Tile<A>& tile, const A* peaks, const A* factors);
+};
+
+template <class A>
+void RunRows(const RowOperands& operands, const RowLoops<A>& loops, const void* formula,
+             int threads);
+
+}  // namespace mxop::cpu
