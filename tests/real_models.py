@@ -3,6 +3,9 @@
 import sys
 from unittest import mock
 
+import quick_import  # noqa: F401
+
+# isort: split
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon

@@ -15,11 +15,11 @@ from accuracy import ARITHMETIC_EPSILONS, assert_values_close, widen
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 SETTINGS = ["MXOP_REPLACE", "MXOP_MOVING_STATISTICS"]  # a fresh process does not inherit them
 
-# MXNet would import these three, which takes longer than most tests.
-QUICK_IMPORT = """
+# The start of a program for a fresh process, in any folder.
+QUICK_IMPORT = f"""
 import sys
-sys.modules.update(pandas=None, sklearn=None, onnx=None)
-import mxnet as mx, numpy as np
+sys.path.append({str(Path(__file__).parent)!r})
+import quick_import, mxnet as mx, numpy as np
 """
 
 

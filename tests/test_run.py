@@ -11,6 +11,8 @@ import pytest
 
 import mxop
 
+from support import QUICK_IMPORT
+
 RUN = ["-m", "mxop", "run"]
 
 DESCRIBE = """
@@ -119,7 +121,7 @@ def test_the_users_sitecustomize_still_runs(tmp_path):
 
 
 def test_a_failed_load_stops_the_program(tmp_path):
-    code, output, errors = python(tmp_path, *RUN, "-c", "import mxnet; print(1)", MXOP_CPU="mmx")
+    code, output, errors = python(tmp_path, *RUN, "-c", QUICK_IMPORT + "print(1)", MXOP_CPU="mmx")
     assert (code, output) == (1, "") and "MXOP_CPU is 'mmx'" in errors
 
 
