@@ -5,7 +5,6 @@ project(mxop CXX)
 set(MXNET_FOLDER "" CACHE PATH "The folder of Python's mxnet package")
 set(PYTHON python3 CACHE FILEPATH "Any Python 3")
 set(USER_FLAGS "" CACHE STRING "Flags for everything, after our own")
-set(KERNEL_FLAGS "" CACHE STRING "More flags for the CPU kernels")
 set(INSTRUCTION_SETS avx512 avx2 baseline CACHE STRING "The copies of the CPU kernels")
 
 set(CMAKE_CXX_FLAGS "")
@@ -16,7 +15,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # libmxnet.so is whichever one the process has loaded.
 set(CMAKE_SKIP_RPATH ON)
 separate_arguments(USER_FLAGS UNIX_COMMAND "${USER_FLAGS}")
-separate_arguments(KERNEL_FLAGS UNIX_COMMAND "${KERNEL_FLAGS}")
 add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0)
 add_compile_options(-Wall -Wextra -iquote${CMAKE_SOURCE_DIR}/src -iquote${CMAKE_SOURCE_DIR})
 add_link_options(${USER_FLAGS})
@@ -33,24 +31,34 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 set_source_files_properties(src/cpu/images.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
 file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/kernels/cpu_only/*.cc)
-foreach(name IN LISTS INSTRUCTION_SETS)
-  add_library(${name} OBJECT src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc src/cpu/rows.cc
-    ${cpu_only_sources})
-  target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${name}")
+
+# Makes `name`.o. Further arguments are compiler flags.
+function(add_kernels name instruction_set)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL
+    src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc src/cpu/rows.cc ${cpu_only_sources})
+  target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${instruction_set}")
   target_compile_options(${name} PRIVATE
-    ${cpu_flags} -fno-gnu-unique ${${name}_flags} ${USER_FLAGS} ${KERNEL_FLAGS})
+    ${cpu_flags} -fno-gnu-unique ${${instruction_set}_flags} ${USER_FLAGS} ${ARGN})
   # All but the table becomes private. Otherwise the linker keeps one copy of each inline function,
   # and the baseline kernels might call the one that was compiled for AVX-512.
+  set(table mxop_kernels_${instruction_set})
   add_custom_command(OUTPUT ${name}.o
     COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation $<TARGET_OBJECTS:${name}> -o ${name}.o
-    COMMAND ${CMAKE_OBJCOPY} --redefine-sym=mxop_kernels=mxop_kernels_${name}
-      --keep-global-symbol=mxop_kernels_${name} ${name}.o
+    COMMAND ${CMAKE_OBJCOPY} --redefine-sym=mxop_kernels=${table} --keep-global-symbol=${table} ${name}.o
     DEPENDS ${name} $<TARGET_OBJECTS:${name}> COMMAND_EXPAND_LISTS VERBATIM)
+endfunction()
+
+foreach(name IN LISTS INSTRUCTION_SETS)
+  if(NOT name MATCHES "^(avx512|avx2|baseline)$")
+    message(FATAL_ERROR "Unknown instruction set '${name}'; valid values: baseline, avx2, avx512")
+  endif()
+  add_kernels(${name} ${name})
   list(APPEND sealed ${CMAKE_BINARY_DIR}/${name}.o)
 endforeach()
 
-add_library(cpu OBJECT src/cpu/plan.cc src/cpu/sweep.cc src/kernels/instruction_set.cc)
-target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS} ${KERNEL_FLAGS})
+set(cpu_sources src/cpu/plan.cc src/cpu/sweep.cc src/kernels/instruction_set.cc)
+add_library(cpu OBJECT ${cpu_sources})
+target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
@@ -67,27 +75,51 @@ set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/mxnet/*.cc)
 file(GLOB python_patches CONFIGURE_DEPENDS src/python/*.py)
-add_library(mxop SHARED ${binding_sources} ${MXNET_FOLDER}/src/lib_api.cc ${sealed})
-target_include_directories(mxop SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNET_FOLDER}/include/mkldnn)
+add_library(binding OBJECT ${binding_sources} ${MXNET_FOLDER}/src/lib_api.cc)
+target_include_directories(binding SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNET_FOLDER}/include/mkldnn)
 # As libmxnet was built, wherever it matters to the layout of a class.
-target_compile_definitions(mxop PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0 MSHADOW_USE_MKL=0
+target_compile_definitions(binding PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0 MSHADOW_USE_MKL=0
   MSHADOW_USE_CBLAS=0 MSHADOW_STAND_ALONE=1 MSHADOW_USE_F16C=0 DMLC_LOG_STACK_TRACE=0)
 # MXNet's Tuple swaps its unused slots.
-target_compile_options(mxop PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
-target_precompile_headers(mxop PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
+target_compile_options(binding PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
+target_precompile_headers(binding PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
 set_source_files_properties(src/mxnet/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_source_files_properties(src/mxnet/python.cc PROPERTIES
   COMPILE_OPTIONS -Wa,-I${CMAKE_SOURCE_DIR} OBJECT_DEPENDS "${python_patches}")
 set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
   COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
-# Binding is lazy so that an unsupported build gets as far as our own check, and MXNet's registry
-# points into the library until the process ends.
-set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/exports.map)
-target_link_options(mxop PRIVATE -fopenmp LINKER:-z,lazy,-z,nodelete,--version-script=${exports})
-set_target_properties(mxop PROPERTIES LINK_DEPENDS ${exports} NO_SONAME ON)
-target_link_directories(mxop PRIVATE ${MXNET_FOLDER})
-target_link_libraries(mxop PRIVATE cpu gpu mxnet dl)
+# MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
+# share are compiled as one. An operator's own file is not, and may use any private names.
+set(shared arguments arrays call cpu_call gpu gpu_call initialize layout registry settings usage)
+list(TRANSFORM shared REPLACE .+ src/mxnet/\\0.cc)
+set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
+set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# ---- The library
+
+# Further arguments are the objects of its CPU kernels.
+function(add_plugin name)
+  add_library(${name} SHARED ${ARGN})
+  # Binding is lazy so that an unsupported build gets as far as our own check, and MXNet's registry
+  # points into the library until the process ends.
+  set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/exports.map)
+  target_link_options(${name} PRIVATE -fopenmp LINKER:-z,lazy,-z,nodelete,--version-script=${exports})
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} NO_SONAME ON)
+  target_link_directories(${name} PRIVATE ${MXNET_FOLDER})
+  target_link_libraries(${name} PRIVATE binding gpu mxnet dl)
+endfunction()
+
+add_plugin(mxop ${sealed} $<TARGET_OBJECTS:cpu>)
+
+# ---- For tests/test_sanitizers.py. The masked loads and stores of the other instruction sets are
+# hidden from AddressSanitizer.
+
+set(sanitizers -Og -w -fsanitize=address,undefined -fno-sanitize-recover=all)
+add_kernels(sanitized_baseline baseline ${sanitizers})
+add_plugin(sanitized ${CMAKE_BINARY_DIR}/sanitized_baseline.o ${cpu_sources})
+target_compile_options(sanitized PRIVATE ${cpu_flags} ${sanitizers})
+set_target_properties(sanitized PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # ---- make bench-limits
 

@@ -19,23 +19,24 @@ def copy_project(folder):
             shutil.copy(ROOT / name, folder / name)
 
 
-def build_in(folder, instruction_set, kernel_flags):
-    """Builds one copy of the CPU kernels. A second call builds only what has changed."""
+def build(project, target, **settings):
+    """Builds what has changed, in the folder that `make` uses, and returns the library's path."""
+    tools, mxnet = Path(sys.executable).parent, importlib.util.find_spec("mxnet").origin
+    settings.update(
+        CMAKE_MAKE_PROGRAM=tools / "ninja", MXNET_FOLDER=Path(mxnet).parent, PYTHON=sys.executable
+    )
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    folder = project / "build/cmake"
+    for arguments in ["-GNinja", f"-B{folder}", *options], ["--build", folder, "--target", target]:
+        subprocess.run([tools / "cmake", *arguments], cwd=project, check=True)
+    return folder / f"lib{target}.so"
+
+
+def install(library, folder):
+    """Makes it the library of a copy."""
     for extension in ROOT.glob("mxop/_enqueue*.so"):
         shutil.copy(extension, folder / "mxop")
-    tools, mxnet = Path(sys.executable).parent, importlib.util.find_spec("mxnet").origin
-    settings = {
-        "CMAKE_MAKE_PROGRAM": tools / "ninja",
-        "MXNET_FOLDER": Path(mxnet).parent,
-        "PYTHON": sys.executable,
-        "INSTRUCTION_SETS": instruction_set,
-        "USER_FLAGS": "-O0 -w",
-        "KERNEL_FLAGS": kernel_flags,
-    }
-    options = [f"-D{name}={value}" for name, value in settings.items()]
-    for arguments in ["-GNinja", "-Bbuild", *options], ["--build", "build"]:
-        subprocess.run([tools / "cmake", *arguments], cwd=folder, check=True)
-    shutil.copy(folder / "build/libmxop.so", folder / "mxop")
+    shutil.copy(library, folder / "mxop/libmxop.so")
 
 
 def pytest_in(folder, *arguments, environment=os.environ, **settings):

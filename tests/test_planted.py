@@ -6,7 +6,7 @@ import pytest
 
 from mxop._library import instruction_set
 
-from copies import ROOT, build_in, copy_project, pytest_in
+from copies import ROOT, build, copy_project, install, pytest_in
 
 # The file under src/, its text, the planted text, and the tests that are asked.
 FAULTS = {
@@ -149,7 +149,7 @@ def test_the_fault_is_caught(copy, fault):
     sound = path.read_text()
     try:
         path.write_text(sound.replace(text, planted))
-        build_in(copy, instruction_set(), "")
+        install(build(copy, "mxop", INSTRUCTION_SETS=instruction_set(), USER_FLAGS="-O0 -w"), copy)
     finally:
         path.write_text(sound)
 

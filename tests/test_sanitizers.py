@@ -1,23 +1,17 @@
-"""The CPU kernels under AddressSanitizer and UBSan, inside MXNet.
-
-They are built for the baseline instruction set, because the others' masked loads and stores are
-hidden from AddressSanitizer.
-"""
+"""The CPU kernels under AddressSanitizer and UBSan, inside MXNet."""
 
 import pytest
 
-from copies import address_sanitizer_environment, build_in, copy_project, pytest_in
+from copies import ROOT, address_sanitizer_environment, build, copy_project, install, pytest_in
 from support import run_python
 
 pytestmark = pytest.mark.slow
 
-FLAGS = "-Og -fsanitize=address,undefined -fno-sanitize-recover=all"
-
 
 def test_the_kernels_are_clean(tmp_path):
-    """One test, or each process of the test run might build a copy of its own."""
+    """One test, or each process of the test run might build the library."""
     copy_project(tmp_path)
-    build_in(tmp_path, "baseline", FLAGS)
+    install(build(ROOT, "sanitized"), tmp_path)
     assert_that_a_read_past_the_end_is_noticed(tmp_path)
     environment = address_sanitizer_environment()
     # The report goes to standard error as the process ends, and must not be captured.
