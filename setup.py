@@ -17,6 +17,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 LIBRARY = "mxop.libmxop"
+# `make wheel` builds for Python's stable ABI. The newest Cython cannot do that for Python 3.8.
+STABLE_ABI = "-DPy_LIMITED_API" in os.environ.get("CPPFLAGS", "")
 
 
 def find_mxnet() -> Path:
@@ -40,11 +42,13 @@ def build_library(target: Path) -> None:
         "PYTHON": sys.executable,
         "USER_FLAGS": os.environ.get("CXXFLAGS", ""),
     }
+    if instruction_sets := os.environ.get("MXOP_INSTRUCTION_SETS"):
+        settings["INSTRUCTION_SETS"] = ";".join(instruction_sets.replace(",", " ").lower().split())
     program = str(Path(cmake.CMAKE_BIN_DIR, "cmake"))
     options = [f"-D{name}={value}" for name, value in settings.items()]
     # The cache may hold the paths of another checkout, or of a build environment that is gone.
     (folder / "CMakeCache.txt").unlink(missing_ok=True)
-    subprocess.run([program, "-GNinja", f"-B{folder}", *options], check=True)
+    subprocess.run([program, "-GNinja", "--log-level=warning", f"-B{folder}", *options], check=True)
     jobs = len(os.sched_getaffinity(0))
     subprocess.run([program, "--build", str(folder), f"--parallel={jobs}"], check=True)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +73,13 @@ class BuildExtensions(build_ext):
 setup(
     ext_modules=[
         Extension(LIBRARY, sources=[]),
-        *cythonize("mxop/_enqueue.pyx", build_dir="build/cython", language_level=3),
+        *cythonize(
+            Extension("mxop._enqueue", ["mxop/_enqueue.pyx"], py_limited_api=STABLE_ABI),
+            build_dir="build/cython",
+            language_level=3,
+            quiet=True,
+        ),
     ],
     cmdclass={"build_ext": BuildExtensions},
+    options={"bdist_wheel": {"py_limited_api": "cp38"}} if STABLE_ABI else {},
 )

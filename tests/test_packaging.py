@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from mxop._library import instruction_set
+
 from copies import ROOT, copy_project
 
 USE = """
@@ -37,16 +39,22 @@ def checkout(tmp_path_factory):
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", folder)
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
     return folder / "bin/python"
 
 
 @pytest.mark.packaging
 @pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
 def test_install(checkout, python, tmp_path, monkeypatch, source):
-    monkeypatch.setenv("CXXFLAGS", "-O0")  # which compiles sooner
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    # These only save time. Every instruction set is compiled from the same files.
+    monkeypatch.setenv("CXXFLAGS", "-O0")
+    monkeypatch.setenv("MXOP_INSTRUCTION_SETS", instruction_set())
+    monkeypatch.setenv("PIP_COMPILE", "0")
     if source in ("wheel", "sdist"):
-        run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, checkout)
+        # pip will build the sdist in an isolated environment.
+        options = ["--sdist", "--no-isolation"] if source == "sdist" else ["--wheel"]
+        run(sys.executable, "-m", "build", *options, "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
         requirements = [f"{built}[cpu]"]
     elif source == "git":
@@ -54,8 +62,9 @@ def test_install(checkout, python, tmp_path, monkeypatch, source):
         requirements = [f"git+file://{checkout}", "mxnet==1.9.1", "numpy<1.24"]
     else:
         requirements = [f"{checkout}[cpu]"]
-    run(python, "-m", "pip", "uninstall", "--yes", "mxop")
-    run(python, "-m", "pip", "install", *requirements, cwd=tmp_path)
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(*pip, "uninstall", "--yes", "mxop")
+    run(*pip, "install", *requirements, cwd=tmp_path)
     run(python, "-c", USE, cwd=tmp_path)
     assert "--json" in run(python, "-m", "mxop", "bench", "--help", cwd=tmp_path)
     run(
