@@ -12,19 +12,23 @@ from mxop._run import command as run
 from mxop._version import __version__
 
 
-def main() -> None:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mxop")
     parser.add_argument("--version", action="version", version=f"mxop {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in ("run", run), ("doctor", doctor), ("bench", bench):
         summary = module.__doc__
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def main() -> None:
     # What follows `run` is the program's, and argparse must not look at it.
     if sys.argv[1:2] == ["run"]:
         program = list(itertools.dropwhile("--report".__eq__, sys.argv[2:]))
         if program[:1] not in ([], ["-h"], ["--help"]):
             run.start(program, report=sys.argv[2] == "--report")
-    options = parser.parse_args()
+    options = make_parser().parse_args()
     options.run(options)
 
 

@@ -9,9 +9,11 @@ import pytest
 import mxop
 from mxop._library import instruction_set
 
+from support import QUICK_IMPORT
+
 
 def doctor(*before, **environment):
-    code = "; ".join([*before, "from mxop.__main__ import main", "main()"])
+    code = "\n".join([*before, "from mxop.__main__ import main", "main()"])
     result = subprocess.run(
         [sys.executable, "-c", code, "doctor"],
         env={**os.environ, **environment},
@@ -32,6 +34,7 @@ def test_a_healthy_installation():
         f"Instruction set: {instruction_set()}",
         f"Threads: +{1 if mx.context.num_gpus() else 2}$",  # MXNet keeps one back for its GPUs
         "Taken over: +BatchNorm, LayerNorm$",
+        "Turned off: +.*GroupNorm.*fusion",
         r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
         r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",
         r"clip_global_norm +float32.* cpu\(0\) +ok .* ok",
@@ -52,20 +55,20 @@ def test_a_healthy_installation():
 )
 def test_a_wrong_operator_fails_it(fault):
     planted = f"mx.nd.mxop_normalize = lambda x, stock=mx.nd.image.normalize, **named: {fault}"
-    code, report = doctor("import mxnet as mx", planted)
+    code, report = doctor(QUICK_IMPORT, planted)
     assert code == 1 and re.search(r"^_image_normalize .* cpu\(0\) +WRONG", report, re.MULTILINE)
     assert "mxop fails" in report
 
 
 def test_another_version_is_reported():
     code, report = doctor(
-        "import mxnet as mx", "mx.__version__ = '2.0.0'", "mx.runtime.feature_list = list"
+        QUICK_IMPORT, "mx.__version__ = '2.0.0'", "mx.runtime.feature_list = list"
     )
     assert code == 1 and re.search(r"found MXNet 2\.0\.0.*1\.9\.0 and 1\.9\.1", report)
 
 
 def test_a_failed_load_is_reported():
-    code, report = doctor(MXOP_REPLACE="Dropout")
+    code, report = doctor(QUICK_IMPORT, MXOP_REPLACE="Dropout")
     assert code == 1 and "mxop does not load" in report and "'Dropout'" in report
 
 

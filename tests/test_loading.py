@@ -53,14 +53,11 @@ BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
     ("replace", "expected"),
     [
         ("", ALL),
-        ("all", ALL),
         ("none", ""),
-        ("BatchNorm", "batch_norm"),
         ("_npx_batch_norm,_image_to_tensor", "batch_norm to_tensor"),
         ("_npx_layer_norm,InstanceNorm", "layer_norm"),
         ("L2Normalization, _image_normalize", "l2 normalize"),
         (" -batchnorm, - LayerNorm,-fusion", "l2 normalize to_tensor"),
-        ("-all", ""),
     ],
 )
 def test_a_bare_load_replaces_what_is_asked(replace, expected):

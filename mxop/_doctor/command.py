@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxop import _library
 from mxop._doctor.remedies import installed_version, remedy
+from mxop._status import read_status
 from mxop._version import __version__
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def run(_: argparse.Namespace) -> None:
     _report("Instruction set", _library.instruction_set())
     _report("Threads", _library.thread_count())
     _report("Taken over", ", ".join(filter(_library.is_replaced, REPLACEABLE_NAMES)) or "none")
+    _report("Turned off", ", ".join(read_status()["turned_off"]) or "nothing")
 
     ours = list(checks.run_all(devices, ours=True))
     _print_table(ours, stock)
