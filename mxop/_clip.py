@@ -1,4 +1,4 @@
-"""clip_global_norm, which users import from gluon_utils."""
+"""The clipping functions, which users import from gluon_utils."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import ctypes
 import functools
 import math
 import warnings
-from typing import Iterable, SupportsFloat
+from array import array
+from typing import Any, Iterable, Mapping, SupportsFloat
 
 import mxnet as mx
+from mxnet.gluon import Parameter, ParameterDict
 from mxnet.gluon.utils import clip_global_norm as _stock_clip_global_norm
 from mxnet.ndarray import NDArray
 
@@ -28,51 +30,155 @@ def clip_global_norm(
     ----------
     arrays : iterable of NDArray
         Dense or sparse, of any floating-point dtypes, on any contexts.
-    max_norm : float
+    max_norm : float, or an array of one element
         Zero or more.
     check_isfinite : bool
         If true, wait for the norm, warn if it is not finite, and return it as a float. If false,
         only queue the work, and return the norm as an array of shape (1,).
     """
-    arrays = _as_tuple(arrays)
-    limit = _as_limit(max_norm)
-    handle = enqueue_clip(_native_clip(), arrays, NDArray, limit, bool(check_isfinite))
+    name = "clip_global_norm"
+    arrays = _as_tuple(name, "arrays", "NDArrays", arrays)
+    if not arrays:
+        raise ValueError(f"{name}: arrays must not be empty")
+    limit = _as_limit(name, max_norm, check_isfinite)
+    if isinstance(limit, NDArray):
+        for index, given in enumerate(arrays):
+            _check_array(f"{name}: arrays[{index}]", given)
+        handle = _enqueue_copies(name, arrays, len(arrays), limit, False)
+    else:
+        handle = enqueue_clip(_native_clip(), arrays, NDArray, limit, bool(check_isfinite))
     if not handle:
-        from_stock = _stock_clip_global_norm(arrays, limit, check_isfinite)
+        from_stock = _stock_clip_global_norm(arrays, _as_limit(name, limit, True), check_isfinite)
         return float(from_stock) if check_isfinite else from_stock
-    if not check_isfinite:
-        array_type = mx.np.ndarray if isinstance(arrays[0], mx.np.ndarray) else NDArray
-        return array_type(ctypes.c_void_p(handle))
-    norm = float(NDArray(ctypes.c_void_p(handle)).asnumpy()[0])
-    if not math.isfinite(norm):
+    norm = _as_array(handle, arrays[0])
+    return warn_unless_finite(norm) if check_isfinite else norm
+
+
+def clip_grad_global_norm(
+    parameters: ParameterDict | Iterable[Parameter],
+    max_norm: SupportsFloat,
+    check_isfinite: bool = True,
+) -> float | NDArray:
+    """Clip the gradients of ``parameters`` as `clip_global_norm` does, and return their norm.
+
+    Parameters whose ``grad_req`` is ``'null'`` are skipped. A gradient's copies on several devices
+    count once, and all are scaled, so call ``Trainer.allreduce_grads`` first.
+
+    Parameters
+    ----------
+    parameters : ParameterDict, dict or iterable of Parameter
+    max_norm : float, or an array of one element
+        Zero or more.
+    check_isfinite : bool
+        If true, wait for the norm, warn if it is not finite, and return it as a float. If false,
+        only queue the work, and return the norm as an array of shape (1,).
+    """
+    norm = clip_parameters(parameters, max_norm, check_isfinite, float64=check_isfinite)
+    return warn_unless_finite(norm) if check_isfinite else norm
+
+
+def clip_parameters(parameters: Any, max_norm: Any, may_wait: bool, float64: bool) -> NDArray:
+    name = "clip_grad_global_norm"
+    if isinstance(parameters, (ParameterDict, Mapping)):
+        parameters = parameters.values()
+    gradients = []
+    for index, parameter in enumerate(_as_tuple(name, "parameters", "Parameters", parameters)):
+        if not isinstance(parameter, Parameter):
+            kind = type(parameter).__name__
+            raise ValueError(f"{name}: parameters[{index}] must be a Parameter, but is a {kind}")
+        if parameter.grad_req != "null":
+            gradients.append(parameter.list_grad())
+    if not gradients:
+        raise ValueError(f"{name}: no parameter has a gradient")
+    limit = _as_limit(name, max_norm, may_wait)
+    firsts = [copies[0] for copies in gradients]
+    arrays = (*firsts, *(copy for copies in gradients for copy in copies[1:]))
+    handle = _enqueue_copies(name, arrays, len(firsts), limit, float64)
+    return _as_array(handle, arrays[0]) if handle else _clip_by_stock(gradients, limit)
+
+
+def warn_unless_finite(norm: NDArray) -> float:
+    """Waits for the norm, and returns it. The warning points to the caller's caller."""
+    value = float(norm.asnumpy()[0])
+    if not math.isfinite(value):
         message = "nan or inf is detected. Clipping results will be undefined."
-        warnings.warn(message, UserWarning, stacklevel=2)
-    return norm
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return value
 
 
-def _as_tuple(arrays: Iterable[NDArray]) -> tuple[NDArray, ...]:
+def _clip_by_stock(gradients: list[list[NDArray]], limit: float | NDArray) -> NDArray:
+    """For a GPU on which mxop's kernels cannot start."""
+    distinct = {id(copies[0]): copies for copies in gradients}.values()
+    classic = [[copy.as_nd_ndarray() for copy in copies] for copies in distinct]
+    device = classic[0][0].context
+    norms = [first.tostype("default").astype("float64").norm() for first, *_ in classic]
+    norm = mx.nd.concat(*(each.reshape(1).as_in_context(device) for each in norms), dim=0).norm()
+    norm = norm.reshape(1)
+    factor = (limit.as_in_context(device) if isinstance(limit, NDArray) else limit) / (norm + 1e-8)
+    factor = mx.nd.where((factor < 1) * (norm < math.inf), factor, mx.nd.ones_like(factor))
+    for copies in classic:
+        for copy in copies:
+            copy[:] = copy * factor.as_in_context(copy.context).astype(copy.dtype)
+    return norm.astype("float32")
+
+
+def _as_array(handle: int, like: NDArray) -> NDArray:
+    return (mx.np.ndarray if isinstance(like, mx.np.ndarray) else NDArray)(ctypes.c_void_p(handle))
+
+
+def _as_tuple(name: str, argument: str, kind: str, given: Iterable[Any]) -> tuple[Any, ...]:
     try:
-        iterator = iter(arrays)
+        iterator = iter(given)
     except TypeError:
         raise ValueError(
-            f"clip_global_norm: arrays must be a list of NDArrays, but is a {type(arrays).__name__}"
+            f"{name}: {argument} must be a list of {kind}, but is a {type(given).__name__}"
         ) from None
-    listed = tuple(iterator)
-    if not listed:
-        raise ValueError("clip_global_norm: arrays must not be empty")
-    return listed
+    return tuple(iterator)
 
 
-def _as_limit(max_norm: SupportsFloat) -> float:
+def _check_array(what: str, given: object) -> None:
+    if not isinstance(given, NDArray):
+        raise ValueError(f"{what} must be an NDArray, but is a {type(given).__name__}")
+    if not given.writable:
+        raise ValueError(f"{what} is read-only")
+
+
+def _as_limit(name: str, max_norm: Any, may_wait: bool) -> float | NDArray:
+    """An array that must not be waited for becomes a float64 on the CPU, which the job checks."""
+    if isinstance(max_norm, NDArray) and max_norm.size == 1 and not may_wait:
+        with mx.autograd.pause(), mx.np_shape(mx.is_np_shape() or not max_norm.shape):
+            return mx.nd.cast(max_norm.as_nd_ndarray(), "float64").as_in_context(mx.cpu())
     try:
         limit = float(max_norm.asnumpy().item() if isinstance(max_norm, NDArray) else max_norm)
     except (TypeError, ValueError):
         limit = math.nan
     if not limit >= 0:
         raise ValueError(
-            f"clip_global_norm: max_norm must be a number that is zero or more, but is {max_norm!r}"
+            f"{name}: max_norm must be a number that is zero or more, but is {max_norm!r}"
         )
     return limit
+
+
+def _enqueue_copies(
+    name: str, arrays: tuple[NDArray, ...], measured: int, limit: float | NDArray, float64: bool
+) -> int:
+    """Returns the norm's handle, or 0 as enqueue_clip does."""
+    handles, norm = array("Q", [each.handle.value for each in arrays]), ctypes.c_void_p()
+    number, handle = (0, limit.handle) if isinstance(limit, NDArray) else (limit, None)
+    function = open_library().mxop_clip_copies
+    function.restype = ctypes.c_char_p
+    error = function(
+        ctypes.c_void_p(handles.buffer_info()[0]),
+        ctypes.c_size_t(len(arrays)),
+        ctypes.c_size_t(measured),
+        ctypes.c_double(number),
+        handle,
+        bool(float64),
+        ctypes.byref(norm),
+    )
+    if error:
+        raise ValueError(f"{name}: {error.decode()}")
+    return norm.value or 0
 
 
 @functools.lru_cache(maxsize=None)

@@ -109,8 +109,8 @@ FAULTS = {
     ),
     "memory listed twice scaled twice": (
         "mxnet/clip_group.cc",
-        "TrimOverlaps(spans);",
-        "",
+        "if (may_overlap) TrimOverlaps(spans);",
+        "(void)may_overlap;",
         "clip_global_norm",
     ),
     "clipping not ordered with its arrays": (
@@ -120,7 +120,7 @@ FAULTS = {
         "clip_global_norm",
     ),
     "a leak in each clip": (
-        "mxnet/clip_group.cc",
+        "mxnet/jobs.h",
         "delete static_cast<Job*>(pointer);",
         "static_cast<Job*>(pointer)->~Job();",
         "long_jobs",

@@ -1,51 +1,27 @@
 #include "cpu/clip.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
-#include "cpu/parallel.h"
+#include "cpu/many_tensors.h"
 #include "cpu/runs.h"
 
 namespace mxop::cpu {
 namespace {
 
-constexpr int64_t kSegmentElements = 1 << 15;
+using Order = ManyTensors::Order;
 
-struct Segment {
-  Span span;
-  int64_t start;  // the number of elements in all earlier segments
-  Wide squares;
-};
-
-std::vector<Segment> CutIntoSegments(const ClipGlobalNormArgs& args) {
-  std::vector<Segment> segments;
-  segments.reserve(args.count);
-  int64_t start = 0;
-  for (const Span& span : args) {
-    for (int64_t done = 0; done < span.size; done += kSegmentElements) {
-      char* data = static_cast<char*>(span.data) + done * SizeOf(span.dtype);
-      const int64_t size = std::min(kSegmentElements, span.size - done);
-      segments.push_back({{span.dtype, data, size}, start, 0});
-      start += size;
-    }
-  }
-  return segments;
-}
-
-// Calls visit(element, segment). Threads get equal numbers of elements, not of segments.
+// Calls visit(element, span, index) for each segment.
 template <class Visitor>
-void ForEachSegment(std::vector<Segment>& segments, int threads, bool backwards, Visitor&& visit) {
-  const int64_t size = segments.back().start + segments.back().span.size;
-  const auto first_from = [&](int64_t element) {
-    return std::partition_point(segments.begin(), segments.end(),
-                                [&](const Segment& segment) { return segment.start < element; });
-  };
-  ParallelFor(size, ThreadsFor(size, threads), [&](int64_t begin, int64_t end) {
-    const auto first = first_from(begin), last = first_from(end);
-    for (int64_t i = 0; i < last - first; ++i) {
-      Segment& segment = backwards ? last[-1 - i] : first[i];
-      VisitFloat(segment.span.dtype, [&](auto element) { visit(element, segment); });
-    }
+void ForEachSpan(const ClipGlobalNormArgs& args, const ManyTensors& tensors, int threads,
+                 Order order, Visitor&& visit) {
+  tensors.ForEach(threads, order, [&](const ManyTensors::Segment& segment) {
+    const Span& whole = args.spans[segment.tensor];
+    VisitFloat(whole.dtype, [&](auto element) {
+      void* data = static_cast<decltype(element)*>(whole.data) + segment.begin;
+      visit(element, Span{whole.dtype, data, segment.size}, segment.index);
+    });
   });
 }
 
@@ -75,51 +51,50 @@ bool IsFinite(const Span& span) {
                      [](T value) { return std::isfinite(Convert<Compute<T>>(value)); });
 }
 
-Wide TotalSquares(const std::vector<Segment>& segments) {
-  Wide total = 0;
-  for (const Segment& segment : segments) total += segment.squares;
-  return total;
-}
-
-Wide GlobalNorm(std::vector<Segment>& segments, int threads) {
-  ForEachSegment(segments, threads, false, [](auto element, Segment& segment) {
+Wide GlobalNorm(const ClipGlobalNormArgs& args, const ManyTensors& tensors, int threads) {
+  std::vector<Wide> squares(tensors.segment_count());
+  const auto sum_of = [&](auto squares_of) {
+    ForEachSpan(args, tensors, threads, Order::kForwards,
+                [&](auto element, const Span& span, int64_t index) {
+                  squares[index] = squares_of(element, span);
+                });
+    return std::accumulate(squares.begin(), squares.end(), Wide(0));
+  };
+  const Wide total = sum_of([](auto element, const Span& span) {
     using T = decltype(element);
-    const double squares = SquaresOf<T, Compute<T>>(segment.span);
-    const bool overflowed = std::isinf(squares) && IsFinite<T>(segment.span);
-    segment.squares = overflowed ? SquaresOf<T, Wide>(segment.span) : squares;
+    const double quick = SquaresOf<T, Compute<T>>(span);
+    const bool overflowed = std::isinf(quick) && IsFinite<T>(span);
+    return overflowed ? SquaresOf<T, Wide>(span) : quick;
   });
   // Underflow matters only if the whole sum is tiny.
-  const Wide total = TotalSquares(segments);
   if (!(total < 1) || SoundSquares<float>(total)) return std::sqrt(total);
-  ForEachSegment(segments, threads, false, [](auto element, Segment& segment) {
-    segment.squares = SquaresOf<decltype(element), Wide>(segment.span);
-  });
-  return std::sqrt(TotalSquares(segments));
+  return std::sqrt(sum_of(
+      [](auto element, const Span& span) { return SquaresOf<decltype(element), Wide>(span); }));
 }
 
-void ScaleSegments(std::vector<Segment>& segments, Wide factor, int threads) {
+void ScaleAll(const ClipGlobalNormArgs& args, const ManyTensors& tensors, Wide norm, int threads) {
+  const Wide factor = ClipFactor(norm, args.max_norm);
   if (factor == 1) return;
   // Backwards, because what was summed last is the most likely to be in cache.
-  ForEachSegment(segments, threads, true, [factor](auto element, const Segment& segment) {
-    using T = decltype(element);
-    Fits<Compute<T>>(factor) ? Scale<T, Compute<T>>(segment.span, factor)
-                             : Scale<T, Wide>(segment.span, factor);
-  });
+  ForEachSpan(args, tensors, threads, Order::kBackwards,
+              [factor](auto element, const Span& span, int64_t) {
+                using T = decltype(element);
+                Fits<Compute<T>>(factor) ? Scale<T, Compute<T>>(span, factor)
+                                         : Scale<T, Wide>(span, factor);
+              });
 }
 
 }  // namespace
 
 double ClipGlobalNorm(const ClipGlobalNormArgs& args, int threads) {
-  std::vector<Segment> segments = CutIntoSegments(args);
-  if (segments.empty()) return 0;
-  const Wide norm = GlobalNorm(segments, threads);
-  ScaleSegments(segments, ClipFactor(norm, args.max_norm), threads);
+  const ManyTensors tensors(args.spans, args.count);
+  const Wide norm = GlobalNorm(args, tensors, threads);
+  ScaleAll(args, tensors, norm, threads);
   return norm;
 }
 
 void ClipByNorm(const ClipGlobalNormArgs& args, double norm, int threads) {
-  std::vector<Segment> segments = CutIntoSegments(args);
-  if (!segments.empty()) ScaleSegments(segments, ClipFactor<Wide>(norm, args.max_norm), threads);
+  ScaleAll(args, ManyTensors(args.spans, args.count), norm, threads);
 }
 
 }  // namespace mxop::cpu

@@ -73,6 +73,19 @@ MXOP_INLINE Vec<A> Broadcast(A value) {
   return value - Vec<A>{};
 }
 
+template <class V>
+MXOP_INLINE V SquareRoot(V value) {
+  constexpr bool kIsFloat = sizeof(value[0]) == sizeof(float);
+#if defined(__AVX512F__)
+  return kIsFloat ? V(_mm512_maskz_sqrt_ps(-1, __m512(value)))
+                  : V(_mm512_maskz_sqrt_pd(-1, __m512d(value)));
+#elif defined(__AVX2__)
+  return kIsFloat ? V(_mm256_sqrt_ps(__m256(value))) : V(_mm256_sqrt_pd(__m256d(value)));
+#else
+  return kIsFloat ? V(_mm_sqrt_ps(__m128(value))) : V(_mm_sqrt_pd(__m128d(value)));
+#endif
+}
+
 // ---- 16-bit floats, rounded to nearest even
 
 MXOP_INLINE Vec<float> Expand(Bits16 bits, Half) {

@@ -5,6 +5,7 @@
 
 #include "ops/all.h"
 #include "ops/softmax.h"
+#include "ops/updates.h"
 
 namespace mxop {
 
@@ -14,6 +15,6 @@ struct OnCpu {
   static void Run(const Args& args, int threads);
 };
 
-using CpuOnlyKernels = KernelList<OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>>;
+using CpuOnlyKernels = KernelList<UpdateWeights, OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>>;
 
 }  // namespace mxop

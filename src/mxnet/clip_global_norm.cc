@@ -1,16 +1,15 @@
-// The C entry point behind gluon_utils.clip_global_norm. It only queues work.
+// The C entry points behind the functions of gluon_utils. They only queue work.
 #include <mxnet/c_api.h>
 
 #include <algorithm>
 #include <limits>
 #include <optional>
 
-#include "kernels/kernels.h"
-#include "mxnet/abi.h"
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/clip_group.h"
 #include "mxnet/gpu.h"
+#include "mxnet/jobs.h"
 #include "mxnet/usage.h"
 
 namespace mxop {
@@ -67,55 +66,69 @@ NDArray OnDevice(const NDArray& array, Context context) {
 }
 
 // One number goes from each device to the first, and one comes back.
-NDArray ClipAcross(const std::vector<ClipGroup>& groups, double max_norm, int norm_dtype) {
-  constexpr double kOnlyMeasure = std::numeric_limits<double>::infinity();
-  const Context first = groups.front().context();
+NDArray ClipAcross(const std::vector<ClipGroup>& measured, const std::vector<ClipGroup>& scaled,
+                   const MaxNorm& max_norm, int norm_dtype) {
+  const MaxNorm only_measure{std::numeric_limits<double>::infinity()};
+  const Context first = measured.front().context();
   std::vector<NDArray> parts;
-  for (const ClipGroup& group : groups) {
-    parts.push_back(OnDevice(group.Clip(kOnlyMeasure, mshadow::kFloat64), first));
+  for (const ClipGroup& group : measured) {
+    parts.push_back(OnDevice(group.Clip(only_measure, mshadow::kFloat64), first));
   }
   const ClipGroup all_parts(first, std::move(parts));
-  const NDArray norm = all_parts.Clip(kOnlyMeasure, mshadow::kFloat64);
+  const NDArray norm = all_parts.Clip(only_measure, mshadow::kFloat64);
   // All copies are queued first, or they would wait for the first device's arrays to be scaled.
   std::vector<NDArray> copies;
-  for (const ClipGroup& group : groups) copies.push_back(OnDevice(norm, group.context()));
-  for (size_t i = 0; i < groups.size(); ++i) groups[i].ClipBy(copies[i], max_norm);
-  return norm_dtype == norm.dtype() ? norm : all_parts.Clip(kOnlyMeasure, norm_dtype);
+  for (const ClipGroup& group : scaled) copies.push_back(OnDevice(norm, group.context()));
+  for (size_t i = 0; i < scaled.size(); ++i) scaled[i].ClipBy(copies[i], max_norm);
+  return norm_dtype == norm.dtype() ? norm : all_parts.Clip(only_measure, norm_dtype);
 }
 
-// Empty, with nothing done, if an array is on a GPU that has not started.
-std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, double max_norm,
-                            bool float64) {
+// Empty if an array is on a GPU that has not started.
+std::vector<ClipGroup> GroupsOf(const NDArrayHandle* handles, size_t count) {
   std::vector<ClipGroup> groups;
   for (auto& [context, arrays] : SortByDevice(handles, count)) {
     if (IsGpu(context) && !StartedGpu(context)) return {};
-    for (const NDArray& array : arrays) float64 |= DTypeOf(array) == DType::kFloat64;
     groups.emplace_back(context, std::move(arrays));
   }
-  const int norm_dtype = float64 ? mshadow::kFloat64 : mshadow::kFloat32;
-  return groups.size() == 1 ? groups[0].Clip(max_norm, norm_dtype)
-                            : ClipAcross(groups, max_norm, norm_dtype);
+  return groups;
+}
+
+bool IsFloat64(NDArrayHandle handle) {
+  return DTypeOf(*static_cast<NDArray*>(handle)) == DType::kFloat64;
+}
+
+std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, size_t measured,
+                            const MaxNorm& max_norm, bool float64) {
+  const std::vector<ClipGroup> groups = GroupsOf(handles, count);
+  if (groups.empty()) return {};
+  float64 |= std::any_of(handles, handles + count, IsFloat64);
+  const int dtype = float64 ? mshadow::kFloat64 : mshadow::kFloat32;
+  if (measured < count) return ClipAcross(GroupsOf(handles, measured), groups, max_norm, dtype);
+  return groups.size() == 1 ? groups[0].Clip(max_norm, dtype)
+                            : ClipAcross(groups, groups, max_norm, dtype);
 }
 
 }  // namespace
 }  // namespace mxop
 
-// Needs at least one array. Sets *norm to a new NDArray, or to null if an array is on a GPU where
-// our kernels cannot start. The norm is float64 if `float64` is set or an array is. Returns null,
-// or the text of an error.
-extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
-                                             double max_norm, int float64, NDArrayHandle* norm) {
-  thread_local std::string message;
-  try {
-    mxop::abi::CheckBuild();
-    mxop::cpu::ActiveKernels();
-    const auto result = mxop::Clip(arrays, count, max_norm, float64);
+// Scales all the arrays by the norm of the first `measured`, which is at least one.
+// `max_norm_array` is null, or as MaxNorm describes. Sets *norm to a new NDArray, or to null, with
+// nothing done, if an array is on a GPU where our kernels cannot start. The norm is float64 if
+// `float64` is set or an array is. Returns null, or the text of an error.
+extern "C" const char* mxop_clip_copies(const NDArrayHandle* arrays, size_t count, size_t measured,
+                                        double max_norm, NDArrayHandle max_norm_array, int float64,
+                                        NDArrayHandle* norm) {
+  return mxop::ErrorOf([&] {
+    mxop::MaxNorm limit{max_norm};
+    if (max_norm_array) limit.array = *static_cast<mxnet::NDArray*>(max_norm_array);
+    const auto result = mxop::Clip(arrays, count, measured, limit, float64);
     static const auto& usage = *new mxop::Usage("clip_global_norm");
     usage.Count(result ? nullptr : "mxop's GPU kernels cannot start");
     *norm = result ? new mxnet::NDArray(*result) : nullptr;
-    return nullptr;
-  } catch (const std::exception& error) {
-    message = error.what();
-    return message.c_str();
-  }
+  });
+}
+
+extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
+                                             double max_norm, int float64, NDArrayHandle* norm) {
+  return mxop_clip_copies(arrays, count, count, max_norm, nullptr, float64, norm);
 }

@@ -1,13 +1,12 @@
 #include "mxnet/clip_group.h"
 
-#include <mxnet/c_api.h>
-
 #include <algorithm>
 
 #include "kernels/kernels.h"
 #include "mxnet/abi.h"
 #include "mxnet/arrays.h"
 #include "mxnet/gpu.h"
+#include "mxnet/jobs.h"
 #include "src_cuda/backend/clip.h"
 
 namespace mxop {
@@ -45,20 +44,17 @@ void TrimOverlaps(std::vector<Span>& spans) {
   }
 }
 
-template <class Job>
-void PushJob(mxnet::Context context, std::vector<VarHandle> written, Job job) {
-  const auto run = [](void* run_context, void* pointer) {
-    try {
-      (*static_cast<Job*>(pointer))(*static_cast<RunContext*>(run_context));
-    } catch (const std::exception& error) {
-      throw dmlc::Error(std::string("clip_global_norm: ") + error.what());
-    }
-  };
-  const auto destroy = [](void* pointer) { delete static_cast<Job*>(pointer); };
-  if (MXEnginePushSync(run, new Job(std::move(job)), destroy, &context, nullptr, 0, written.data(),
-                       written.size(), nullptr, 0, "mxop_clip_global_norm") != 0) {
-    throw std::runtime_error(MXGetLastError());
-  }
+double ValueOf(const MaxNorm& max_norm) {
+  if (max_norm.array.is_none()) return max_norm.number;
+  const double value = *static_cast<const double*>(DataOf(max_norm.array));
+  if (value >= 0) return value;
+  throw std::invalid_argument("max_norm must be a number that is zero or more, but is " +
+                              std::to_string(value));
+}
+
+bool BorrowsMemory(const NDArray& array) {
+  const abi::Memory memory = abi::MemoryOf(array);
+  return memory.address && !memory.owner;
 }
 
 }  // namespace
@@ -76,8 +72,10 @@ struct ClipGroup::Members {
     std::vector<Span> spans;
     spans.reserve(arrays.size());
     for (const NDArray& array : arrays) spans.push_back(StoredValues(array));
-    // Even arrays with variables of their own may share memory, through DLPack.
-    TrimOverlaps(spans);
+    // Slices of one array share its variable. DLPack's aliases do not, but they borrow.
+    const bool may_overlap = variables.size() < arrays.size() ||
+                             std::any_of(arrays.begin(), arrays.end(), BorrowsMemory);
+    if (may_overlap) TrimOverlaps(spans);
     return spans;
   }
 };
@@ -91,7 +89,8 @@ ClipGroup::ClipGroup(mxnet::Context context, std::vector<NDArray> arrays) : cont
 }
 
 template <class OnCpu, class OnGpu>
-void ClipGroup::Push(const NDArray& norm, double max_norm, OnCpu on_cpu, OnGpu on_gpu) const {
+void ClipGroup::Push(const NDArray& norm, const MaxNorm& max_norm, OnCpu on_cpu,
+                     OnGpu on_gpu) const {
   std::vector<VarHandle> written = members_->variables;
   written.push_back(norm.var());
   cuda::Gpu* gpu = context_.dev_mask() == mshadow::gpu::kDevMask ? StartedGpu(context_) : nullptr;
@@ -101,16 +100,19 @@ void ClipGroup::Push(const NDArray& norm, double max_norm, OnCpu on_cpu, OnGpu o
         mxnet::ResourceManager::Get()->Request(context_, mxnet::ResourceRequest::kTempSpace);
     written.push_back(temp_space.var);
   }
-  PushJob(context_, std::move(written), [=, members = members_](const RunContext& run) {
+  std::vector<VarHandle> read;
+  if (!max_norm.array.is_none()) read.push_back(max_norm.array.var());
+  const auto job = [=, members = members_](const RunContext& run) {
     const std::vector<Span> spans = members->Spans();
-    const ClipGlobalNormArgs args{spans.data(), int64_t(spans.size()), max_norm};
+    const ClipGlobalNormArgs args{spans.data(), int64_t(spans.size()), ValueOf(max_norm)};
     if (!gpu) return on_cpu(args, norm);
     on_gpu(args, norm, StreamOf(*gpu, run, temp_space));
     FinishGpuJob(run);
-  });
+  };
+  PushJob("mxop_clip_global_norm", context_, std::move(read), std::move(written), job);
 }
 
-NDArray ClipGroup::Clip(double max_norm, int norm_dtype) const {
+NDArray ClipGroup::Clip(const MaxNorm& max_norm, int norm_dtype) const {
   const NDArray result(mxnet::TShape(1, 1), context_, true, norm_dtype);
   const auto on_cpu = [](const ClipGlobalNormArgs& args, const NDArray& norm) {
     const double value = cpu::ActiveKernels().clip_global_norm(args, abi::ThreadCount());
@@ -124,7 +126,7 @@ NDArray ClipGroup::Clip(double max_norm, int norm_dtype) const {
   return result;
 }
 
-void ClipGroup::ClipBy(const NDArray& given, double max_norm) const {
+void ClipGroup::ClipBy(const NDArray& given, const MaxNorm& max_norm) const {
   const auto on_cpu = [](const ClipGlobalNormArgs& args, const NDArray& norm) {
     const double value = *static_cast<const double*>(DataOf(norm));
     cpu::ActiveKernels().clip_by_norm(args, value, abi::ThreadCount());

@@ -38,7 +38,7 @@ Names AllNames() {
 // As in Python, _image_normalize is also image.normalize and normalize.
 bool Spells(const std::string& word, const std::string& name) {
   std::string lowered = Lowered(name);
-  if (word == lowered) return true;
+  if (word == lowered || '_' + word == lowered) return true;
   const size_t end_of_module = lowered.find('_', 1);
   if (lowered[0] != '_' || end_of_module == std::string::npos) return false;
   lowered[end_of_module] = '.';

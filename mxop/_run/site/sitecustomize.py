@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-class AfterMxnet:
-    """A finder that leaves the finding to the others, and adds a step to MXNet's import."""
+class AfterImport:
+    """A finder that leaves the finding to the others, and adds a step to some imports."""
 
     searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "mxnet" or self.searching:
+        if name not in STEPS or self.searching:
             return None
         self.searching = True
         try:
@@ -39,13 +39,13 @@ class AfterMxnet:
 
             def run_and_load(module: ModuleType) -> None:
                 run_module(module)
-                load_mxop()
+                STEPS[name](module)
 
             loader.exec_module = run_and_load
         return spec
 
 
-def load_mxop() -> None:
+def load_mxop(_: ModuleType) -> None:
     if importlib.util.find_spec("mxop") is None:  # it was run from a checkout
         sys.path.append(os.path.normpath(os.path.join(FOLDER, "../../..")))
     from mxop._run import patches
@@ -69,6 +69,15 @@ def report_no_mxnet() -> None:
         print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
 
 
+def patch_gluonnlp(module: ModuleType) -> None:
+    from mxop._run import patches
+
+    patches.install_in_gluonnlp(module)
+
+
+STEPS = {"mxnet": load_mxop, "gluonnlp.utils.parameter": patch_gluonnlp}
+
+
 def run_hidden_sitecustomize() -> None:
     """This file takes the place of any that the installation has."""
     ours = sys.modules.pop("sitecustomize")
@@ -82,7 +91,7 @@ def run_hidden_sitecustomize() -> None:
 sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
 if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
-    sys.meta_path.insert(0, AfterMxnet())
+    sys.meta_path.insert(0, AfterImport())
 if is_the_program():
     atexit.register(report_no_mxnet)
 run_hidden_sitecustomize()

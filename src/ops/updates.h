@@ -1,0 +1,68 @@
+// The optimizers' steps, on many tensors at once. With g = clip(rescale * gradient):
+//
+//   SGD        w -= lr * (g + wd * w)
+//   momentum   m = beta1 * m - lr * (g + wd * w);  w += m
+//   Nesterov   m = beta1 * m - lr * (g + wd * w);  w += beta1 * m - lr * (g + wd * w)
+//              In place, the m that is stored decays by the new w, as stock's does.
+//   Adam       g = clip(rescale * gradient + wd * w)
+//              m = beta1 * m + (1 - beta1) * g;  v = beta2 * v + (1 - beta2) * g^2
+//              w -= lr * m / (sqrt(v) + epsilon)
+//   AdamW      m and v as in Adam, from the plain g
+//              w -= eta * (lr * m / (sqrt(v) + epsilon) + wd * w)
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/dtype.h"
+
+namespace mxop {
+
+enum class UpdateRule { kSgd, kMomentum, kNesterov, kAdam, kAdamW };
+
+constexpr int StateCount(UpdateRule rule) {
+  return rule == UpdateRule::kSgd ? 0 : rule < UpdateRule::kAdam ? 1 : 2;
+}
+
+// What all tensors of a step share. As in stock, these are float32 for every dtype.
+struct UpdateSettings {
+  UpdateRule rule;
+  float rescale;
+  float clip;   // none if negative
+  float beta1;  // or the momentum
+  float beta2;
+  float epsilon;
+};
+
+// A loss scaler tells AdamW of an overflow by a scale that is zero or not finite.
+inline bool SkipsStep(const UpdateSettings& settings) {
+  return settings.rule == UpdateRule::kAdamW &&
+         (settings.rescale == 0 || !std::isfinite(settings.rescale));
+}
+
+struct TensorUpdate {
+  DType dtype;
+  int64_t size;
+  float lr;
+  float wd;
+  float eta;
+  const void* weight = {};
+  const void* gradient = {};
+  void* out = {};
+  void* states[2] = {};        // m and v: float32 if there is a master, or else of the dtype
+  float* master = {};          // null, or the float32 weights that float16 ones are rounded from
+  void* scaled_gradient = {};  // null, or where AdamW leaves g
+};
+
+struct UpdateWeights {
+  // Tensors that share memory are updated in order.
+  struct Args {
+    UpdateSettings settings;
+    const TensorUpdate* tensors;
+    int64_t count;
+  };
+
+  static void Run(const Args& args, int threads);
+};
+
+}  // namespace mxop
