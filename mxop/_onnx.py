@@ -19,6 +19,7 @@ def register_explicit_operators() -> None:
             {ours: converters[stock] for ours, stock in STOCK_NAMES.items() if stock in converters}
         )
         converters[FUSED_NAME] = _to_normalized_tensor
+        converters["mxop_moments"] = _moments
 
 
 def _to_normalized_tensor(node: dict[str, Any], **context: Any) -> tuple[list[Any], tuple[Any]]:
@@ -38,3 +39,24 @@ def _to_normalized_tensor(node: dict[str, Any], **context: Any) -> tuple[list[An
         make_node("Einsum", [f"{name}_scaled"], [name], equation="...hwc->...chw", name=name),
     ]
     return nodes, (np.dtype("float32"),)
+
+
+def _moments(node: dict[str, Any], **context: Any) -> list[Any]:
+    """Stock has no converter to borrow. The exporter takes name0 and name1 for the outputs."""
+    from onnx.helper import make_node
+
+    name, (x,), arguments = get_inputs(node, context)
+    axes = [int(axis) for axis in re.findall(r"-?\d+", arguments["axes"])]
+    keepdims = int(arguments.get("keepdims", "0").strip().lower() in ("1", "true"))
+    create_tensor([1], f"{name}_one", context["initializer"])
+    nodes = [
+        make_node("ReduceMean", [x], [f"{name}_center"], axes=axes, keepdims=1),
+        make_node("Sub", [x, f"{name}_center"], [f"{name}_centered"]),
+        make_node("Mul", [f"{name}_centered"] * 2, [f"{name}_squares"]),
+    ]
+    for index, terms in enumerate([x, f"{name}_squares"]):
+        mean = f"{name}_mean{index}"
+        nodes.append(make_node("ReduceMean", [terms], [mean], axes=axes, keepdims=keepdims))
+        # Where ONNX gives a scalar, MXNet gives the shape (1,).
+        nodes.append(make_node("Expand", [mean, f"{name}_one"], [f"{name}{index}"]))
+    return nodes

@@ -21,6 +21,7 @@ class Record:
     learned = ("x",)  # the inputs that have a gradient
     outputs = ("y",)  # as the formula names them
     heads = 1  # the outputs that take a head gradient; if several, dy is a stack of those
+    required = ()  # (argument, value): what a spec gets if it does not give one
     has_modes = False  # training differs from inference
     takes_integers = False
     finite_step = 1e-5  # for finite differences
@@ -136,6 +137,7 @@ def _made(values, rng):
 
 
 def spec(operator, x, dtype="float32", dy=None, train=True, requests=None, known=None, **arguments):
+    arguments = {**dict(record_of(operator).required), **arguments}
     return Spec(operator, x, dtype, dy, train, requests or {}, known, arguments)
 
 

@@ -28,16 +28,21 @@ def chain(explicit):
         ("L2Normalization", {"mode": "channel"}),
         ("softmax", {"axis": 1, "temperature": 0.5}),
         ("log_softmax", {}),
+        ("norm", {"axis": (1, 2), "keepdims": True}),
     ]:
         x = getattr(mx.sym, names[name])(x, name=name, **arguments)
     return x
 
 
-@pytest.mark.parametrize("explicit", [False, True])
-def test_onnx_export(tmp_path, rng, monkeypatch, explicit):
-    # MXNet writes the newest opset that onnx has, but knows none after 13.
+@pytest.fixture
+def opset_13(monkeypatch):
+    """MXNet writes the newest opset that onnx has, but knows none after 13."""
     monkeypatch.setattr("onnx.defs.onnx_opset_version", lambda: 13)
     monkeypatch.setattr("onnx.checker.DEFAULT_CONTEXT.opset_imports", {"": 13})
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_onnx_export(tmp_path, rng, opset_13, explicit):
     symbol, images = chain(explicit), models.images()
     executor = symbol.simple_bind(mx.cpu(), "null", {"data": "uint8"}, data=images.shape)
     parameters = {**executor.arg_dict, **executor.aux_dict}
@@ -48,6 +53,19 @@ def test_onnx_export(tmp_path, rng, monkeypatch, explicit):
     mx.onnx.export_model(symbol, parameters, [images.shape], [np.uint8], path)
     (exported,) = onnxruntime.InferenceSession(path).run(None, {"data": images.asnumpy()})
     np.testing.assert_allclose(exported, executor.forward(data=images)[0].asnumpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("axes", "keepdims"), [((0, -1), True), (1, False), ((0, 1, 2), False)])
+def test_onnx_export_of_moments(tmp_path, rng, opset_13, axes, keepdims):
+    x, path = rng.normal(3, 2, (2, 3, 4)).astype("float32"), str(tmp_path / "model.onnx")
+    symbol = mx.sym.mxop_moments(mx.sym.var("data"), axes=axes, keepdims=keepdims)
+    mx.onnx.export_model(symbol, {}, [x.shape], [np.float32], path)
+    exported = onnxruntime.InferenceSession(path).run(None, {"data": x})
+    for values, moment in zip(exported, [np.mean, np.var]):
+        expected = np.atleast_1d(moment(x, axes, keepdims=keepdims))
+        assert values.shape == expected.shape
+        np.testing.assert_allclose(values, expected, rtol=1e-5)
+    assert len(exported) == 2
 
 
 def casts_of(symbol):
@@ -75,7 +93,7 @@ def test_amp_init_before_or_after_loading(steps):
         from mxnet.contrib import amp
         {steps}
         from test_integrations import casts_of, chain
-        assert [casts_of(chain(ours)).count("float32") for ours in (True, False)] == [9, 9]
+        assert [casts_of(chain(ours)).count("float32") for ours in (True, False)] == [10, 10]
         added = mx.sym.broadcast_add(mx.sym.var("a"), mx.sym.var("b"))
         assert casts_of(added).count("amp_multicast") == 1
     """)

@@ -47,6 +47,7 @@ class Operator:
     arguments: dict[str, Any] = field(default_factory=dict)
     parameters: tuple[int, ...] = ()  # the length of each
     shape: tuple[int, ...] = SHAPE
+    gain: float = 1  # of the data, so that the result fits float16
 
     @property
     def name(self) -> str:
@@ -61,17 +62,19 @@ class Operator:
         return getattr(mx.nd.image, in_image) if in_image else getattr(mx.nd, self.name)
 
     def error(self, ours: bool, data: Data) -> float:
-        x = data.draw(self.shape, seed=0)
+        x = data.draw(self.shape, seed=0) * self.gain
         dtype = "float32" if self.name == "BatchNorm" else data.dtype
         parameters = [_array(np.ones(length, dtype)) for length in self.parameters]
         given = _array(x)
         given.attach_grad()
         with mx.autograd.record():
             y = self.function(ours)(given, *parameters, **self.arguments)
-        dy = Data(np.dtype(y.dtype).name, 0, 1).draw(y.shape, seed=1)
-        y.backward(_array(dy))
+        outputs = y if isinstance(y, list) else [y]
+        y = np.stack([output.asnumpy() for output in outputs])
+        dy = Data(y.dtype.name, 0, 1).draw(y.shape, seed=1)
+        mx.autograd.backward(outputs, list(map(_array, dy)))
         x = x.astype(float)
-        of_y = _relative_error(y.asnumpy(), self.formula(x))
+        of_y = _relative_error(y, self.formula(x))
         return float(np.max([of_y, self._gradient_error(x, dy, given.grad.asnumpy(), data)]))
 
     def _gradient_error(self, x: Array, dy: Array, dx: Array, data: Data) -> float:
@@ -116,6 +119,10 @@ def _log_softmax(x: Array) -> Array:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def _moments(x: Array) -> Array:
+    return np.stack([x.mean(1), x.var(1)])
+
+
 def _normalized(x: Array) -> Array:
     mean, std = (np.reshape(values, (3, 1, 1)) for values in IMAGE_ARGUMENTS.values())
     return (x - mean) / std
@@ -141,6 +148,8 @@ CHECKS: list[Operator | Clipping] = [
     Operator(FUSED_NAME, lambda x: _normalized(_as_tensor(x)), IMAGE_ARGUMENTS, shape=IMAGE_SHAPE),
     Operator("mxop_softmax", lambda x: np.exp(_log_softmax(x)), {"temperature": TEMPERATURE}),
     Operator("mxop_log_softmax", _log_softmax, {"temperature": TEMPERATURE}, shape=LONG_ROWS),
+    Operator("mxop_norm", lambda x: np.linalg.norm(x, axis=1), {"axis": 1}, shape=LONG_ROWS),
+    Operator("mxop_moments", _moments, {"axes": 1}, shape=LONG_ROWS, gain=0.5),
     Clipping(),
 ]
 

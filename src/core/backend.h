@@ -18,6 +18,7 @@
 //   SumShares<T>(shares, rows, columns, dgamma, dbeta)
 //   DivideIntegers(operands, table)    (x - mean) / std in float32, truncated
 //   Transpose(args)
+//   Copy(args)                         reorders axes, or converts (core/copy.h)
 //
 // A pass has a `formula` (core/formula.h), and Publish(channel, results), which is called once per
 // channel and stores what the operator keeps. An operator may be run twice, the first time only to

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/transpose.h"
+#include "cpu/copy.h"
 #include "cpu/loops.h"
 #include "cpu/row_loops.h"
 
@@ -56,6 +57,7 @@ class Backend {
   static MeanStdTable Upload(const MeanStdLists& lists) { return lists; }
   void DivideIntegers(const Operands& operands, const MeanStdTable& table) const;
   void Transpose(const TransposeArgs& args) const;
+  void Copy(const CopyArgs& args) const { cpu::Copy(args, threads_); }
 
   template <class Task>
   [[gnu::cold, gnu::noinline]] void ForEach(int64_t count, const Task& task) const {

@@ -4,6 +4,8 @@
 #pragma once
 
 #include "ops/all.h"
+#include "ops/mean_and_variance.h"
+#include "ops/norm.h"
 #include "ops/softmax.h"
 #include "ops/updates.h"
 
@@ -15,6 +17,7 @@ struct OnCpu {
   static void Run(const Args& args, int threads);
 };
 
-using CpuOnlyKernels = KernelList<UpdateWeights, OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>>;
+using CpuOnlyKernels = KernelList<UpdateWeights, OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>,
+                                  OnCpu<Norm>, OnCpu<MeanAndVariance>>;
 
 }  // namespace mxop

@@ -11,5 +11,7 @@ void OnCpu<Kernel>::Run(const Args& args, int threads) {
 
 template struct OnCpu<SoftmaxForward>;
 template struct OnCpu<SoftmaxBackward>;
+template struct OnCpu<Norm>;
+template struct OnCpu<MeanAndVariance>;
 
 }  // namespace mxop
