@@ -58,7 +58,26 @@ def group_norm(draw, channels):
     return nn.GroupNorm(groups, epsilon=EPS), channels
 
 
+def fusable_chain(draw, channels):
+    def sync(_, channels):
+        return mx.gluon.contrib.nn.SyncBatchNorm(num_devices=1, epsilon=EPS), channels
+
+    norm = draw.choice([batch_norm] * 3 + [sync, sync, channels_last_batch_norm, group_norm])
+    activation = draw.choice(
+        [
+            lambda: nn.Activation("relu"),
+            lambda: nn.HybridLambda(lambda F, x: F.clip(x, -0.5, 1)),
+            lambda: nn.LeakyReLU(0.2),
+            lambda: nn.PReLU(in_channels=channels),
+        ]
+    )
+    block = nn.HybridSequential()
+    block.add(norm(draw, channels)[0], activation())
+    return block, channels
+
+
 LAYERS = [
+    *[fusable_chain] * 5,
     *[batch_norm] * 5,
     *[convolution] * 4,
     concatenation,
@@ -92,7 +111,7 @@ class Network(nn.HybridBlock):
     def hybrid_forward(self, F, x):
         for index, is_residual in self.uses:
             y = self.layers[index](x)
-            x = x + y if is_residual else y
+            x = (F.relu(x + y) if index % 2 else y + x) if is_residual else y
         return self.head(x)
 
 
@@ -109,6 +128,7 @@ class Program:
     def __init__(self, seed):
         draw, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.front_end = FRONT_ENDS[seed % len(FRONT_ENDS)]
+        self.is_monitored = seed // len(FRONT_ENDS) % 2  # which keeps a module from being fused
         self.shape = (3, draw.choice([3, 8, 16]), 4, 5)
         self.net = Network(draw, self.shape[1])
         self.wants_dx = draw.random() < 0.25
@@ -186,13 +206,15 @@ class Program:
         module.set_params(weights, {name: values[name] for name in states})
         (executor,) = module._exec_group.execs
         seen = []  # hidden outputs too
-        executor.set_monitor_callback(
-            lambda name, handle: seen.append((name.decode(), as_array(handle).copy()))
-        )
+        if self.is_monitored:
+            executor.set_monitor_callback(
+                lambda name, handle: seen.append((name.decode(), as_array(handle).copy()))
+            )
 
         def one_pass(x, dy, train, _, backward_passes):
             seen.clear()
             module.forward(mx.io.DataBatch([x]), is_train=train)
+            yield "output", "y", executor.outputs[0]
             for number, (name, array) in enumerate(list(seen)):
                 yield "output", f"{number} {name}", array
             if backward_passes:  # a second would find the first one's results in its inputs' memory

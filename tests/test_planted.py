@@ -36,8 +36,8 @@ FAULTS = {
     ),
     "the center counted beyond the end": (
         "cpu/runs.h",
-        "ZeroBeyond(center, extent)",
-        "center",
+        "given.Within(extent)",
+        "given",
         "generated",
     ),
     "add treated as write": (

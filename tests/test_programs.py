@@ -26,6 +26,12 @@ def owes_nothing_to_timing(outcome, number, kind, name):
     return kind == "state" or is_training
 
 
+def is_wrong_in_stock(outcome, _, kind, name):
+    """In a graph, stock's PReLU may overwrite dy before it takes the slopes' gradient."""
+    is_graph = not outcome.description.startswith("imperative")
+    return is_graph and kind == "gradient" and name.endswith("alpha")
+
+
 def differences(stock, ours, exactly):
     if isinstance(ours, str):
         return [ours]
@@ -33,6 +39,7 @@ def differences(stock, ours, exactly):
     return [
         key
         for key, expected in stock.arrays.items()
+        if not is_wrong_in_stock(stock, *key)
         if exactly or stock.is_regular or owes_nothing_to_timing(stock, *key)
         if ours.arrays[key].shape != expected.shape
         or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * max(1, np.abs(expected).max())

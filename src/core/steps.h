@@ -10,7 +10,7 @@
 
 namespace mxop {
 
-inline constexpr int kMostSums = 4, kMostFactors = 4, kMostResults = 5;
+inline constexpr int kMostSums = 5, kMostFactors = 4, kMostResults = 5;
 
 template <class V>
 auto LaneOf(V value) {
@@ -33,10 +33,18 @@ V Lifted(V value) {
   return value * Lane(kLift<Lane>);
 }
 
+// What a step does with the operands' Activation (cpu/activation.h).
+enum class Epilogue { kNone, kActivate, kGate };
+
 template <int kInputsRead, bool kIsCentered, bool kIsWeighted = false>
 struct Step {
   static constexpr int kInputs = kInputsRead;  // x, or x and dy
   static constexpr bool kCentered = kIsCentered, kWeighted = kIsWeighted;
+  static constexpr Epilogue kEpilogue = Epilogue::kNone;
+
+  // Rewrites a map's factors as those of MapAffine, or with two inputs of MapGradient.
+  template <class A>
+  static void Generalize(A*) {}
 };
 
 // ---- Sums. Adding an element of zeros must change nothing.
@@ -90,9 +98,8 @@ struct SumMomentsAndGradients : Step<2, true, true> {
 
   template <class V>
   static void Add(V* sums, V d, V dy) {
-    SumMoments::Add(sums, d, dy);
-    sums[2] += dy;
-    sums[3] += dy * Lifted(d);
+    SumGradients::Add(sums, d, dy);
+    sums[3] += d * d;
   }
 };
 
@@ -124,6 +131,13 @@ struct MapWeightedAffine : Step<1, true, true> {
   static V Of(const V* factors, V d, V) {
     return d * factors[0] + factors[1];
   }
+
+  template <class A>
+  static void Generalize(A* factors) {
+    factors[2] = factors[1];
+    factors[1] = factors[0];
+    factors[0] = 1;
+  }
 };
 
 struct MapScaledGradient : Step<2, false> {
@@ -132,6 +146,12 @@ struct MapScaledGradient : Step<2, false> {
   template <class V>
   static V Of(const V* factors, V, V dy) {
     return dy * factors[0] * factors[1];
+  }
+
+  template <class A>
+  static void Generalize(A* factors) {
+    factors[3] = factors[1];
+    factors[1] = factors[2] = 0;
   }
 };
 
@@ -165,6 +185,15 @@ struct MapWeightedGradient : Step<2, true, true> {
   template <class V>
   static V Of(const V* factors, V d, V dy) {
     return (dy - factors[2] - d * factors[1]) * factors[0];
+  }
+
+  template <class A>
+  static void Generalize(A* factors) {
+    const A slope = factors[1], lift = MapGradient::kFactorLift<A>;
+    factors[3] = factors[0];
+    factors[0] = 1;
+    factors[1] = factors[2] * lift;
+    factors[2] = slope * lift;
   }
 
   // The normalized element, which the gradient of the weights needs.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/activation.h"
 #include "core/dtype.h"
 
 namespace mxop {
@@ -62,6 +63,7 @@ struct Operands {
   const void* dy;  // the same as x in a pass with one input
   Output out;
   Weights weights = {};
+  const Activation* activation = nullptr;  // only on a CPU
 
   bool reads_out() const { return out.adds() || out.data == x || out.data == dy; }
 };

@@ -67,7 +67,8 @@ class Backend {
   template <class T, class Pass>
   void Sweep(const Operands& operands, const Pass& pass, const SweepOptions& options = {}) const {
     static constexpr auto kLoops = LoopsOf<T, Pass>();
-    const WeightTotals totals = cpu::Sweep(operands, kLoops, &pass, options, threads_);
+    const auto loops = operands.activation ? WithActivation(kLoops, operands.dtype) : kLoops;
+    const WeightTotals totals = cpu::Sweep(operands, loops, &pass, options, threads_);
     if constexpr (std::is_same_v<typename decltype(Pass::formula)::Map, MapWeightedGradient>) {
       for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
         Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));

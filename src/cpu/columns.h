@@ -36,7 +36,7 @@ class Columns {
   MXOP_INLINE void SumSlab(Slab slab, S* sums, int64_t stride) const {
     constexpr int kSums = Step::kCount;
     const Elements<T, A, Step> elements = elements_;
-    const A* centers = by_position_->centers;
+    const Coefficients<A>& coefficients = *by_position_;
     const int64_t ahead = LineStride() * LinesAhead();
     LineSums<A> line_sums(line_, kSums);
     auto& recent = line_sums.recent;
@@ -44,12 +44,12 @@ class Columns {
     ForEachBand(slab, [&](Band band, auto lines) MXOP_INLINE_LAMBDA {
       const int64_t row = RowAt(band.offset), spread = band.spacing * LineStride();
       ForEachVector<A>(band.width, [&](int64_t position, auto extent) MXOP_INLINE_LAMBDA {
-        const V center = Load<A>(centers + position, extent);
+        const auto given = GivenAt(coefficients, position, extent);
         V added[kSums] = {};
         for (int line = 0; line < lines; ++line) {
           const int64_t index = band.offset + line * spread + position;
           elements.PrefetchInputs(index + ahead);
-          Across(elements, row + line * band.spacing).Accumulate(index, extent, center, added);
+          Across(elements, row + line * band.spacing).Accumulate(index, extent, given, added);
         }
         for (int k = 0; k < kSums; ++k) {
           Store<A>(recent[k] + position, Load<A>(recent[k] + position) + added[k]);
@@ -69,7 +69,7 @@ class Columns {
       for (int k = 0; k < Step::kFactors; ++k) {
         factors[k] = Load<A>(coefficients.factors[k] + position, extent);
       }
-      return Load<A>(coefficients.centers + position, extent);
+      return GivenAt(coefficients, position, extent);
     };
     const int64_t rows_per_line = plan_.rows_per_line(), line_stride = LineStride();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
@@ -78,6 +78,14 @@ class Columns {
         const int width = rows < rows_per_line ? rows * panel_.lanes : line_.width();
         Across(elements, RowAt(at)).MapPiece(at, width, ahead, streaming, by_position);
       }
+    });
+  }
+
+  template <class Extent>
+  static MXOP_INLINE auto GivenAt(const Coefficients<A>& coefficients, int64_t position,
+                                  Extent extent) {
+    return Given<A, Step>::From(coefficients, [&](const A* values) MXOP_INLINE_LAMBDA {
+      return Load<A>(values + position, extent);
     });
   }
 

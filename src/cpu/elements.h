@@ -1,6 +1,7 @@
 // Applies a step (core/steps.h) to one vector of its operands.
 #pragma once
 
+#include "cpu/activation.h"
 #include "cpu/simd.h"
 #include "cpu/sweep.h"
 #include "cpu/weights.h"
@@ -18,10 +19,55 @@ MXOP_INLINE void Prefetch(const T* base, int64_t index) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
+// What is known of a vector's channels before they are summed.
+template <class A, class Step>
+struct Given {
+  static constexpr int kGates = Step::kEpilogue == Epilogue::kNone ? 0 : kGateValues;
+  Vec<A> center;
+  Vec<A> gate[kGates + 1];  // one spare, since an array cannot be empty
+
+  MXOP_INLINE Given(Vec<A> center) : center(center), gate{} {}
+
+  // load(row) gives the vector's part of a row of the coefficients.
+  template <class Loader>
+  static MXOP_INLINE Given From(const Coefficients<A>& coefficients, Loader&& load) {
+    Given given(load(coefficients.centers));
+    Unrolled<kGates>([&](int k)
+                         MXOP_INLINE_LAMBDA { given.gate[k] = load(coefficients.gates[k]); });
+    return given;
+  }
+
+  static MXOP_INLINE Given From(const WideSolution<A>& solution) {
+    Given given(Broadcast(solution.center));
+    Unrolled<kGates>([&](int k)
+                         MXOP_INLINE_LAMBDA { given.gate[k] = Broadcast(solution.gate[k]); });
+    return given;
+  }
+
+  template <class Extent>
+  MXOP_INLINE Given Within(Extent extent) const {
+    Given given(ZeroBeyond(center, extent));
+    Unrolled<kGates>([&](int k)
+                         MXOP_INLINE_LAMBDA { given.gate[k] = ZeroBeyond(gate[k], extent); });
+    return given;
+  }
+};
+
+// For a parameter that a center alone may be passed to.
+template <class A, class Step>
+using GivenOrCenter = std::common_type_t<Given<A, Step>>;
+
+struct NoActivation {
+  explicit NoActivation(const Activation*) {}
+};
+
 // T is the element type and A the type of the arithmetic.
 template <class T, class A, class Step, class Weighting = Unweighted>
 struct Elements {
   using V = Vec<A>;
+  using Channels = Given<A, Step>;
+  using Rule =
+      std::conditional_t<Step::kEpilogue == Epilogue::kNone, NoActivation, ActivationRule<T, A>>;
   static constexpr int kLine = kCacheLine / sizeof(T);  // elements
 
   const T* x;
@@ -30,21 +76,23 @@ struct Elements {
   bool adds;
   Weights weights;
   Weighting weighting;
+  Rule rule;
 
-  static Elements Of(const Operands& operands) {
+  static MXOP_INLINE Elements Of(const Operands& operands) {
     return {static_cast<const T*>(operands.x),
             static_cast<const T*>(operands.dy),
             static_cast<T*>(operands.out.data),
             operands.out.adds(),
             operands.weights,
-            {}};
+            {},
+            Rule(operands.activation)};
   }
 
   // The same, for the part of the array that a weighting of cpu/weights.h makes of `where`.
   template <template <class, class> class Kind>
   MXOP_INLINE auto Weighted(int64_t where) const {
     if constexpr (Step::kWeighted) {
-      return Elements<T, A, Step, Kind<T, A>>{x, dy, out, adds, weights, {weights, where}};
+      return Elements<T, A, Step, Kind<T, A>>{x, dy, out, adds, weights, {weights, where}, rule};
     } else {
       return *this;
     }
@@ -56,28 +104,34 @@ struct Elements {
     return Step::kCentered ? value - center : value;
   }
 
-  // The center must be zero beyond the extent.
+  // What is given must be zero beyond the extent.
   template <class Extent>
-  MXOP_INLINE void Accumulate(int64_t index, Extent extent, V center, V* sums) const {
-    Step::Add(sums, Centered(index, extent, center), Gradient(index, extent));
+  MXOP_INLINE void Accumulate(int64_t index, Extent extent, const Channels& given, V* sums) const {
+    Step::Add(sums, Centered(index, extent, given.center), Gradient(index, extent, given));
+    if constexpr (Step::kEpilogue == Epilogue::kGate) {
+      const V z = Rule::Input(Load<A>(x + index, extent), given.gate);
+      sums[kSlopeSum] += Rule::SlopeGradient(z, Load<A>(dy + index, extent));
+    }
   }
 
   // What the output must hold afterwards.
   template <class Extent>
-  MXOP_INLINE V Result(int64_t index, Extent extent, V center, const V* factors) const {
-    const V value = Mapped(index, extent, center, factors);
+  MXOP_INLINE V Result(int64_t index, Extent extent, const Channels& given,
+                       const V* factors) const {
+    const V value = Mapped(index, extent, given, factors);
     return __builtin_expect(adds, false) ? value + Load<A>(out + index, extent) : value;
   }
 
   // Maps `count` adjacent elements. coefficients(i, extent, factors) fills in the factors of the
-  // vector at `index + i`, and returns its center. Inputs are prefetched `ahead` elements on.
+  // vector at `index + i`, and returns what is given of it. Inputs are prefetched `ahead` elements
+  // on.
   template <class Coefficients>
   MXOP_INLINE void MapPiece(int64_t index, int64_t count, int64_t ahead, bool streaming,
                             Coefficients&& coefficients) const {
     const auto put = [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
       V factors[Step::kFactors];
-      const V center = coefficients(i, extent, factors);
-      Store<A>(out + index + i, Result(index + i, extent, center, factors), extent);
+      const Channels given = coefficients(i, extent, factors);
+      Store<A>(out + index + i, Result(index + i, extent, given, factors), extent);
     };
     // Only whole cache lines are streamed.
     const uintptr_t to_next_line = -reinterpret_cast<uintptr_t>(out + index) % kCacheLine;
@@ -86,9 +140,9 @@ struct Elements {
     if constexpr (!kIsWide<A>) {
       for (int64_t i = head; streaming && i < tail; i += kLanes<A>) {
         V factors[Step::kFactors];
-        const V center = coefficients(i, Whole(), factors);
+        const Channels given = coefficients(i, Whole(), factors);
         PrefetchInputs(index + i + ahead);
-        StoreNontemporal<A>(out + index + i, Mapped(index + i, Whole(), center, factors));
+        StoreNontemporal<A>(out + index + i, Mapped(index + i, Whole(), given, factors));
       }
       for (int64_t i = 0; !streaming && i < tail; i += kLine) {
         PrefetchInputs(index + i + ahead);
@@ -113,14 +167,22 @@ struct Elements {
 
  private:
   template <class Extent>
-  MXOP_INLINE V Mapped(int64_t index, Extent extent, V center, const V* factors) const {
-    const V value = Step::Of(factors, Centered(index, extent, center), Gradient(index, extent));
+  MXOP_INLINE V Mapped(int64_t index, Extent extent, const Channels& given,
+                       const V* factors) const {
+    const V second = Gradient(index, extent, given);
+    const V value = Step::Of(factors, Centered(index, extent, given.center), second);
+    if constexpr (Step::kEpilogue == Epilogue::kActivate)
+      return rule.Apply(value, second, given.gate);
     return Step::kInputs == 1 ? weighting.ScaleAndShift(value, index, extent) : value;
   }
 
   template <class Extent>
-  MXOP_INLINE V Gradient(int64_t index, Extent extent) const {
-    return weighting.Scale(Load<A>(dy + index, extent), index, extent);
+  MXOP_INLINE V Gradient(int64_t index, Extent extent, const Channels& given) const {
+    const V value = Load<A>(dy + index, extent);
+    if constexpr (Step::kEpilogue == Epilogue::kGate) {
+      return rule.Gradient(Rule::Input(Load<A>(x + index, extent), given.gate), value, given.gate);
+    }
+    return weighting.Scale(value, index, extent);
   }
 };
 

@@ -140,18 +140,18 @@ template <class W, class Sums>
 void WideSum(const Operands& staged, WideSolution<W>& solution) {
   Vec<W> sums[Sums::kCount] = {};
   const auto elements = Elements<double, W, Sums>::Of(staged).template Weighted<WeightsAlong>(0);
-  SumShortRun(elements, 0, staged.view.inner, Broadcast(solution.center), sums);
+  SumShortRun(elements, 0, staged.view.inner, Given<W, Sums>::From(solution), sums);
   for (int k = 0; k < Sums::kCount; ++k) solution.sums[k] += SumLanes(sums[k]);
 }
 
 template <class W, class Map>
 void WideMap(const Operands& staged, const WideSolution<W>& solution) {
   const auto elements = Elements<double, W, Map>::Of(staged).template Weighted<WeightsAlong>(0);
-  const Vec<W> center = Broadcast(solution.center);
+  const auto given = Given<W, Map>::From(solution);
   Vec<W> factors[Map::kFactors];
   for (int k = 0; k < Map::kFactors; ++k) factors[k] = Broadcast(solution.factors[k]);
   ForEachVector<W>(staged.view.inner, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    Store<W>(elements.out + i, elements.Result(i, extent, center, factors), extent);
+    Store<W>(elements.out + i, elements.Result(i, extent, given, factors), extent);
   });
 }
 
@@ -179,7 +179,10 @@ constexpr auto LoopsOf() {
   loops.sums = Sums::kCount;
   loops.factors = Map::kFactors;
   loops.reads_dy = Map::kInputs == 2;
+  loops.epilogue = Map::kEpilogue;
   loops.repeat = Repeat<A>;
+  loops.generalize = Map::template Generalize<A>;
+  loops.repair.generalize = Map::template Generalize<W>;
   loops.solve = Solver::Solve;
   loops.map[0] = Columns<T, Map>::Map;
   loops.map[1] = Runs<T, Map>::Map;

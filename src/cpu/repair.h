@@ -6,6 +6,7 @@
 #include <cmath>
 #include <vector>
 
+#include "cpu/gates.h"
 #include "cpu/sweep.h"
 
 namespace mxop::cpu {
@@ -40,6 +41,8 @@ class ChannelRepair {
     double first = estimate;
     if (!std::isfinite(estimate)) loops.gather(work_->operands.x, {offset_, 0, 1, 1, 0, 1}, &first);
     solution_.center = loops.center ? loops.center(pass, channel) : first;
+    if (activation())
+      ReadGate(*activation(), work_->panel.first_channel + index, solution_.gate, loops_->epilogue);
     for (int attempt = 0; attempt < 2; ++attempt) {
       std::fill_n(solution_.sums, kMostSums, 0);
       if (loops.sum)
@@ -50,6 +53,12 @@ class ChannelRepair {
 
   void Publish(const void* pass) const {
     loops_->repair.publish(pass, work_->panel.first_channel + index, solution_.results);
+  }
+
+  void FinishActivation() {
+    loops_->repair.generalize(solution_.factors);
+    PublishGate(*activation(), loops_->epilogue, work_->panel.first_channel + index,
+                solution_.center, solution_.factors, solution_.sums[kSlopeSum]);
   }
 
   void SumByWeight(WeightTotals& totals) const {
@@ -97,6 +106,7 @@ class ChannelRepair {
  private:
   static constexpr int kPart = 512;  // elements
 
+  const Activation* activation() const { return work_->operands.activation; }
   int64_t size() const { return work_->plan.view().channel_size(); }
 
   Walk WalkFrom(int64_t first) const {
@@ -126,7 +136,8 @@ class ChannelRepair {
           stage(operands.x, walk, x),
           loops_->reads_dy ? stage(operands.dy, walk, dy) : x,
           {},
-          {stage(operands.weights.gamma, along, gamma), stage(operands.weights.beta, along, beta)}};
+          {stage(operands.weights.gamma, along, gamma), stage(operands.weights.beta, along, beta)},
+          operands.activation};
       if (!visit(part, walk)) return false;
     }
     return true;

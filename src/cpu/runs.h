@@ -14,16 +14,17 @@ inline constexpr int64_t kLongRunBytes = 32 << 10;
 // For at most kChainSteps vectors.
 template <class T, class A, class Step, class Weighting>
 MXOP_INLINE void SumShortRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
-                             int64_t count, Vec<A> center, Vec<A>* sums) {
+                             int64_t count, const GivenOrCenter<A, Step>& given, Vec<A>* sums) {
   ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-    elements.Accumulate(index + i, extent, ZeroBeyond(center, extent), sums);
+    elements.Accumulate(index + i, extent, given.Within(extent), sums);
   });
 }
 
 // Adds `count` elements from `index` on to totals[sum][lane].
 template <class T, class A, class Step, class Weighting>
 MXOP_INLINE void SumRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
-                        int64_t count, Vec<A> center, Total<A> (*totals)[kLanes<A>]) {
+                        int64_t count, const GivenOrCenter<A, Step>& given,
+                        Total<A> (*totals)[kLanes<A>]) {
   // Independent sums hide the latency of an addition, as far as there are registers for them.
   constexpr int kChains = Step::kCount < 4 ? kUnroll : kUnroll / 2;
   constexpr int kStep = kUnroll * kLanes<A>;
@@ -41,7 +42,7 @@ MXOP_INLINE void SumRun(const Elements<T, A, Step, Weighting>& elements, int64_t
     for (int steps = std::min<int64_t>(kChainSteps, steps_left); steps > 0; --steps) {
       if (!is_long) prefetch(index, kStep);
       for (int i = 0; i < kUnroll; ++i) {
-        elements.Accumulate(index + i * spread, Whole(), center, chains[i % kChains]);
+        elements.Accumulate(index + i * spread, Whole(), given, chains[i % kChains]);
       }
       index += is_long ? kLanes<A> : kStep;
     }
@@ -52,17 +53,17 @@ MXOP_INLINE void SumRun(const Elements<T, A, Step, Weighting>& elements, int64_t
   if (count % kStep == 0) return;
   prefetch(rest, count % kStep);
   Vec<A> last[Step::kCount] = {};
-  SumShortRun(elements, rest, count % kStep, center, last);
+  SumShortRun(elements, rest, count % kStep, given, last);
   for (int k = 0; k < Step::kCount; ++k) AddToTotals<A>(totals[k], last[k]);
 }
 
 template <class T, class A, class Step, class Weighting>
 MXOP_INLINE void MapRun(const Elements<T, A, Step, Weighting>& elements, int64_t index,
-                        int64_t count, Vec<A> center, const Vec<A>* factors, bool streaming = false,
-                        int64_t ahead = kPrefetchAhead<T>) {
+                        int64_t count, const GivenOrCenter<A, Step>& given, const Vec<A>* factors,
+                        bool streaming = false, int64_t ahead = kPrefetchAhead<T>) {
   const auto same = [&](int64_t, auto, Vec<A>* copy) MXOP_INLINE_LAMBDA {
     for (int k = 0; k < Step::kFactors; ++k) copy[k] = factors[k];
-    return center;
+    return given;
   };
   elements.MapPiece(index, count, ahead, streaming, same);
 }
@@ -94,10 +95,10 @@ class Runs {
     const Panel panel = panel_;
     for (int group = 0; group < panel.groups; ++group) {
       const int64_t base = panel.offset + group * plan_.group_stride();
-      const V center = ForGroup(coefficients_->centers, group);
+      const auto given = GivenFor(group);
       S totals[Step::kCount][kLanes<A>] = {};
       plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
-        SumRun(Along(elements, base), base + offset, rows * panel.lanes, center, totals);
+        SumRun(Along(elements, base), base + offset, rows * panel.lanes, given, totals);
       });
       for (int k = 0; k < Step::kCount; ++k) {
         if (panel.lanes == 1) {
@@ -125,8 +126,8 @@ class Runs {
           factors[k] = ForGroup(coefficients_->factors[k], group);
         }
         const int64_t base = panel.offset + group * group_stride;
-        MapRun(Along(elements, base), base + offset, rows * panel.lanes,
-               ForGroup(coefficients_->centers, group), factors, streaming, ahead);
+        MapRun(Along(elements, base), base + offset, rows * panel.lanes, GivenFor(group), factors,
+               streaming, ahead);
       }
     });
   }
@@ -154,10 +155,9 @@ class Runs {
         Prefetch(elements.out, fetched + ahead);
       V factors[Step::kFactors];
       for (int k = 0; k < Step::kFactors; ++k) factors[k] = Broadcast(coefficients.factors[k][row]);
-      const auto result =
-          [&, center = Broadcast(coefficients.centers[row])](int64_t index) MXOP_INLINE_LAMBDA {
-            return Along(elements, base).Result(index, Whole(), center, factors);
-          };
+      const auto result = [&, given = GivenForRow(row)](int64_t index) MXOP_INLINE_LAMBDA {
+        return Along(elements, base).Result(index, Whole(), given, factors);
+      };
       const int64_t last = base + length - kLanes<A>;
       const V last_result = result(last);  // first, since the output may be an input
       for (int64_t i = base; i < last; i += kLanes<A>) Store<A>(elements.out + i, result(i));
@@ -169,7 +169,6 @@ class Runs {
   void SumShortRows(S* sums, int64_t stride) const {
     const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
-    const A* centers = coefficients_->centers;
     const int64_t length = plan_.view().inner;
     const int64_t ahead = Ahead();
     const bool streaming = plan_.streaming();  // then Map prefetches
@@ -179,13 +178,24 @@ class Runs {
         elements.PrefetchInputs(fetched + ahead);
       }
       V lanes[Step::kCount] = {};
-      SumShortRun(Along(elements, base), base, length, Broadcast(centers[row]), lanes);
+      SumShortRun(Along(elements, base), base, length, GivenForRow(row), lanes);
       for (int k = 0; k < Step::kCount; ++k) sums[k * stride + row] = SumLanes(lanes[k]);
     }
   }
 
   MXOP_INLINE V ForGroup(const A* values, int group) const {
     return panel_.lanes == 1 ? Broadcast(values[group]) : Load<A>(values + group * kLanes<A>);
+  }
+
+  MXOP_INLINE Given<A, Step> GivenFor(int group) const {
+    return Given<A, Step>::From(*coefficients_, [&](const A* values) MXOP_INLINE_LAMBDA {
+      return ForGroup(values, group);
+    });
+  }
+
+  MXOP_INLINE Given<A, Step> GivenForRow(int row) const {
+    return Given<A, Step>::From(
+        *coefficients_, [&](const A* values) MXOP_INLINE_LAMBDA { return Broadcast(values[row]); });
   }
 
   const Plan& plan_;

@@ -32,7 +32,10 @@ class PanelSweep {
     if (loops_.choose_centers)
       loops_.choose_centers(pass_, by_channel_, solutions_.coefficients.centers);
     repairs_.clear();
-    if (!SumAndSolve() && (!AnyIs(Verdict::kRecenter) || !SumAndSolve())) SolveWider();
+    if (activation()) ReadGates();
+    const bool is_ready = SumAndSolve() || (AnyIs(Verdict::kRecenter) && SumAndSolve());
+    if ((loops_.epilogue == Epilogue::kGate && WidenForGates()) || !is_ready) SolveWider();
+    if (activation()) FinishActivation();
 
     if (loops_.publish) {
       ForEachFastRange([&](ChannelRange range) {
@@ -46,6 +49,7 @@ class PanelSweep {
 
  private:
   const Panel& panel() const { return by_channel_.panel; }
+  const Activation* activation() const { return by_channel_.operands.activation; }
   int64_t FirstForFormula() const {
     return period_ ? panel().first_channel % period_ : panel().first_channel;
   }
@@ -62,6 +66,42 @@ class PanelSweep {
     const Coefficients<A>& from = solutions_.coefficients;
     if (loops_.choose_centers) loops_.repeat(line, from.centers, repeated_.centers);
     for (int k = 0; k < factors; ++k) loops_.repeat(line, from.factors[k], repeated_.factors[k]);
+  }
+
+  void ReadGates() {
+    auto& gates = solutions_.coefficients.gates;
+    for (int c = 0; c < panel().channels(); ++c) {
+      A gate[kGateValues];
+      gate_fits_[c] = ReadGate(*activation(), panel().first_channel + c, gate, loops_.epilogue);
+      for (int k = 0; k < kGateValues; ++k) gates[k][c] = gate[k];
+    }
+    for (int k = 0; plan_.repeats() > 1 && k < kGateValues; ++k) {
+      loops_.repeat(plan_.LineOf(panel()), gates[k], repeated_.gates[k]);
+    }
+  }
+
+  // Returns whether any channel's gate or slope's gradient is beyond A.
+  bool WidenForGates() {
+    bool any = false;
+    for (int c = 0; c < panel().channels(); ++c) {
+      const bool overflowed =
+          activation()->slope_gradients && !std::isfinite(solutions_.sums[kSlopeSum][c]);
+      if (overflowed || !gate_fits_[c]) solutions_.verdicts[c] = Verdict::kWiden, any = true;
+    }
+    return any;
+  }
+
+  void FinishActivation() {
+    Coefficients<A>& fast = solutions_.coefficients;
+    for (int c = 0; c < panel().channels(); ++c) {
+      A factors[kMostFactors];
+      for (int k = 0; k < kMostFactors; ++k) factors[k] = fast.factors[k][c];
+      loops_.generalize(factors);
+      for (int k = 0; k < kMostFactors; ++k) fast.factors[k][c] = factors[k];
+      PublishGate(*activation(), loops_.epilogue, panel().first_channel + c, fast.centers[c],
+                  factors, solutions_.sums[kSlopeSum][c]);
+    }
+    for (auto& repair : repairs_) repair.FinishActivation();
   }
 
   bool SumAndSolve() {
@@ -169,6 +209,7 @@ class PanelSweep {
   const int threads_;
   PanelSolutions<A> solutions_;
   Coefficients<A> repeated_;
+  bool gate_fits_[kMaxWidth];
   PanelWork<A> by_channel_;
   PanelWork<A> by_position_;
   std::vector<ChannelRepair<A>> repairs_;  // in the order of their channels

@@ -18,10 +18,15 @@ inline constexpr int kTableStride = kMaxWidth + 48;
 template <class Value, int kKinds>
 using PanelTable = Value[kKinds][kTableStride];
 
+// A channel's Gate and its slope, as a pass with an activation holds them.
+enum GateValue { kGateCenter, kGateFactors, kSlope = kGateFactors + 3, kGateValues };
+inline constexpr int kSlopeSum = 4;
+
 template <class A>
 struct Coefficients {
   alignas(64) A centers[kTableStride];
   alignas(64) PanelTable<A, kMostFactors> factors;
+  alignas(64) PanelTable<A, kGateValues> gates;
 };
 
 template <class A>
@@ -62,6 +67,7 @@ struct WideSolution {
   W center;
   W factors[kMostFactors];
   W results[kMostResults];
+  W gate[kGateValues];
 };
 
 // For one channel in the wider type W. `staged` is a part of it, gathered as contiguous float64.
@@ -73,6 +79,7 @@ struct RepairLoops {
   void (*sum)(const Operands& staged, WideSolution<W>& solution);
   Verdict (*solve)(const void* pass, int64_t channel, WideSolution<W>& solution);
   void (*publish)(const void* pass, int64_t channel, const W* results);
+  void (*generalize)(W* factors);
   void (*map)(const Operands& staged, const WideSolution<W>& solution);
   void (*weight_terms)(const Operands& staged, const WideSolution<W>& solution, double* terms);
 };
@@ -89,6 +96,7 @@ struct Loops {
   int sums;
   int factors;
   bool reads_dy;
+  Epilogue epilogue;
   void (*choose_centers)(const void* pass, const PanelWork<A>& work, A* centers);
   void (*repeat)(Line line, const A* by_channel, A* by_position);
   // Sum k of channel c goes to sums[k * stride + c].
@@ -96,6 +104,7 @@ struct Loops {
   // Returns whether every channel is ready.
   bool (*solve)(const void* pass, int64_t first, int count, PanelSolutions<A>& solutions);
   void (*publish)(const void* pass, int64_t first, ChannelRange, const PanelSolutions<A>&);
+  void (*generalize)(A* factors);
   void (*sum_by_weight)(const PanelWork<A>& work, Slab slab, ChannelRange, WeightTotals& totals);
   void (*map[2])(const PanelWork<A>& work, Slab slab);
   RepairLoops<Wider<A>> repair;

@@ -3,6 +3,7 @@
 // compiles that folder once per instruction set.
 #pragma once
 
+#include "kernels/activation.h"
 #include "ops/all.h"
 #include "ops/mean_and_variance.h"
 #include "ops/norm.h"
@@ -17,7 +18,8 @@ struct OnCpu {
   static void Run(const Args& args, int threads);
 };
 
-using CpuOnlyKernels = KernelList<UpdateWeights, OnCpu<SoftmaxForward>, OnCpu<SoftmaxBackward>,
-                                  OnCpu<Norm>, OnCpu<MeanAndVariance>>;
+using CpuOnlyKernels =
+    KernelList<ActivationForward, ActivationBackward, UpdateWeights, OnCpu<SoftmaxForward>,
+               OnCpu<SoftmaxBackward>, OnCpu<Norm>, OnCpu<MeanAndVariance>>;
 
 }  // namespace mxop

@@ -102,6 +102,31 @@ NodeLinks& LinksOf(nnvm::Node& node) {
   return *reinterpret_cast<NodeLinks*>(links);
 }
 
+nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Arguments& arguments) {
+  std::vector<const char*> keys, texts;
+  for (const auto& [key, text] : arguments) {
+    keys.push_back(key.c_str());
+    texts.push_back(text.c_str());
+  }
+  SymbolHandle symbol = nullptr;
+  if (MXSymbolCreateAtomicSymbol(const_cast<nnvm::Op*>(&op), keys.size(), keys.data(), texts.data(),
+                                 &symbol) != 0) {
+    throw dmlc::Error(MXGetLastError());
+  }
+  const nnvm::ObjectPtr node = static_cast<nnvm::Symbol*>(symbol)->outputs.front().node;
+  MXSymbolFree(symbol);
+  node->attrs.name = name;
+  return node;
+}
+
+mxnet::OpStatePtr StateBeside(const mxnet::OpStatePtr& owner, std::shared_ptr<void> value) {
+  using State = mxnet::OpStatePtr::OpState;
+  mxnet::OpStatePtr state;
+  state.ptr_.reset(new State(owner.get_var(), value.get()),
+                   [owner, value](State* own) { delete own; });
+  return state;
+}
+
 Memory MemoryOf(const mxnet::NDArray& array) {
   const mxnet::NDArray::Chunk& chunk = *array.ptr_;
   if (!chunk.shandle.dptr) return {};

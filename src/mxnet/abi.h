@@ -18,6 +18,7 @@
 
 #include <cstring>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -132,6 +133,21 @@ struct NodeLinks {
 };
 
 NodeLinks& LinksOf(nnvm::Node& node);
+
+using Arguments = std::map<std::string, std::string>;
+
+inline Arguments ArgumentsOf(const nnvm::NodeAttrs& attrs) {
+  return {attrs.dict.begin(), attrs.dict.end()};
+}
+
+// It has no inputs yet.
+nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Arguments& arguments);
+
+// ---- States
+
+// Holds `value`, and has the engine variable of `owner`. OpStatePtr::Create cannot be used, as it
+// hands libmxnet a std::function.
+mxnet::OpStatePtr StateBeside(const mxnet::OpStatePtr& owner, std::shared_ptr<void> value);
 
 // ---- Arrays
 

@@ -1,3 +1,8 @@
+#include "mxnet/batch_norm.h"
+
+#include <cstring>
+
+#include "core/visit.h"
 #include "mxnet/arguments.h"
 #include "mxnet/array_notes.h"
 #include "mxnet/moving_statistics.h"
@@ -75,7 +80,7 @@ BatchNormArgs SharedArgs(Call& call, int first_input) {
   return args;
 }
 
-void Forward(Call& call) {
+void Forward(Call& call, void* variance) {
   BatchNormArgs args = SharedArgs(call, 0);
   args.beta = call.Parameter(kBeta);
   args.mean = call.HiddenOutput(kMean);
@@ -97,16 +102,17 @@ void Forward(Call& call) {
   Record record{args.frozen, update};
   if (IsRecorded(pass)) {
     if (update == Update::kBackward && args.uses_batch() && !call.on_gpu()) {
-      // With no momentum, the moving statistics that the kernel leaves are the batch's own.
-      const int64_t channels = args.operands.view.channels();
-      record.variance.reset(new double[2 * channels]());
-      args.moving_var = record.variance.get();
-      args.moving_mean = record.variance.get() + channels;
-      args.momentum = 0;
+      record.variance.reset(new double[args.operands.view.channels()]);
     }
     records.Write(call.MemoryOfResult(kMean), record);
   }
+  args.variance = record.variance ? record.variance.get() : variance;
   call.Run<BatchNormForward>(args);
+  const void* used = args.uses_batch() ? args.variance : args.moving_var;
+  if (variance && used != variance) {
+    std::memcpy(variance, used,
+                args.operands.view.channels() * SizeOf(ComputeDType(args.operands.dtype)));
+  }
 }
 
 void Backward(Call& call) {
@@ -129,14 +135,19 @@ void Backward(Call& call) {
   call.Run<BatchNormBackward>(args);
 }
 
-void Define(Definition& definition) {
+}  // namespace
+
+void DefineBatchNorm(Definition& definition) {
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
-  definition.forward = Forward;
+  definition.forward = BatchNormGivingVariance(nullptr);
   definition.backward = Backward;
+  definition.backward_data = kForwardInputs;
 }
 
-}  // namespace
+Pass BatchNormGivingVariance(void* variance) {
+  return [=](Call& call) { Forward(call, variance); };
+}
 
 const Listed kBatchNorm(
     {"BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
@@ -145,6 +156,6 @@ const Listed kBatchNorm(
      "batch's, and moving_mean and moving_var are updated. In inference, or with "
      "use_global_stats,\n"
      "the moving statistics are used instead.",
-     Define});
+     DefineBatchNorm});
 
 }  // namespace mxop

@@ -1,9 +1,10 @@
 // A Call on the CPU, and how a pass becomes an operator's CPU kernel.
+#include "mxnet/cpu_call.h"
+
 #include <algorithm>
 #include <optional>
 
 #include "mxnet/arrays.h"
-#include "mxnet/call.h"
 
 namespace mxop {
 namespace {
@@ -42,12 +43,6 @@ std::vector<TBlob> BlobsOf(const std::vector<NDArray>& arrays) {
   return blobs;
 }
 
-std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
-  std::vector<NDArray> arrays;
-  for (const TBlob& blob : blobs) arrays.emplace_back(blob, 0);
-  return arrays;
-}
-
 std::vector<int> StoragesOf(const std::vector<NDArray>& arrays) {
   std::vector<int> storages;
   for (const NDArray& array : arrays) storages.push_back(array.storage_type());
@@ -63,8 +58,14 @@ bool AllDense(const std::vector<int>& storages) {
 class CpuCall final : public Call {
  public:
   CpuCall(const NodeAttrs& attrs, const OpContext& context, const std::vector<NDArray>& inputs,
-          const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs)
-      : Call(attrs, context, requests, inputs.size()), inputs_(inputs), outputs_(outputs) {}
+          const std::vector<OpReqType>& requests, const std::vector<NDArray>& outputs,
+          const Adaptation& adaptation = {})
+      : Call(attrs, context, requests, inputs.size()),
+        inputs_(inputs),
+        outputs_(outputs),
+        adaptation_(adaptation) {}
+
+  CpuArrays Arrays() const { return {inputs_, requests, outputs_}; }
 
   Array Input(int input) const override { return {At(input).shape(), At(input).dtype()}; }
   Array Result(int output) const override {
@@ -82,11 +83,12 @@ class CpuCall final : public Call {
   void* State(int input) override { return OutputOf(inputs_[input], mxnet::kAddTo).data; }
 
   Operands Plain(const View& view, int x, int dy) override {
-    return Keep(Arrangement::Plain(view, At(x), At(dy), outputs_[0], requests[0]));
+    return Keep(Arrangement::Plain(view, At(x), Second(dy), outputs_[0], requests[0]));
   }
 
   Operands ByAxis(int axis, int x, int dy) override {
-    return Keep(Arrangement::ByAxis(axis, At(x), At(dy), outputs_[0], requests[0]));
+    if (adaptation_.plain) return Plain(AxisView(At(x).shape(), axis), x, dy);
+    return Keep(Arrangement::ByAxis(axis, At(x), Second(dy), outputs_[0], requests[0]));
   }
 
   Operands Apart(int x) override {
@@ -104,8 +106,11 @@ class CpuCall final : public Call {
   const NDArray& At(int input) const {
     return input == 0 && gradient_ ? *gradient_ : inputs_[input];
   }
+  const NDArray& Second(int dy) const { return adaptation_.addend ? *adaptation_.addend : At(dy); }
   Operands Keep(Arrangement arrangement) {
-    return arrangement_.emplace(std::move(arrangement)).operands();
+    Operands operands = arrangement_.emplace(std::move(arrangement)).operands();
+    operands.activation = adaptation_.activation;
+    return operands;
   }
 
   Output PlainOutput(int output, OpReqType request) override {
@@ -119,6 +124,7 @@ class CpuCall final : public Call {
 
   const std::vector<NDArray>& inputs_;
   const std::vector<NDArray>& outputs_;
+  const Adaptation adaptation_;
   std::optional<NDArray> gradient_;
   std::optional<Arrangement> arrangement_;
   std::vector<NDArray> plain_copies_;
@@ -182,6 +188,19 @@ bool Serve(const Service& service, const Usage& usage, const NodeAttrs& attrs,
 }
 
 }  // namespace
+
+std::vector<NDArray> AsArrays(const std::vector<TBlob>& blobs) {
+  std::vector<NDArray> arrays;
+  for (const TBlob& blob : blobs) arrays.emplace_back(blob, 0);
+  return arrays;
+}
+
+CpuArrays ArraysOf(const Call& call) { return static_cast<const CpuCall&>(call).Arrays(); }
+
+void PerformOnCpu(const Pass& pass, const NodeAttrs& attrs, const OpContext& context,
+                  const CpuArrays& arrays, const Adaptation& adaptation) {
+  CpuCall(attrs, context, arrays.inputs, arrays.requests, arrays.outputs, adaptation).Perform(pass);
+}
 
 void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock_op, const Service& service) {
   const StockDispatch stock(stock_op);

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "mxnet/fused_norms.h"
 #include "mxnet/moving_statistics.h"
 #include "mxnet/python.h"
 #include "mxnet/registry.h"
@@ -46,6 +47,7 @@ bool RegisterOnce() {
   }
   for (const Operator& op : Operators())
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
+  RegisterFusedNorms();
   return registered = true;
 }
 

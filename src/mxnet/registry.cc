@@ -80,8 +80,10 @@ void Install(const Definition& definition, OpPair ops, OpPair stock) {
   auto [forward, backward] = ops;
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
-  SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
-             definition.stock_gpu_forward);
+  if (definition.forward) {
+    SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
+               definition.stock_gpu_forward);
+  }
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   if (!definition.backward) return abi::SetAttribute(forward, "FGradient", definition.gradient);

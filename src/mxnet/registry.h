@@ -19,8 +19,8 @@ struct Definition {
   nnvm::FInferType infer_type;
   nnvm::FGradient gradient;
   bool works_in_place = true;  // as far as stock's does
-  Pass forward;
-  Pass backward;  // if empty, the gradient is left as it is
+  Pass forward;                // if empty, `adjust` sets the kernels
+  Pass backward;               // if empty, the gradient is left as it is
 
   // Whether our kernels serve a call; if not, stock's do. `data` is the index of the operator's
   // first input among the call's: 0 going forward, and `backward_data` going backward. Both passes

@@ -138,6 +138,7 @@ void Define(Definition& definition) {
   definition.infer_type = InferType;
   definition.forward = [](Call& call) { Forward(kKind, call); };
   definition.backward = [](Call& call) { Backward(kKind, call); };
+  definition.backward_data = kKind.backward_data;
 }
 
 // Stock's GPU kernels would take the first values of gamma for those of the groups.

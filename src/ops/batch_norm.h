@@ -35,10 +35,11 @@ struct BatchNormArgs {
   // Backward only.
   Output dgamma;
   Output dbeta;
-  const void* variance;  // null, or the batch's, for an update
+
+  void* variance;  // null, or the batch's: written forward, and read for an update. Not by cuDNN
 
   double count() const { return operands.view.channel_size(); }
-  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
+  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted() || operands.activation; }
 
   // An empty batch has no statistics, and leaves the moving ones alone.
   bool uses_batch() const { return !frozen && count() > 0; }
@@ -111,16 +112,19 @@ struct BatchNormTraining {
   enum Result { kMean, kVariance, kInvstd };
   Formula formula;
   Statistics<P> statistics;
+  P* variance;
   double correction;  // of the variance
 
   BatchNormTraining(const BatchNormArgs& args, Gamma gamma)
       : formula{gamma, static_cast<const P*>(args.beta), args.eps, args.count()},
         statistics(args),
+        variance(static_cast<P*>(args.variance)),
         correction(args.unbiased && args.count() > 1 ? args.count() / (args.count() - 1) : 1) {}
 
   template <class S>
   void Publish(int64_t channel, const S* results) const {
     statistics.Save(channel, results[kMean], results[kInvstd]);
+    if (variance) variance[channel] = double(results[kVariance]);
     statistics.Move(channel, results[kMean], S(results[kVariance] * correction));
   }
 };

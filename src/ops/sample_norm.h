@@ -35,7 +35,7 @@ struct SampleNormArgs {
   Output dbeta;
 
   double count() const { return operands.view.channel_size(); }
-  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted(); }
+  bool wants_sums() const { return dgamma.wanted() || dbeta.wanted() || operands.activation; }
   int64_t period() const { return gamma ? parameters : 1; }
 
   // Of the pass that takes the moments of each channel in a group.
@@ -111,20 +111,20 @@ struct SampleNormGradient {
     template <class A>
     Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
       using S = Total<A>;
-      const Moments<A> moments(s.sums, s.center, count, eps);
-      const Projection<A> projection(s.sums[2], s.sums[3], moments.offset, moments.invstd, count);
+      const Moments<A> moments(s.sums + 2, s.center, count, eps);
+      const Projection<A> projection(s.sums[0], s.sums[1], moments.offset, moments.invstd, count);
       const S scale = gamma[channel] * moments.invstd;
       s.factors[0] = scale;
       s.factors[1] = projection.slope;
       s.factors[2] = projection.shift - moments.residue * projection.slope;
       s.factors[3] = moments.residue * moments.invstd;
       s.results[kDgamma] = projection.dgamma;
-      s.results[kDbeta] = s.sums[2];
+      s.results[kDbeta] = s.sums[0];
       s.results[kCenter] = s.center;
       s.results[kResidue] = moments.residue;
       s.results[kInvstd] = moments.invstd;
       return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
-                               Moderate<A>(moments.offset, s.sums[0]));
+                               Moderate<A>(moments.offset, s.sums[2]));
     }
   };
 

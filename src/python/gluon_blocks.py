@@ -9,12 +9,14 @@ import functools
 import gc
 from typing import Any
 
-from mxnet.gluon import HybridBlock, nn
+from mxnet.gluon import HybridBlock, contrib, nn
+from mxnet.util import is_np_array
 
 
 def install() -> None:
-    for block in nn.InstanceNorm, nn.GroupNorm:
+    for block in nn.InstanceNorm, nn.GroupNorm, contrib.nn.SyncBatchNorm:
         _allow_numpy_mode(block)
+    _keep_the_relu_in_numpy_mode()
     _allow_a_gamma_per_channel()
     _drop_captured_kernels()
 
@@ -31,6 +33,18 @@ def _allow_numpy_mode(block: Any) -> None:
         return y if is_classic else y.as_np_ndarray()
 
     block.hybrid_forward = hybrid_forward
+
+
+def _keep_the_relu_in_numpy_mode() -> None:
+    """There, stock's BatchNormReLU is a plain BatchNorm."""
+    stock_forward = nn.BatchNormReLU.hybrid_forward
+
+    @functools.wraps(stock_forward)
+    def hybrid_forward(self: Any, F: Any, *inputs: Any, **named: Any) -> Any:
+        y = stock_forward(self, F, *inputs, **named)
+        return F.npx.activation(y, act_type="relu") if is_np_array() else y
+
+    nn.BatchNormReLU.hybrid_forward = hybrid_forward
 
 
 def _allow_a_gamma_per_channel() -> None:

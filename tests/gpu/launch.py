@@ -16,7 +16,15 @@ def _struct(**fields):
 View = _struct(outer=c_int64, groups=c_int64, inner=c_int64, lanes=c_int64)
 Output = _struct(data=c_void_p, request=c_int)
 Weights = _struct(gamma=c_void_p, beta=c_void_p)
-Operands = _struct(dtype=c_int, view=View, x=c_void_p, dy=c_void_p, out=Output, weights=Weights)
+Operands = _struct(
+    dtype=c_int,
+    view=View,
+    x=c_void_p,
+    dy=c_void_p,
+    out=Output,
+    weights=Weights,
+    activation=c_void_p,
+)
 L2NormalizationArgs = _struct(operands=Operands, eps=c_double, norm=c_void_p)
 BatchNormArgs = _struct(
     operands=Operands,

@@ -1,0 +1,34 @@
+// Brings together one pass of the same layer from several CPU contexts. None of them holds a thread
+// while it waits, since the others may need that thread's work to get there.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "mxnet/cpu_call.h"
+
+namespace mxop {
+
+inline constexpr int kPatienceSeconds = 20;
+
+struct Participant {
+  const void* replica;  // the same in each pass of one copy of the layer
+  const nnvm::NodeAttrs* attrs;
+  mxnet::OpContext context;
+  CpuArrays arrays;
+  std::function<void(const dmlc::Error* or_null)> finish;
+  std::shared_ptr<void> state;
+};
+
+// The last of `count` to arrive under a key runs `work`, with all in the order of their contexts.
+// Each is then finished, with an error if that threw or if the others did not come in time.
+void Meet(const std::string& key, size_t count, Participant participant,
+          const std::function<void(const std::vector<Participant>&)>& work);
+
+// MXNet gives all CPU contexts the same scratch memory and random generators, and the engine hands
+// them out in the program's order. A context that waits for a later one would keep them from it.
+// From this call on, this thread's operators on cpu(1) and above get their own.
+void SeparateCpuResources();
+
+}  // namespace mxop
