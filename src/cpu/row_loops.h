@@ -72,14 +72,15 @@ class TileLoops {
     const Formula formula = *static_cast<const Formula*>(given);
     const Tile<A> tile = shared;
     Reduce<CompensatedSum<A>>(tile, sums, [&](int row) MXOP_INLINE_LAMBDA {
-      return [&, peak = PeakOf(peaks, row)](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-        Fetch(tile.x, i + tile.ahead);
-        if (Formula::kInputs == 1 && !tile.streams) Fetch(tile.out, i + tile.ahead);
-        const V term = formula.template Term<Math>(Load<A>(tile.x + i, extent),
-                                                   Load<A>(tile.dy + i, extent), peak);
-        if constexpr (Formula::kMapsTerms) Store<A>(tile.out + i, term, extent);
-        return term;
-      };
+      return [&, peak = PeakOf(peaks, row), terms = TermsOf(tile, row)](int64_t i, auto extent)
+                 MXOP_INLINE_LAMBDA {
+                   Fetch(tile.next, tile.next.x, i);
+                   if (Formula::kInputs == 1 && !tile.streams) Fetch(tile.next, tile.next.out, i);
+                   const V term = formula.template Term<Math>(Load<A>(tile.x + i, extent),
+                                                              Load<A>(tile.dy + i, extent), peak);
+                   if constexpr (Formula::kMapsTerms) Store<A>(terms + i, term, extent);
+                   return term;
+                 };
     });
   }
 
@@ -93,16 +94,16 @@ class TileLoops {
   static void Map(const void* given, const Tile<A>& shared, const A* peaks, const A* factors) {
     const Formula formula = *static_cast<const Formula*>(given);
     const Tile<A> tile = shared;
-    const A* x = Formula::kMapsTerms ? tile.out : tile.x;
     const auto mapper = [&](int row) MXOP_INLINE_LAMBDA {
-      return [&, peak = PeakOf(peaks, row), factor = OfRow(factors, row)](int64_t i, auto extent)
+      const A* x = Formula::kMapsTerms ? TermsOf(tile, row) : tile.x;
+      return [&, x, peak = PeakOf(peaks, row), factor = OfRow(factors, row)](int64_t i, auto extent)
                  MXOP_INLINE_LAMBDA {
-                   if constexpr (Formula::kInputs == 2) Fetch(tile.dy, i + tile.ahead);
+                   if constexpr (Formula::kInputs == 2) Fetch(tile.next, tile.next.dy, i);
                    const V result = formula.template Of<Math>(
                        Load<A>(x + i, extent), Load<A>(tile.dy + i, extent), peak, factor);
                    if (!Formula::kMapsTerms && tile.streams)
                      return StoreNontemporal<A>(tile.out + i, result);
-                   if constexpr (Formula::kInputs == 2) Fetch(tile.out, i + tile.ahead);
+                   if constexpr (Formula::kInputs == 2) Fetch(tile.next, tile.next.out, i);
                    Store<A>(tile.out + i, result, extent);
                  };
     };
@@ -123,9 +124,12 @@ class TileLoops {
 
  private:
   // A prefetch never faults, so the index may lie past the end.
-  static MXOP_INLINE void Fetch(const A* base, int64_t index) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + index * sizeof(A);
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  static MXOP_INLINE void Fetch(const NextTile& next, uintptr_t array, int64_t index) {
+    __builtin_prefetch(reinterpret_cast<const void*>(array + index * next.element_bytes), 0, 2);
+  }
+
+  static MXOP_INLINE A* TermsOf(const Tile<A>& tile, int row) {
+    return kContiguous ? tile.terms + row * tile.term_padding : tile.terms;
   }
 
   static MXOP_INLINE V OfRow(const A* values, int row) {

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMostRows = 1024;  // of a tile
 constexpr int kLineBytes = 64;
-constexpr int64_t kTileBytes = 16 << 10;        // its input and output stay in L1
+constexpr int64_t kTileBytes = 8 << 10;         // three of these stay in L1
 constexpr int64_t kLeastStripBytes = 256;       // of each line, if rows are interleaved
 constexpr int64_t kMostWholeBytes = 512 << 10;  // a larger tile is cut into slabs
 constexpr int64_t kSlabBytes = 64 << 10;
@@ -70,7 +70,7 @@ struct RowPlan {
   // Lines a multiple of 4 KB apart compete for the same few places in L1, so a tile that is read
   // three times is better off as a copy.
   bool LinesCollide() const {
-    return view.lanes * kBytes % 4096 == 0 && view.inner * kLeastStripBytes <= kTileBytes;
+    return view.lanes * kBytes % 4096 == 0 && view.inner * kLeastStripBytes <= 2 * kTileBytes;
   }
 
   int64_t strips() const { return DivideUp(view.lanes, tile_lanes); }
@@ -89,7 +89,7 @@ class Stage {
     is_direct_ = arrays_.dtype == kOwn && operands.out_dtype == kOwn && !arrays_.out.adds() &&
                  !operands.lengths.values && plan.order != Order::kTransposed &&
                  (loops.reads_dy || !plan.LinesCollide());
-    if (is_direct_) return;
+    if (is_direct_ && !PadsTerms()) return;
     const auto padded = [](int64_t count) { return RoundUp(count, kLanes<A>); };
     const int64_t size = plan.order == Order::kInterleaved
                              ? plan.slab_length * padded(plan.tile_lanes)
@@ -114,11 +114,17 @@ class Stage {
       tile_.dy = static_cast<const A*>(arrays_.dy) + offset_;
       tile_.out = static_cast<A*>(arrays_.out.data) + offset_;
       tile_.stride = block_.array_stride;
-      tile_.ahead = ahead_;
+      tile_.terms = memory_ ? x_ : tile_.out;
+      tile_.term_padding = memory_ ? block_.scratch_stride - block_.array_stride : 0;
+      tile_.next = Next();
       tile_.streams = Streams();
       return tile_;
     }
-    tile_.x = tile_.out = x_;
+    tile_.x = tile_.out = tile_.terms = x_;
+    // A strip's indices in scratch memory are not those in the arrays, so it is fetched as it
+    // moves.
+    const auto here = reinterpret_cast<uintptr_t>(x_);
+    tile_.next = plan_.order == Order::kInterleaved ? NextTile{here, here, here, 0} : Next();
     tile_.dy = dy_;
     tile_.stride = plan_.order == Order::kTransposed ? tile_.rows : block_.scratch_stride;
     if (operands_.lengths.values) ReadLengths();
@@ -132,7 +138,7 @@ class Stage {
     if (is_direct_) return;
     if (operands_.lengths.values) Mask(x_, 0);
     if (plan_.order == Order::kTransposed) Deinterleave(x_, padded_groups(), group_size(), flat_);
-    Export(flat_, block_, ahead_, arrays_.out.data, operands_.out_dtype, offset_,
+    Export(flat_, block_, MovingAhead(), arrays_.out.data, operands_.out_dtype, offset_,
            arrays_.out.adds());
   }
 
@@ -143,6 +149,24 @@ class Stage {
 
   int64_t group_size() const { return plan_.view.inner * plan_.view.lanes; }
   int padded_groups() const { return RoundUp(groups_, kLanes<A>); }
+
+  // A load waits for an earlier partial store that its vector overlaps, as that of the next row
+  // would.
+  bool PadsTerms() const {
+    return loops_.maps_terms && plan_.order == Order::kContiguous && plan_.tile_groups > 1 &&
+           plan_.view.inner % kLanes<A> != 0;
+  }
+
+  NextTile Next() const {
+    const int bytes = SizeOf(arrays_.dtype);
+    const auto in = [&](const void* array) {
+      return reinterpret_cast<uintptr_t>(array) + (offset_ + ahead_) * bytes;
+    };
+    const bool is_alike = operands_.out_dtype == arrays_.dtype;
+    return {in(arrays_.x), in(arrays_.dy), in(is_alike ? arrays_.out.data : arrays_.x), bytes};
+  }
+
+  int64_t MovingAhead() const { return plan_.order == Order::kInterleaved ? ahead_ : 0; }
 
   void Locate(int64_t tile, int64_t slab) {
     const View& view = plan_.view;
@@ -156,6 +180,7 @@ class Stage {
     ahead_ = plan_.tile_groups * plan_.slab_length * view.lanes;
     if (plan_.order == Order::kContiguous) {
       tile_.rows = groups_;
+      ahead_ = plan_.tile_groups * view.inner;
       block_ = {groups_, tile_.length, view.inner, RoundUp(tile_.length, kLanes<A>)};
     } else if (plan_.order == Order::kInterleaved) {
       tile_.rows = std::min(plan_.tile_lanes, view.lanes - lane);
@@ -179,7 +204,7 @@ class Stage {
 
   void Bring(const void* array, A* to, A padding) {
     const bool transposes = plan_.order == Order::kTransposed;
-    Import(array, arrays_.dtype, offset_, block_, ahead_, transposes ? flat_ : to);
+    Import(array, arrays_.dtype, offset_, block_, MovingAhead(), transposes ? flat_ : to);
     if (transposes) {
       std::fill(flat_ + block_.width, flat_ + padded_groups() * group_size() + kLanes<A>, 0);
       Interleave(flat_, padded_groups(), group_size(), to);

@@ -13,11 +13,17 @@ struct Block {
   int64_t width;
   int64_t array_stride;
   int64_t scratch_stride;
+
+  // As one stretch, if it has no gaps.
+  Block Joined() const {
+    return array_stride == width && scratch_stride == width ? Block{1, count * width, 0, 0} : *this;
+  }
 };
 
 // Each of these two prefetches the array `ahead` elements on.
 template <class A>
 void Import(const void* array, DType dtype, int64_t offset, Block block, int64_t ahead, A* to) {
+  block = block.Joined();
   VisitFloat(dtype, [=](auto element) {
     using T = decltype(element);
     for (int64_t k = 0; k < block.count; ++k) {
@@ -38,6 +44,7 @@ void Import(const void* array, DType dtype, int64_t offset, Block block, int64_t
 template <class A>
 void Export(const A* from, Block block, int64_t ahead, void* array, DType dtype, int64_t offset,
             bool adds) {
+  block = block.Joined();
   VisitFloat(dtype, [=](auto element) {
     using T = decltype(element);
     for (int64_t k = 0; k < block.count; ++k) {
