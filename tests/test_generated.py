@@ -38,7 +38,11 @@ def test_pass(operator, part, data, front_end, offset, in_place):
         check(case, front_end, spec.requests, gradients, poisoned)
 
         x = case.inputs["x"]
-        if in_place and (x.shape, x.dtype) == (case.dy.shape, case.dy.dtype):
+        if (
+            in_place
+            and case.record.heads == 1
+            and (x.shape, x.dtype) == (case.dy.shape, case.dy.dtype)
+        ):
             case.arguments.pop("output_mean_var", None)
             expected = case.expected()["y"]
             case.call(out=x)

@@ -31,8 +31,9 @@ class Norm(Reduction):
     def formula(self, x, dy, y_dtype, axis=None, ord=2, keepdims=False, out_dtype=None):
         axes = axes_of(axis, x.ndim)
         y = (abs(x) ** ord).sum(axes, keepdims=True) ** (1 / ord)
-        direction = np.where(y == 0, 0, x / y) if ord == 2 else 1.0 * (x > 0) - (x < 0)
-        dx, y = dy.reshape(y.shape) * direction, y.reshape(dy.shape)
+        head = dy.reshape(y.shape)
+        dx = np.where(y == 0, 0, head * (x / y)) if ord == 2 else head * (1.0 * (x > 0) - (x < 0))
+        y = y.reshape(dy.shape)
         # out_dtype does not widen the arithmetic.
         arithmetic = "float64" if x.dtype == np.longdouble else "float32"
         coarser = max(1, EPSILON[arithmetic] / EPSILON[compute_dtype(y_dtype)])
