@@ -24,6 +24,7 @@ class Chain:
     dtype: str = "float32"
     train: bool = True
     blocked: bool = False
+    feeds_a_convolution: bool = False  # one that changes no value
     bounds: tuple = (-0.25, 1.5)
     slope: float = 0.125
     one_slope: bool = False
@@ -32,6 +33,13 @@ class Chain:
     given: dict = field(default_factory=dict)  # in place of drawn values
 
     def __call__(self, F, arrays):
+        y, channels = self.compute(F, arrays), self.shape[self.axis]
+        if not self.feeds_a_convolution:
+            return y
+        identity = F.eye(channels).reshape((channels, channels, 1, 1))
+        return F.Convolution(y, identity, kernel=(1, 1), num_filter=channels, no_bias=True)
+
+    def compute(self, F, arrays):
         y = self.normalize(F, arrays) if self.norm else arrays["x"]
         if self.addend:
             y = arrays["extra"] + y if self.addend == "first" else y + arrays["extra"]

@@ -91,13 +91,17 @@ def test_each_dtype_and_shape(dtype, activation):
         Chain(addend="first"),
         Chain(activation="leaky"),
         Chain(activation="prelu"),
-        Chain("InstanceNorm"),
+        Chain("InstanceNorm", "prelu"),
+        Chain("GroupNorm", addend="last"),
+        Chain("GroupNorm", gamma_per_group=True),
     ],
     ids=label,
 )
 def test_blocked_data(chain):
-    for shape in (2, 32, 9, 9), (20, 16, 2, 2):
+    for shape in (2, 32, 9, 9), (20, 16, 2, 2), (3, 48, 1, 5):
         varied = replace(chain, shape=shape, blocked=True)
+        assert_agree(run_fused(varied, "hybrid"), reference(varied), chain.dtype)
+        varied = replace(varied, feeds_a_convolution=True)  # so its output is blocked too
         assert_agree(run_fused(varied, "hybrid"), reference(varied), chain.dtype)
 
 
@@ -349,9 +353,13 @@ def test_files_and_tools_see_stocks_graph(tmp_path):
 )
 def test_can_be_left_out(setting, expected):
     code = """
-        import mxop; mxop.load()
-        x = mx.sym.relu(mx.sym.InstanceNorm(mx.sym.relu(mx.sym.BatchNorm(mx.sym.var("x")))))
-        mx.sym.BatchNorm(x).clip(0, 6).simple_bind(mx.cpu(), x=(2, 2, 2))
+        import mxop; mx.library.load(mxop.library_path(), verbose=False)
+        x = mx.sym.var("x")
+        y = mx.sym.relu(mx.sym.InstanceNorm(mx.sym.relu(mx.sym.BatchNorm(x))))
+        block = mx.gluon.SymbolBlock(mx.sym.BatchNorm(y).clip(0, 6), x)
+        block.initialize()
+        block.hybridize()
+        block(mx.nd.ones((2, 2, 2)))
         print(list(mxop.status()["fused"]))
     """
     assert run_python(code, MXOP_REPLACE=setting).stdout.strip() == str(expected)

@@ -10,7 +10,7 @@ from mxop._operators import REPLACEABLE_NAMES
 from copies import ROOT
 from support import run_python
 
-PYTHON_NAMES = {"clip_global_norm", "gluon_blocks"}
+KEPT_BY_A_LIST = {"clip_global_norm", "gluon_blocks", "memory_pool"}
 
 # Loads as `mxop run` does, and prints what then differs from stock.
 TRY_EACH = """
@@ -33,7 +33,7 @@ TRY_EACH = """
         except mx.MXNetError as error:
             return {"error": str(error)}
         after = functions()
-        patched = [name for name in before if after[name] is not before[name]]
+        patched = [name for name in before if after.get(name) is not before[name]]
         x = mx.nd.array([[300, 400]], dtype="float16")
         mx.nd.L2Normalization(x)
         mx.gluon.utils.clip_global_norm([mx.nd.ones(1)], 1)
@@ -58,10 +58,10 @@ ALL_BUT = {
 }
 # A value, and the names that it leaves on.
 ONLY = {
-    "none": PYTHON_NAMES,
-    " ": PYTHON_NAMES,
-    "BatchNorm LayerNorm": {"BatchNorm", "LayerNorm", *PYTHON_NAMES},
-    "L2Normalization,-gluon_blocks": {"L2Normalization", "clip_global_norm"},
+    "none": KEPT_BY_A_LIST,
+    " ": KEPT_BY_A_LIST,
+    "BatchNorm LayerNorm": {"BatchNorm", "LayerNorm", *KEPT_BY_A_LIST},
+    "L2Normalization,-gluon_blocks": {"L2Normalization", "clip_global_norm", "memory_pool"},
     "-all": set(),
     "-all,L2Normalization": {"L2Normalization"},
 }
@@ -75,7 +75,7 @@ def outcomes():
 
 def test_each_value_turns_off_what_it_says(outcomes):
     names = set(outcomes["-all"]["turned_off"])
-    assert names > {*REPLACEABLE_NAMES, *PYTHON_NAMES}
+    assert names > {*REPLACEABLE_NAMES, *KEPT_BY_A_LIST}
     expected = {**ALL_BUT, **{value: names - kept for value, kept in ONLY.items()}}
     for value, turned_off in expected.items():
         assert outcomes[value]["turned_off"] == sorted(turned_off), value

@@ -147,23 +147,6 @@ const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array) {
 
 void MakePlainInPlace(const mxnet::NDArray& array) { array.ptr_->Reorder2Default(); }
 
-// MXNet calls posix_memalign, which in glibc asks for a little more than it will use. So it cannot
-// reuse the block that the previous step's output left, and takes new pages, whose faults can cost
-// more than a kernel. malloc does find that block, and it is still aligned.
-void Allocate(const mxnet::NDArray& array) {
-  constexpr size_t kLeastBytes = 4 << 20, kMostBytes = 32 << 20;  // glibc unmaps larger blocks
-  mxnet::NDArray::Chunk& chunk = *array.ptr_;
-  const size_t bytes = chunk.shandle.size;
-  const bool from_malloc = chunk.shandle.ctx.dev_type == mxnet::Context::kCPU;
-  std::unique_ptr<void, void (*)(void*)> block(nullptr, std::free);
-  if (chunk.delay_alloc && from_malloc && bytes >= kLeastBytes && bytes < kMostBytes) {
-    block.reset(std::malloc(bytes));
-    if (reinterpret_cast<uintptr_t>(block.get()) % mxnet::kMKLDNNAlign) block.reset();
-  }
-  chunk.CheckAndAlloc();  // in any case, so that MXNet's profiler counts it
-  if (block) block.reset(std::exchange(chunk.shandle.dptr, block.release()));
-}
-
 void FlushMkldnn() { mxnet::MKLDNNStream::Get()->Submit(true); }
 
 int ThreadCount() { return mxnet::engine::OpenMP::Get()->GetRecommendedOMPThreadCount(true); }

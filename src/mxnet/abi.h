@@ -80,6 +80,25 @@ Plain FromMxnet(Plain value) {
   return value;
 }
 
+// An edited copy of an object's virtual functions, which `Functions` lists in their order.
+template <class Functions>
+class VirtualTable {
+ public:
+  template <class Editor>
+  VirtualTable(const void* object, Editor&& edit) {
+    const char* functions = *static_cast<const char* const*>(object);
+    std::memcpy(static_cast<void*>(this), functions - sizeof header_, sizeof *this);
+    edit(functions_);
+  }
+
+  // The table must outlast the object.
+  void GiveTo(void* object) const { *static_cast<const void**>(object) = &functions_; }
+
+ private:
+  const void* header_[2];
+  Functions functions_;
+};
+
 // ---- Operator attributes. Op::set_attr cannot be used, as it hands libmxnet a std::function.
 
 // Each slot is a value and a priority, and priority 0 means absent.
@@ -163,9 +182,6 @@ const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array);
 
 // Reorders the memory behind this array, which the caller must have the right to write.
 void MakePlainInPlace(const mxnet::NDArray& array);
-
-// Gives a CPU array its memory if it has none yet, and prefers memory that has been touched.
-void Allocate(const mxnet::NDArray& array);
 
 // Runs the reorders that NDArray's MKLDNN methods have queued, and frees what they hold.
 void FlushMkldnn();

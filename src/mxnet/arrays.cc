@@ -63,7 +63,7 @@ Arrangement::Arrangement(Layout wanted, bool in_place, const NDArray& x, const N
                          const NDArray& out, OpReqType request)
     : layout_(std::move(wanted)), in_place_(in_place), out_is_free_(false), operands_() {
   if (request != mxnet::kNullOp) {
-    abi::Allocate(out);
+    out.CheckAndAlloc();
     const bool holds_data = request == mxnet::kAddTo || out.IsView() || out.var() == x.var() ||
                             out.var() == dy.var() || Overlap(out, x) || Overlap(out, dy);
     if (!holds_data) {

@@ -54,6 +54,14 @@ bool AllDense(const std::vector<int>& storages) {
                      [](int storage) { return storage == mxnet::kDefaultStorage; });
 }
 
+// Whether the view's channels are those of each sample, and lie sample by sample in this array.
+bool IsByInstance(const View& view, const NDArray& x) {
+  const TShape& shape = x.shape();
+  if (shape.ndim() < 3 || view.channels() != int64_t(shape[0]) * shape[1]) return false;
+  const std::optional<View> by_channel = Layout::Of(x).ChannelView(shape, 1);
+  return by_channel && by_channel->outer == shape[0];
+}
+
 // Dense arrays, in any of MKLDNN's layouts.
 class CpuCall final : public Call {
  public:
@@ -83,11 +91,17 @@ class CpuCall final : public Call {
   void* State(int input) override { return OutputOf(inputs_[input], mxnet::kAddTo).data; }
 
   Operands Plain(const View& view, int x, int dy) override {
+    if (adaptation_.layout == OutputLayout::kOfTheData && IsByInstance(view, At(x))) {
+      Operands operands = ByAxis(1, x, dy);
+      operands.view.groups *= std::exchange(operands.view.outer, 1);
+      return operands;
+    }
     return Keep(Arrangement::Plain(view, At(x), Second(dy), outputs_[0], requests[0]));
   }
 
   Operands ByAxis(int axis, int x, int dy) override {
-    if (adaptation_.plain) return Plain(AxisView(At(x).shape(), axis), x, dy);
+    if (adaptation_.layout == OutputLayout::kPlain)
+      return Plain(AxisView(At(x).shape(), axis), x, dy);
     return Keep(Arrangement::ByAxis(axis, At(x), Second(dy), outputs_[0], requests[0]));
   }
 

@@ -112,9 +112,10 @@ void Forward(const Norm& norm, Call& call) {
   ActivationArgs args(form.activation, call, call.Input(form.extra_is_first), norm.inputs);
   args.activation.gates = static_cast<Gate*>(call.HiddenOutput(kGates));
   args.activation.has_addend = form.has_addend();
-  PerformOnCpu(norm.definition.forward, call.attrs, call.context, arrays,
-               {&args.activation, form.has_addend() ? &arrays.inputs.back() : nullptr,
-                Flag(call.attrs, "plain", false)});
+  PerformOnCpu(
+      norm.definition.forward, call.attrs, call.context, arrays,
+      {&args.activation, form.has_addend() ? &arrays.inputs.back() : nullptr,
+       Flag(call.attrs, "plain", false) ? OutputLayout::kPlain : OutputLayout::kOfTheData});
 }
 
 void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
@@ -124,7 +125,8 @@ void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
   context.is_train &= call.Wants(kData) || call.Wants(kGamma) || call.Wants(kBeta);
   const auto inputs = arrays.inputs.begin();
   arrays.inputs.erase(inputs + norm.definition.backward_data, inputs + kNormInputs);
-  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays, {activation});
+  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays,
+               {activation, nullptr, OutputLayout::kOfTheData});
 }
 
 // The gradient of the sum is the addend's, so it is written out, and the output says where it

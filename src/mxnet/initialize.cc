@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "mxnet/fused_norms.h"
+#include "mxnet/memory_pool.h"
 #include "mxnet/moving_statistics.h"
 #include "mxnet/python.h"
 #include "mxnet/registry.h"
@@ -48,6 +49,7 @@ bool RegisterOnce() {
   for (const Operator& op : Operators())
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   RegisterFusedNorms();
+  if (IsReplaced("memory_pool")) PoolCpuMemory();
   return registered = true;
 }
 

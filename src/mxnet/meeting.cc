@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <condition_variable>
 #include <list>
-#include <map>
 #include <mutex>
 #include <thread>
 
 namespace mxop {
 namespace {
-
-using mxnet::Context;
-using mxnet::ResourceManager;
 
 struct Meeting {
   std::string key;
@@ -21,7 +17,7 @@ struct Meeting {
 };
 
 // Never freed, since the engine's threads outlive static objects.
-std::mutex& mutex = *new std::mutex;
+std::mutex& meetings_mutex = *new std::mutex;
 auto& open_meetings = *new std::list<std::shared_ptr<Meeting>>;
 
 std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
@@ -32,7 +28,7 @@ std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
 }
 
 void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
-  std::unique_lock lock(mutex);
+  std::unique_lock lock(meetings_mutex);
   if (meeting->closed.wait_for(lock, std::chrono::seconds(kPatienceSeconds),
                                [&] { return meeting->is_closed; }))
     return;
@@ -49,7 +45,7 @@ void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
 
 // Returns everybody once they are complete. A replica that runs twice goes to two meetings.
 std::vector<Participant> Join(const std::string& key, size_t count, Participant participant) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(meetings_mutex);
   const auto is_me = [&](const Participant& other) { return other.replica == participant.replica; };
   auto found = std::find_if(open_meetings.begin(), open_meetings.end(), [&](const auto& meeting) {
     return meeting->key == key &&
@@ -64,54 +60,6 @@ std::vector<Participant> Join(const std::string& key, size_t count, Participant 
   const std::shared_ptr<Meeting> meeting = *found;
   meeting->participants.push_back(std::move(participant));
   return meeting->participants.size() >= count ? Close(meeting) : std::vector<Participant>();
-}
-
-// ---- Resources
-
-// ResourceManager's table of virtual functions, with the two words that come before it.
-struct ManagerTable {
-  const void* header[2];
-  mxnet::Resource (*request)(ResourceManager*, Context, const mxnet::ResourceRequest&);
-  void (*seed_all)(ResourceManager*, uint32_t);
-  void (*seed_one)(ResourceManager*, Context, uint32_t);
-  const void* destructors[2];
-};
-
-ManagerTable stock_table;
-auto& managers = *new std::map<int, ResourceManager*>;  // by context
-
-uint32_t SeedFor(int context, uint32_t seed) { return seed + 1000003u * context; }
-
-bool HasOwnManager(Context context) {
-  return context.dev_type == Context::kCPU && context.dev_id > 0;
-}
-
-ResourceManager& ManagerOf(Context context) {
-  const std::lock_guard lock(mutex);
-  ResourceManager*& manager = managers[context.dev_id];
-  if (manager) return *manager;
-  // MXNet makes one for each thread that asks, and keeps it until the process ends.
-  std::thread([&] { manager = ResourceManager::Get(); }).join();
-  manager->SeedRandom(SeedFor(context.dev_id, 0));
-  return *manager;
-}
-
-ManagerTable SeparatingTable(const ManagerTable& stock) {
-  ManagerTable table = stock_table = stock;
-  table.request = [](ResourceManager* self, Context context,
-                     const mxnet::ResourceRequest& request) {
-    return stock_table.request(HasOwnManager(context) ? &ManagerOf(context) : self, context,
-                               request);
-  };
-  table.seed_one = [](ResourceManager* self, Context context, uint32_t seed) {
-    stock_table.seed_one(HasOwnManager(context) ? &ManagerOf(context) : self, context, seed);
-  };
-  table.seed_all = [](ResourceManager* self, uint32_t seed) {
-    stock_table.seed_all(self, seed);
-    const auto all = (std::lock_guard(mutex), managers);
-    for (const auto& [context, manager] : all) manager->SeedRandom(SeedFor(context, seed));
-  };
-  return table;
 }
 
 }  // namespace
@@ -130,14 +78,6 @@ void Meet(const std::string& key, size_t count, Participant participant,
     error.emplace(failure.what());
   }
   for (const Participant& each : all) each.finish(error ? &*error : nullptr);
-}
-
-void SeparateCpuResources() {
-  const char*& functions = *reinterpret_cast<const char**>(ResourceManager::Get());
-  constexpr size_t kHeaderBytes = offsetof(ManagerTable, request);
-  static const ManagerTable table =
-      SeparatingTable(*reinterpret_cast<const ManagerTable*>(functions - kHeaderBytes));
-  functions = reinterpret_cast<const char*>(&table) + kHeaderBytes;
 }
 
 }  // namespace mxop

@@ -15,8 +15,8 @@ using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
 constexpr const char* kFeatures[] = {"fusion", "optimizers"};
-// These replace Python functions. `none` and a list of operators leave them on.
-constexpr const char* kPythonFeatures[] = {"clip_global_norm", "gluon_blocks"};
+// These replace no kernel. `none` and a list of operators leave them on.
+constexpr const char* kNonKernelFeatures[] = {"clip_global_norm", "gluon_blocks", "memory_pool"};
 
 Names& replaced = *new Names;
 auto& turned_off = *new std::vector<std::string>;
@@ -28,7 +28,7 @@ std::string Lowered(std::string text) {
 
 Names AllNames() {
   Names names(std::begin(kFeatures), std::end(kFeatures));
-  names.insert(std::begin(kPythonFeatures), std::end(kPythonFeatures));
+  names.insert(std::begin(kNonKernelFeatures), std::end(kNonKernelFeatures));
   for (const Operator& op : Operators()) {
     if (op.replaces_stock) names.insert(op.stock_name);
   }
@@ -74,7 +74,7 @@ void ReadReplaceSetting() {
   const size_t first = list.find_first_not_of(", \t\r\n");
   const bool leaves_out = list.empty() || (first != std::string::npos && list[first] == '-');
   Names chosen =
-      leaves_out ? AllNames() : Names(std::begin(kPythonFeatures), std::end(kPythonFeatures));
+      leaves_out ? AllNames() : Names(std::begin(kNonKernelFeatures), std::end(kNonKernelFeatures));
   std::replace(list.begin(), list.end(), ',', ' ');
   std::istringstream words(list);
   for (std::string word; words >> word;) {

@@ -8,6 +8,7 @@
 #include "mxnet/arguments.h"
 #include "mxnet/arrays.h"
 #include "mxnet/batch_norm.h"
+#include "mxnet/cpu_resources.h"
 #include "mxnet/meeting.h"
 
 namespace mxop {
@@ -81,7 +82,7 @@ void Forward(Replica& replica, const OpContext& context, CpuArrays arrays) {
       NDArray(variance.shape(), variance.ctx(), false, variance.dtype());
   // Plain as stock's is, since DLPack and slices cannot take a blocked array.
   PerformOnCpu(BatchNormGivingVariance(OutputOf(variance, mxnet::kWriteTo).data),
-               replica.node->attrs, context, arrays, {nullptr, nullptr, true});
+               replica.node->attrs, context, arrays, {nullptr, nullptr, OutputLayout::kPlain});
 }
 
 void Backward(const Replica& replica, const OpContext& context, CpuArrays arrays) {

@@ -93,7 +93,8 @@ def _fuse_hybridized_blocks(fuser: Fuser) -> None:
             fused = self._by_shapes[key] = self._by_chains[chains]
             return fused
 
-    mx.nd.CachedOp = CachedOp
+    # mx.library.load copies the names of the second module into the first.
+    mx.nd.CachedOp = mx.nd.op.CachedOp = CachedOp
 
 
 def _shapes_and_dtypes(arrays: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

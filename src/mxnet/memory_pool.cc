@@ -1,0 +1,142 @@
+#include "mxnet/memory_pool.h"
+
+#include <mxnet/storage.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "mxnet/abi.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::Storage;
+
+// Idle and used blocks together never exceed the most that was ever used at once.
+class MemoryPool {
+ public:
+  static constexpr size_t kLeastBytes = 1 << 20;
+  static constexpr size_t kMostIdleBytes = 512 << 20;
+
+  // Returns the block to use: an idle one that fits, in place of the fresh one, or else that.
+  void* Exchange(void* fresh, size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    Block block{fresh, bytes};
+    // The last to be freed is the most likely to be in cache.
+    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
+      return idle.bytes >= bytes && idle.bytes - bytes <= bytes / 8;
+    });
+    if (found != idle_.rend()) {
+      std::free(fresh);
+      block = *found;
+      idle_.erase(std::next(found).base());
+      idle_bytes_ -= block.bytes;
+    }
+    used_[block.address] = block.bytes;
+    used_bytes_ += block.bytes;
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+    TrimTo(peak_bytes_ - used_bytes_);
+    return block.address;
+  }
+
+  // False if the block is not to be kept.
+  bool Keep(void* address) {
+    const std::lock_guard lock(mutex_);
+    const auto found = used_.extract(address);
+    if (!found) return false;
+    const size_t bytes = found.mapped();
+    used_bytes_ -= bytes;
+    if (bytes > kMostIdleBytes) return false;
+    TrimTo(kMostIdleBytes - bytes);
+    idle_.push_back({address, bytes});
+    idle_bytes_ += bytes;
+    return true;
+  }
+
+  void Empty() {
+    const std::lock_guard lock(mutex_);
+    TrimTo(0);
+    peak_bytes_ = used_bytes_;
+  }
+
+ private:
+  struct Block {
+    void* address;
+    size_t bytes;
+  };
+
+  void TrimTo(size_t bytes) {
+    auto kept = idle_.begin();
+    for (; idle_bytes_ > bytes; ++kept) {
+      std::free(kept->address);
+      idle_bytes_ -= kept->bytes;
+    }
+    idle_.erase(idle_.begin(), kept);
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> idle_;  // oldest first
+  std::map<void*, size_t> used_;
+  size_t idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
+};
+
+// Never freed, since arrays outlive static objects.
+MemoryPool* memory_pool;
+
+struct StorageFunctions {
+  void (*allocate)(Storage*, Storage::Handle*);
+  const void* share;
+  void (*free)(Storage*, Storage::Handle);
+  void (*free_directly)(Storage*, Storage::Handle);
+  void (*release_all)(Storage*, mxnet::Context);
+  const void* destructors[2];
+};
+
+StorageFunctions stock_storage;
+
+bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context::kCPU; }
+
+// Stock sees every request, so that its profiler counts what it did. A fresh block costs little
+// until it is touched.
+void AllocateFromPool(Storage* storage, Storage::Handle* handle) {
+  stock_storage.allocate(storage, handle);
+  if (IsOnCpu(handle->ctx) && handle->size >= MemoryPool::kLeastBytes) {
+    handle->dptr = memory_pool->Exchange(handle->dptr, handle->size);
+  }
+}
+
+template <auto kFree>
+void FreeToPool(Storage* storage, Storage::Handle handle) {
+  if (IsOnCpu(handle.ctx) && handle.size >= MemoryPool::kLeastBytes &&
+      memory_pool->Keep(handle.dptr)) {
+    handle.dptr = std::malloc(1);
+  }
+  (stock_storage.*kFree)(storage, handle);
+}
+
+void EmptyPool(Storage* storage, mxnet::Context context) {
+  if (IsOnCpu(context)) memory_pool->Empty();
+  stock_storage.release_all(storage, context);
+}
+
+}  // namespace
+
+void PoolCpuMemory() {
+  memory_pool = new MemoryPool;
+  // Another thread may have held the lock. Stock frees the blocks that the new pool does not know.
+  pthread_atfork(nullptr, nullptr, [] { memory_pool = new MemoryPool; });
+  static const abi::VirtualTable<StorageFunctions> table(
+      Storage::Get(), [](StorageFunctions& functions) {
+        stock_storage = functions;
+        functions.allocate = AllocateFromPool;
+        functions.free = FreeToPool<&StorageFunctions::free>;
+        functions.free_directly = FreeToPool<&StorageFunctions::free_directly>;
+        functions.release_all = EmptyPool;
+      });
+  table.GiveTo(Storage::Get());
+}
+
+}  // namespace mxop

@@ -1,0 +1,33 @@
+"""Large arrays reuse each other's memory, and give it back on request."""
+
+from support import run_python
+
+PROGRAM = """
+    import mxop
+    mxop.load()
+    SIZE = 10_000_000  # glibc maps a block of 40 MB afresh, so a new one is all zeros
+
+    def is_reused(size):
+        mx.nd.full(SIZE, 7)
+        mx.nd.waitall()
+        {between}
+        return bool(mx.nd.empty(size).asnumpy().any())
+"""
+
+
+def reused(sizes, between="pass", **environment):
+    code = PROGRAM.format(between=between) + f"\n    print(*map(is_reused, {sizes}))"
+    return run_python(code, **environment).stdout.split()
+
+
+def test_a_block_serves_the_next_array_that_nearly_fills_it():
+    assert reused("[SIZE, SIZE - 99, SIZE + 99, 2 * SIZE]") == ["True", "True", "False", "False"]
+
+
+def test_idle_blocks_make_way_for_a_new_peak_or_on_request():
+    between = "mx.cpu().empty_cache() if size == SIZE else mx.nd.empty(3 * SIZE).asnumpy()"
+    assert reused("[SIZE, SIZE - 1]", between) == ["False", "False"]
+
+
+def test_can_be_left_out():
+    assert reused("[SIZE]", MXOP_REPLACE="-memory_pool") == ["False"]
