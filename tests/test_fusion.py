@@ -267,6 +267,15 @@ def test_an_executor_is_reshaped_until_an_addition_broadcasts():
         assert y.asnumpy().tolist() == [[2, 2]] * 3
 
 
+def test_names_need_not_be_ascii():
+    before = fused_places()
+    executor = mx.sym.relu(batch_norm(mx.sym.var("图像")), name="é").simple_bind(
+        mx.cpu(), 图像=(2, 2)
+    )
+    assert fused_places() == before + 1
+    assert list(executor.output_dict) == ["é_output"]
+
+
 def test_numpy_mode():
     class Residual(nn.HybridBlock):
         def __init__(self):

@@ -33,7 +33,7 @@ class Graph:
 
     def __init__(self, symbol: Any, is_replaced: Callable[[str], bool]) -> None:
         self._symbol, self._is_replaced = symbol, is_replaced
-        self._document = json.loads(symbol.tojson(remove_amp_cast=False))
+        self._document = json.loads(symbol.tojson(remove_amp_cast=False), strict=False)
         self._nodes = self._document["nodes"]
         entries = [entry for node in self._nodes for entry in node["inputs"]]
         self._readers = collections.Counter(entry[0] for entry in entries + self._document["heads"])
@@ -50,9 +50,9 @@ class Graph:
             return self.chains
         doubtful = list(filter(self._may_broadcast, self.chains))
         pairs = [self._nodes[c.addition or c.activation]["inputs"] for c in doubtful]
-        operands = self._load(self._nodes, [entry for pair in pairs for entry in pair])
-        names = operands.list_inputs()
         try:
+            operands = self._load(self._nodes, [entry for pair in pairs for entry in pair])
+            names = operands.list_inputs()
             found = operands.infer_shape_partial(**{n: shapes[n] for n in names if n in shapes})[1]
             kinds = operands.infer_type_partial(**{n: dtypes[n] for n in names if n in dtypes})[1]
         except mx.MXNetError:  # the unfused graph will say what is wrong
@@ -85,7 +85,7 @@ class Graph:
         """Nodes that nothing reads are dropped by MXNet."""
         document = {**self._document, "nodes": nodes, "heads": heads}
         del document["node_row_ptr"]
-        return mx.sym.load_json(json.dumps(document))
+        return mx.sym.load_json(json.dumps(document, ensure_ascii=False))
 
     def _chain_to(self, index: int) -> Chain | None:
         node = self._nodes[index]

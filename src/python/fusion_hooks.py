@@ -70,7 +70,7 @@ def _fuse_hybridized_blocks(fuser: Fuser) -> None:
             self._by_chains: dict[Any, Any] = {}
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            is_fusable = self._graph and len(args) == len(self._names) and _is_cpu(args[0].context)
+            is_fusable = self._graph and len(args) == len(self._names) and _is_cpu(args[0].ctx)
             fused = self._fused_for(args) if is_fusable else None
             return fused(*args, **kwargs) if fused else super().__call__(*args, **kwargs)
 
