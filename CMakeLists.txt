@@ -90,11 +90,15 @@ set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
   COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
-# share are compiled as one. An operator's own file is not, and may use any private names.
+# share are compiled as one, and so are those for the rest of a training step. Any other operator's
+# file is not, and may use any private names.
 set(shared arguments arrays call cpu_call cpu_resources gpu gpu_call initialize layout
   meeting memory_pool reduction registry settings usage)
 list(TRANSFORM shared REPLACE .+ src/mxnet/\\0.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
+set(step clip_global_norm clip_group copies elementwise update_model updates)
+list(TRANSFORM step REPLACE .+ src/mxnet/\\0.cc)
+set_source_files_properties(${step} PROPERTIES UNITY_GROUP step)
 set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
 # ---- The library

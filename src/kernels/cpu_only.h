@@ -5,6 +5,8 @@
 
 #include "kernels/activation.h"
 #include "ops/all.h"
+#include "ops/copies.h"
+#include "ops/elementwise.h"
 #include "ops/mean_and_variance.h"
 #include "ops/norm.h"
 #include "ops/softmax.h"
@@ -18,8 +20,8 @@ struct OnCpu {
   static void Run(const Args& args, int threads);
 };
 
-using CpuOnlyKernels =
-    KernelList<ActivationForward, ActivationBackward, UpdateWeights, OnCpu<SoftmaxForward>,
-               OnCpu<SoftmaxBackward>, OnCpu<Norm>, OnCpu<MeanAndVariance>>;
+using CpuOnlyKernels = KernelList<ActivationForward, ActivationBackward, UpdateWeights, CopyRows,
+                                  FillWithZeros, MapCurve, BroadcastBackward, OnCpu<SoftmaxForward>,
+                                  OnCpu<SoftmaxBackward>, OnCpu<Norm>, OnCpu<MeanAndVariance>>;
 
 }  // namespace mxop

@@ -98,16 +98,31 @@ StockActivation LeakyKind(const Call& call) {
 bool SupportsLeakyRelu(const Call& call, int data) {
   if (!IsFloatData(call, data)) return false;
   if (ActType(call) == "leaky") return true;
-  if (ActType(call) != "prelu") return call.Decline("its act_type is not leaky or prelu");
+  if (ActType(call) == "gelu") {
+    const bool is_float32 = DType(call.Input(data).dtype) == DType::kFloat32;
+    return is_float32 || call.Decline("it is a GELU that is not float32");
+  }
+  if (ActType(call) != "prelu") return call.Decline("its act_type is not leaky, prelu or gelu");
   const TShape &shape = call.Input(data).shape, &slopes = call.Input(data + 1).shape;
   const bool fits = slopes.ndim() == 1 && shape.ndim() >= 1 &&
                     (slopes[0] == 1 || (shape.ndim() >= 2 && slopes[0] == shape[1]));
   return fits || call.Decline("its gamma is neither one value nor one for each index of axis 1");
 }
 
+void Gelu(Call& call, bool is_backward) {
+  const Call::Array data = call.Input(is_backward);
+  if (is_backward) call.CheckGradient(data.shape, data.dtype);
+  if (!call.Wants(0) || data.shape.Size() == 0) return;
+  call.Run<MapCurve>({Curve::kGelu, is_backward, Arrange(call, is_backward, 0, false)});
+}
+
 void DefineLeakyRelu(Definition& definition) {
-  definition.forward = [](Call& call) { Forward(LeakyKind(call), call); };
-  definition.backward = [](Call& call) { Backward(LeakyKind(call), call); };
+  definition.forward = [](Call& call) {
+    ActType(call) == "gelu" ? Gelu(call, false) : Forward(LeakyKind(call), call);
+  };
+  definition.backward = [](Call& call) {
+    ActType(call) == "gelu" ? Gelu(call, true) : Backward(LeakyKind(call), call);
+  };
   definition.supports = SupportsLeakyRelu;
   definition.backward_data = 1;
   definition.on_gpus = false;

@@ -84,10 +84,10 @@ double Epsilon(const NodeAttrs& attrs, double fallback) {
   return eps;
 }
 
-int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback) {
-  const int axis = Number(attrs, "axis", fallback);
+int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback, const char* name) {
+  const int axis = Number(attrs, name, fallback);
   if (axis < -shape.ndim() || axis >= shape.ndim()) {
-    Refuse(attrs, "axis ", axis, " is out of range for data of shape ", shape);
+    Refuse(attrs, name, " ", axis, " is out of range for data of shape ", shape);
   }
   return axis < 0 ? axis + shape.ndim() : axis;
 }

@@ -39,7 +39,8 @@ double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallba
 double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
 
 // "axis", counted from the front.
-int Axis(const nnvm::NodeAttrs& attrs, const mxnet::TShape& shape, int fallback);
+int Axis(const nnvm::NodeAttrs& attrs, const mxnet::TShape& shape, int fallback,
+         const char* name = "axis");
 
 bool Flag(const nnvm::NodeAttrs& attrs, std::string_view name, bool fallback);
 

@@ -14,7 +14,7 @@ namespace {
 using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
-constexpr const char* kFeatures[] = {"fusion", "optimizers"};
+constexpr const char* kFeatures[] = {"copies", "elementwise", "fusion", "optimizers"};
 // These replace no kernel. `none` and a list of operators leave them on.
 constexpr const char* kNonKernelFeatures[] = {"clip_global_norm", "gluon_blocks", "memory_pool"};
 
