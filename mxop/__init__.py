@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from mxop._library import library_path, load
+from mxop._library import library_path
+from mxop._load import load
 from mxop._status import status
 from mxop._version import __version__
 

@@ -1,4 +1,4 @@
-"""Finds the shared library and loads it. MXNet is imported only when it is needed."""
+"""Finds the shared library, and calls it. MXNet is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -19,40 +19,10 @@ def library_path() -> str:
     return str(path)
 
 
-def load() -> None:
-    """Make MXNet run mxop's kernels, and add the ``mxop_*`` operators to ``mx.nd`` and ``mx.sym``.
-
-    Prints nothing, and may be called any number of times. Raises ``MXNetError`` if the MXNet build
-    is not supported, or if one of the ``MXOP_*`` variables has an unknown value.
-    """
-    _check_version()
-    import mxnet as mx
-    from mxnet.base import _LIB, check_call
-
-    # mx.library.load would regenerate every operator's function, which undoes amp.init().
-    check_call(_LIB.MXLoadLib(os.fsencode(library_path()), ctypes.c_uint(0)))
-    from mxop import _amp, _onnx, _operators
-
-    for name in _operators.EXPLICIT_NAMES:
-        handle = ctypes.c_void_p()
-        check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
-        for module, make_function in (
-            (mx.nd, mx.nd.register._make_ndarray_function),
-            (mx.sym, mx.sym.register._make_symbol_function),
-        ):
-            if not hasattr(module, name):
-                function = make_function(handle, name, name)
-                function.__module__ = module.__name__
-                setattr(module, name, function)
-                setattr(module.op, name, function)
-    _amp.list_explicit_operators()
-    _onnx.register_explicit_operators()
-
-
 @functools.lru_cache(maxsize=None)
 def open_library() -> ctypes.CDLL:
     """Give access to the library's C functions, without taking over any operator."""
-    _check_version()
+    check_version()
     # ctypes binds every symbol at once, and would fail on a build that the library can refuse.
     dlopen = ctypes.CDLL(None).dlopen
     dlopen.restype = ctypes.c_void_p
@@ -76,7 +46,7 @@ def is_replaced(name: str) -> bool:
     return bool(open_library().mxop_is_replaced(name.encode()))
 
 
-def _check_version() -> None:
+def check_version() -> None:
     """Other versions refuse the library before it can say which ones it supports."""
     import mxnet as mx
 

@@ -6,7 +6,7 @@ from typing import Any, Callable, Sequence
 
 from mxnet.gluon import HybridBlock
 
-from mxop._library import load
+from mxop._load import load
 
 __all__ = ["L2Normalization", "ToNormalizedTensor"]
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxop import _library
 from mxop._doctor.remedies import installed_version, remedy
+from mxop._load import load
 from mxop._status import read_status
 from mxop._version import __version__
 
@@ -38,7 +39,7 @@ def run(_: argparse.Namespace) -> None:
         from mxop._operators import REPLACEABLE_NAMES
 
         stock = list(checks.run_all(devices, ours=False))
-        _library.load()
+        load()
     except (mx.MXNetError, ImportError, OSError) as error:
         _give_up(f"mxop does not load: {error}")
     _report("Instruction set", _library.instruction_set())

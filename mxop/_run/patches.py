@@ -7,7 +7,8 @@ from typing import Any
 
 import mxnet as mx
 
-from mxop._library import is_replaced, load
+from mxop._library import is_replaced
+from mxop._load import load
 
 
 def install() -> None:
