@@ -7,6 +7,7 @@ import pytest
 from mxop._library import instruction_set
 
 from copies import ROOT, build, copy_project, install, pytest_in
+from planting import plant
 
 # The file under src/, its text, the planted text, and the tests that are asked.
 FAULTS = {
@@ -137,8 +138,20 @@ def copy(tmp_path_factory):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_fault_can_be_planted(fault):
-    name, text, *_ = FAULTS[fault]
-    assert (ROOT / "src" / name).read_text().count(text) == 1
+    name, text, planted, _ = FAULTS[fault]
+    sound = (ROOT / "src" / name).read_text()
+    assert plant(sound, text, planted) != sound
+
+
+def test_a_fault_follows_new_names_and_new_lines():
+    fault = "end = std::max(end, tail);", "end = std::max(end, tail + 1);"
+    source = "end = std::min(a, b);\nlast = std::max(last,\n  rest); // next"
+    assert (
+        plant(source, *fault) == "end = std::min(a, b);\nlast = std::max(last, rest + 1); // next"
+    )
+    for unfit in source + source, "end = std::max(end, 0);":
+        with pytest.raises(AssertionError, match="places are like"):
+            plant(unfit, *fault)
 
 
 @pytest.mark.planted
@@ -148,7 +161,7 @@ def test_the_fault_is_caught(copy, fault):
     path = copy / "src" / name
     sound = path.read_text()
     try:
-        path.write_text(sound.replace(text, planted))
+        path.write_text(plant(sound, text, planted))
         install(build(copy, "mxop", INSTRUCTION_SETS=instruction_set(), USER_FLAGS="-O0 -w"), copy)
     finally:
         path.write_text(sound)
