@@ -27,8 +27,16 @@ settings.load_profile("seeded")
 mxop.load()
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    """xdist cuts the list into equal parts. Each gets some slow tests, and starts with them."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    ordered = [item for item in items if not item.get_closest_marker("slow")]
+    for worker in range(workers):
+        start = -(-worker * len(items) // workers)
+        ordered[start:start] = slow[worker::workers]
+    items[:] = ordered
 
 
 @pytest.fixture

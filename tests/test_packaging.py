@@ -44,7 +44,10 @@ def python(tmp_path_factory):
 
 
 @pytest.mark.packaging
-@pytest.mark.parametrize("source", ["checkout", "wheel", "sdist", "git"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source", ["checkout", "wheel", pytest.param("sdist", marks=pytest.mark.sdist), "git"]
+)
 def test_install(checkout, python, tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     # These only save time. Every instruction set is compiled from the same files.

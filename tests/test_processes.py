@@ -29,7 +29,10 @@ def test_the_instruction_set_is_the_pinned_or_the_best_one():
 def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
     mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}
-    result = pytest_in(ROOT, "-m", "kernels", "-k", "not gpu", MXOP_CPU=name, **mkldnn)
+    # test_sanitizers.py runs the rest on the baseline.
+    rest = " and (large or stock_kernels or test_generated or test_processes)"
+    chosen = "not gpu" + rest * (name == "baseline")
+    result = pytest_in(ROOT, "-m", "kernels", "-k", chosen, MXOP_CPU=name, **mkldnn)
     assert result.returncode == 0, result.stdout
 
 
