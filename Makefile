@@ -1,11 +1,15 @@
-# Each target but gpu-check sets up .venv and builds the library first. PYTHON=... picks the interpreter.
+# Each target but gpu-check and wheel sets up .venv and builds the library first. PYTHON=... picks the interpreter.
 BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map' ! -name '*.py*')
 NATIVE_CHECKS := $(shell find tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
+# A list of requirements in pyproject.toml, as words for pip.
+requirements = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
+INSTALL := -m pip install --quiet --no-compile
+CONDA ?= micromamba
 
-.PHONY: demo test test-packaging test-huge test-planted test-cu112 gpu-check lint bench bench-limits limits clean
+.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check lint bench bench-limits limits wheel clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -21,6 +25,10 @@ test: .venv/built
 
 test-packaging test-huge test-planted: test-%: .venv/built
 	$(BIN)/python -m pytest -q -m $* $(ARGS)
+
+# MXNET=... names a checkout of Apache MXNet.
+test-mxnet: .venv/nose
+	$(BIN)/python scripts/run_mxnet_tests.py "$(MXNET)" $(ARGS)
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: build/cu112/built
@@ -43,6 +51,9 @@ bench: .venv/built build/torch/installed
 bench-limits: limits
 	build/cmake/limits $(ARGS)
 
+wheel: build/wheel/tools build/wheel/toolchain
+	build/wheel/bin/python scripts/build_wheel.py build/wheel/toolchain
+
 clean:
 	rm -rf .venv build dist *.egg-info mxop/*.so
 
@@ -51,22 +62,40 @@ $(BIN)/python:
 
 # In .venv, so that each build finds MXNet's headers where the last one did.
 .venv/tools: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --upgrade 'pip>=22' wheel \
-		$(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
-	touch $@
+	@echo "Installing MXNet and the build tools into .venv"
+	@$(BIN)/python $(INSTALL) --upgrade 'pip>=22.3' wheel $(call requirements,requires)
+	@touch $@
 
+# pip uses one core, so it works beside the compiler.
 .venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py src/python/*.py) mxop/_enqueue.pyx | .venv/tools
-	@echo "Building mxop. The first time takes about two minutes."
-	$(BIN)/python -m pip install --quiet --no-compile --no-build-isolation --editable '.[cpu,test]'
-	touch $@
+	@$(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,--jobs=2) .venv/installed
+	@touch $@
 
-# Asking pip for '.[lint]' would install the project again.
+# Not through pip, which would hide the progress.
+.PHONY: compile
+compile:
+	@echo "Compiling mxop. The first time takes a few minutes."
+	@$(BIN)/python setup.py --quiet build_ext --inplace
+
+.venv/packages: .venv/tools
+	@$(BIN)/python $(INSTALL) $(call requirements,cpu) $(call requirements,test)
+	@touch $@
+
+.venv/installed: .venv/packages | compile
+	@$(BIN)/python -W ignore $(INSTALL) --no-build-isolation --no-deps --editable .
+	@touch $@
+
 .venv/linters: .venv/built
-	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^lint = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
-	touch $@
+	$(BIN)/python $(INSTALL) $(call requirements,lint)
+	@touch $@
 
+.venv/nose: .venv/built
+	$(BIN)/python $(INSTALL) nose
+	@touch $@
+
+# Ninja cannot share the jobs of make before 4.4.
 limits: .venv/built
-	$(BIN)/ninja --quiet -C build/cmake limits
+	MAKEFLAGS= $(BIN)/ninja --quiet -C build/cmake limits
 
 build/cu112/built: .venv/built
 	$(BIN)/python -m venv build/cu112
@@ -78,3 +107,12 @@ build/torch/installed: | $(BIN)/python
 	$(BIN)/python -m venv build/torch
 	build/torch/bin/python -m pip install --quiet 'torch<=2.13.0' numpy
 	touch $@
+
+build/wheel/tools: pyproject.toml
+	python=$$(scripts/find-python "$(PYTHON)") && "$$python" -m venv build/wheel
+	build/wheel/bin/python $(INSTALL) $(call requirements,requires) 'Cython>=3.1,<3.3' auditwheel build patchelf wheel
+	@touch $@
+
+build/wheel/toolchain: | build/wheel/tools
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
+		gxx_linux-64=12 sysroot_linux-64=2.17
