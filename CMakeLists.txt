@@ -62,12 +62,12 @@ target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc)
-file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src_cuda/device/*)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/kernels/gpu*.cc)
+file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/kernels/gpu* src_cuda/*)
 add_custom_command(OUTPUT device_code.cc
   COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc
   DEPENDS scripts/embed_device_code.py ${device_code})
-add_library(gpu OBJECT ${gpu_sources} src/kernels/gpu.cc ${CMAKE_BINARY_DIR}/device_code.cc)
+add_library(gpu OBJECT ${gpu_sources} ${CMAKE_BINARY_DIR}/device_code.cc)
 target_compile_options(gpu PRIVATE -O1 ${USER_FLAGS})
 set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -9,7 +9,7 @@ requirements = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed '
 INSTALL := -m pip install --quiet --no-compile
 CONDA ?= micromamba
 
-.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check lint bench bench-limits limits wheel clean
+.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench bench-limits limits wheel clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -37,6 +37,12 @@ test-cu112: build/cu112/built
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
 	cd tests && PYTHONPATH=.. $(or $(PYTHON),python3) -m gpu $(ARGS)
+
+# Every kernel, with the NVRTC that mxnet-cu112 uses and with the newest. Needs micromamba.
+gpu-compile: .venv/built build/cuda-11.2/lib
+	$(BIN)/python -m pip install --quiet --upgrade --target build/newest-nvrtc nvidia-cuda-nvrtc
+	cd tests && status=0 && for nvrtc in ../build/cuda-11.2/lib ../build/newest-nvrtc/nvidia/*/lib; do \
+		../$(BIN)/python -m gpu.compile $$nvrtc $(ARGS) || status=1; done && exit $$status
 
 lint: .venv/linters limits
 	$(BIN)/ruff check
@@ -102,6 +108,10 @@ build/cu112/built: .venv/built
 	build/cu112/bin/python -m pip install --quiet --upgrade 'pip>=22'
 	build/cu112/bin/python -m pip install --quiet --editable '.[cu112,test]'
 	touch $@
+
+# PyPI has no NVRTC this old.
+build/cuda-11.2/lib:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge cudatoolkit=11.2.2
 
 build/torch/installed: | $(BIN)/python
 	$(BIN)/python -m venv build/torch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -21,11 +22,19 @@ def collect(name: str, texts: dict[str, str]) -> None:
         collect(included, texts)
 
 
+def digest(texts: dict[str, str]) -> str:
+    """Changes whenever a compiled kernel, or the outcome of its trial, might."""
+    launchers = sorted([*ROOT.glob("src_cuda/*/*.[ch]*"), *ROOT.glob("src/kernels/gpu*")])
+    sources = [*texts.values(), *(path.read_text(encoding="utf-8") for path in launchers)]
+    return hashlib.sha256("\0".join(sources).encode()).hexdigest()
+
+
 def main() -> None:
     texts: dict[str, str] = {}
     collect("src_cuda/device/all.h", texts)
     print('#include "src_cuda/card/compiler.h"\nnamespace mxop::cuda {')
     print(f"const int kDeviceHeaders = {len(texts)};")
+    print(f'const char kSourceDigest[] = "{digest(texts)}";')
     for array, values in ("Names", texts.keys()), ("Texts", texts.values()):
         literals = ",\n".join(f'R"embedded({value})embedded"' for value in values)
         print(f"const char* const kDeviceHeader{array}[] = {{\n{literals}}};")

@@ -1,5 +1,6 @@
 """What mxnet-cu112 and mxop ask of CUDA, as the host back end records it: `make test-cu112`."""
 
+import functools
 import os
 import threading
 from pathlib import Path
@@ -11,9 +12,12 @@ import pytest
 from gluon_utils import clip_global_norm
 
 from gpu import log
+from gpu.launch import PASSES
 from operators import FRONT_ENDS, check, check_clip, make_case, run, start_gradients
 from support import run_python, to_mx
 from table import SAMPLES
+
+ON_GPUS = set(PASSES)
 
 pytestmark = pytest.mark.skipif("HOST_KERNELS" not in os.environ, reason="needs make test-cu112")
 
@@ -41,7 +45,9 @@ def mxnets_streams(context):
 
 @pytest.mark.parametrize("device", [0, 1])
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
-@pytest.mark.parametrize(("operator", "shape", "arguments"), SAMPLES, ids=str)
+@pytest.mark.parametrize(
+    ("operator", "shape", "arguments"), [s for s in SAMPLES if s[0] in ON_GPUS], ids=str
+)
 def test_operators_run_ours_on_mxnets_stream(operator, shape, arguments, front_end, device):
     with mx.gpu(device):
         case = make_case(operator, shape, **arguments)
@@ -51,7 +57,9 @@ def test_operators_run_ours_on_mxnets_stream(operator, shape, arguments, front_e
     ours = [call for call in calls if call.function.startswith(("cuLaunch", "cudnn"))]
     assert len(log.kernels(ours)) >= 2
     assert "cudaLaunchKernel" not in [call.function for call in calls]
-    assert not [call for call in calls if "host" in call.detail]
+    copies = [call.function for call in calls if "host" in call.detail]
+    # A stream gets its constants for cuDNN when it first needs them.
+    assert not copies or (operator, copies) == ("batch_norm", ["cuMemcpyHtoDAsync_v2"])
     streams = mxnets_streams(mx.gpu(device))
     assert all(call.stream == streams[call.thread] for call in ours)
 
@@ -69,7 +77,8 @@ def test_an_operator_adds_no_wait_to_mxnets_one():
 def test_cudnn_takes_every_axis(axis, dtype, train):
     """The stand-in stops the process at an illegal descriptor."""
     case = make_case("batch_norm", (2, 3, 4, 5, 6), dtype, train=train, axis=axis)
-    calls = log.cudnn(calls_of(lambda: check(case)))
+    check(case)  # and any trial
+    calls = log.cudnn(calls_of(lambda: run(case)))
     passes = ["ForwardTrainingEx", "BackwardEx"] if train else ["ForwardInference"]
     assert [call.function for call in calls] == [f"cudnnBatchNormalization{p}" for p in passes]
 
@@ -164,7 +173,8 @@ CHECK_SAMPLES = f"""{LOADED}
     for device in 0, 1:
         with mx.gpu(device):
             for operator, shape, arguments in SAMPLES:
-                check(make_case(operator, shape, **arguments))
+                if operator in {ON_GPUS}:
+                    check(make_case(operator, shape, **arguments))
     check_clip([mx.nd.array([3, 4], mx.gpu(device)) for device in (0, 1)], 1)
     calls = log.take()
     compiled = sum(call.function == "nvrtcCompileProgram" for call in calls)
@@ -202,18 +212,52 @@ def test_stocks_timing_of_the_moving_statistics(cudnn_off, after_forward, after_
     run_python(code, MXOP_MOVING_STATISTICS="stock")
 
 
-def test_the_naive_engine():
-    run_python(CHECK_SAMPLES, MXNET_ENGINE_TYPE="NaiveEngine")
+@pytest.fixture
+def run_afresh(tmp_path):
+    """With an empty cache."""
+    return functools.partial(run_python, XDG_CACHE_HOME=str(tmp_path))
+
+
+def test_the_naive_engine(run_afresh):
+    run_afresh(CHECK_SAMPLES, MXNET_ENGINE_TYPE="NaiveEngine")
 
 
 @pytest.mark.parametrize(("architecture", "image"), [("60", "cubin"), ("120", "ptx")])
-def test_with_the_real_nvrtc(architecture, image):
+def test_with_the_real_nvrtc(run_afresh, architecture, image):
     import nvidia.cuda_nvrtc
 
     folders = f"{Path(nvidia.cuda_nvrtc.__file__).with_name('lib')}:{os.environ['LD_LIBRARY_PATH']}"
     code = CHECK_SAMPLES + "    assert compiled == 0, 'the stand-in compiled'"
-    result = run_python(code, LD_LIBRARY_PATH=folders, HOST_ARCHITECTURE=architecture)
+    result = run_afresh(code, LD_LIBRARY_PATH=folders, HOST_ARCHITECTURE=architecture)
     assert result.stdout.split() == [image]
+
+
+ONLY_STOCK = f"""{LOADED}
+    def stock_serves(work):
+        work()  # and holds any trials
+        mx.nd.waitall(), log.take()
+        work()
+        mx.nd.waitall()
+        calls = log.take()
+        stocks = ("cudaLaunchKernel", "cudnnBatchNormalizationForwardTraining")
+        return any(call.function in stocks for call in calls) and not log.kernels(calls)
+
+    def served_by_stock(device):
+        names = set()
+        with mx.gpu(device):
+            for operator, shape, arguments in SAMPLES:
+                if operator == "to_normalized_tensor" or "per_channel" in arguments:
+                    continue  # stock has no such kernel
+                case = make_case(operator, shape, **arguments)
+                requests = {{"x": "null" if operator == "to_tensor" else "write"}}
+                if stock_serves(lambda: run(case, requests=requests)):
+                    names.add(operator)
+            if stock_serves(lambda: clip_global_norm([mx.nd.array([3, 4])], 1, False)):
+                names.add("clip")
+        return names
+
+    every = {{operator for operator, *_ in SAMPLES}} - {{"to_normalized_tensor"}} | {{"clip"}}
+"""
 
 
 @pytest.mark.parametrize(
@@ -227,24 +271,35 @@ def test_with_the_real_nvrtc(architecture, image):
         ({"HOST_ARCHITECTURE": "30"}, "NVRTC cannot compile for sm_30"),
     ],
 )
-def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(setting, cause):
-    code = f"""{LOADED}
-    for device in 0, 1:
-        with mx.gpu(device):
-            for operator, shape, arguments in SAMPLES:
-                if operator == "to_normalized_tensor" or "per_channel" in arguments:
-                    continue  # stock has no such kernel
-                requests = {{"x": "null" if operator == "to_tensor" else "write"}}
-                run(make_case(operator, shape, **arguments), requests=requests)
-                mx.nd.waitall()
-                calls = log.take()
-                stocks = ("cudaLaunchKernel", "cudnnBatchNormalizationForwardTraining")
-                assert any(call.function in stocks for call in calls), operator
-                assert not log.kernels(calls)
-            assert clip_global_norm([mx.nd.array([3, 4])], 1, False).context == mx.gpu(device)
-            mx.nd.waitall()
-            assert any(call.function == "cudaLaunchKernel" for call in log.take())
-    """
-    warnings = run_python(code, **setting).stderr
+def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(run_afresh, setting, cause):
+    code = f"{ONLY_STOCK}\n    assert served_by_stock(0) == served_by_stock(1) == every"
+    warnings = run_afresh(code, **setting).stderr
     assert warnings.count("mxop: its GPU kernels cannot start") == 1
     assert cause in warnings
+
+
+@pytest.mark.parametrize(
+    ("failure", "part", "operators"),
+    [
+        ("nvrtcCompileProgram", "L2Backward", {"l2_normalization"}),
+        ("cuLaunchKernel", "SampleNormGradient", {"layer_norm", "instance_norm", "group_norm"}),
+        ("results", "cudnnBatchNormalization", {"batch_norm"}),
+        ("results", "ScaleSegments", {"clip"}),
+    ],
+)
+def test_a_failed_trial_hands_both_passes_to_stock(run_afresh, failure, part, operators):
+    code = f"""{ONLY_STOCK}
+    names = served_by_stock(0) & {ON_GPUS | {"clip"}}
+    assert names == {operators}, names
+    """
+    warnings = run_afresh(code, HOST_FAIL=failure, HOST_FAIL_IN=part).stderr
+    assert warnings.count("mxop: on gpu(0), stock MXNet's kernels stay in use") == 1
+
+
+def test_mxop_gpu_off_keeps_stock_on_gpus_alone(run_afresh, tmp_path):
+    code = f"""{ONLY_STOCK}
+    assert served_by_stock(0) == every
+    check(make_case("l2_normalization", [[300, 400]], "float16"))  # which stock gets wrong
+    """
+    assert "mxop" not in run_afresh(code, MXOP_GPU=" Off").stderr
+    assert not list(tmp_path.iterdir())

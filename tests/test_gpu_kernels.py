@@ -1,71 +1,47 @@
-"""The GPU kernels without a GPU: through CUDA 11's compiler, and run on the host back end."""
+"""The GPU kernels without a GPU: their source, run on the host back end."""
 
-import os
-import re
 import shutil
 import subprocess
-import sys
-import textwrap
 
 import pytest
 
-from gpu import build
+from gpu import build, library
+from gpu.processes import host, on_host, python
 
 pytestmark = pytest.mark.without_mxnet
 
+DEVICE = """
+    from gpu import values
+    from specs import spec
+    device = Device()
 
-def python(*arguments, environment=os.environ, **settings):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        env={**environment, "PYTHONPATH": str(build.ROOT), **settings},
-        cwd=build.ROOT / "tests",
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-@pytest.fixture(scope="module")
-def host():
-    return build.host_environment(build.make("libkernels_sanitized.so"))
-
-
-@pytest.fixture
-def on_host(host):
-    """Runs code that has a `device`, and returns what it prints."""
-
-    def run(code, **settings):
-        imports = "from gpu import device, log, values\nfrom specs import spec\n"
-        script = f"{imports}device = device.Device()\nlog.take()\n{textwrap.dedent(code)}"
-        result = python("-c", script, environment=host, **settings)
-        assert result.returncode == 0, result.stdout
-        return result.stdout
-
-    return run
+    def run(name, check):
+        print(name, flush=True)  # a sanitizer ends the process
+        check(device)
+"""
 
 
 @pytest.mark.slow
-def test_cuda_11_compiles_every_kind_of_kernel():
-    result = python("-m", "gpu.compile", "--in-turn")
-    assert result.returncode == 0, result.stdout
-    assert re.search(r"NVRTC 11\.\d compiled (\d+) kernels: \1 of \1 builds", result.stdout)
+def test_the_quick_cases_are_right_and_launch_every_kernel():
+    code = """
+        from gpu import trials
+        for name, check in values.checks(only_quick=True):
+            run(name, check)
+        wanted = [trial for trial in trials.listed() if trial.operators in values.OPERATORS]
+        wanted = {name for trial in wanted for name in trial.launches if "cuDNN" not in name}
+        missed = wanted - set(log.kernels(log.take()))
+        assert len(wanted) > 400 and not missed, missed
+    """
+    on_host(DEVICE, code)
 
 
 @pytest.mark.slow
-def test_every_case_is_right(host):
-    result = python("-m", "gpu", "--stages=values", environment=host)
-    assert result.returncode == 0, result.stdout
-
-
-def test_the_quick_cases_launch_every_kernel(on_host):
-    on_host("""
-        from gpu.device import kernel_names
-        for _, quick, check in values.checks():
-            if quick:
-                check(device)
-        missed = set(kernel_names(device.harness)) - set(log.kernels(log.take()))
-        assert not missed, missed
-    """)
+def test_the_other_cases_are_right():
+    code = """
+        for name, check in values.affordable_checks():
+            run(name, check)
+    """
+    on_host(DEVICE, code)
 
 
 # The file, its text, the planted text, and the symptom.
@@ -89,113 +65,141 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", [None, *FAULTS])
-def test_a_planted_fault_is_caught(host, tmp_path, fault):
+def test_a_planted_fault_is_caught(tmp_path, fault):
     shutil.copytree(build.ROOT / "src_cuda", tmp_path / "src_cuda")
     if fault:
         name, text, planted, symptom = FAULTS[fault]
         path = tmp_path / "src_cuda/device" / name
         assert path.read_text().count(text) == 1
         path.write_text(path.read_text().replace(text, planted))
-    pattern = (
-        "TotalNorm|_float_(L2ForwardPass_Results_float|MapOnly_L2BackwardFormula)(_false_false)?$"
-    )
-    source = subprocess.check_output([build.make("print_kernels"), pattern, "0", "1"])
+    environment = host()
+    passes = "_float_L2ForwardPass_Results_float", "_float_MapOnly_L2BackwardFormula"
+    endings = ("TotalNorm", *passes, *(name + "_false_false" for name in passes))
+    names = enumerate(library.kernel_names())
+    source = library.host_source([i for i, name in names if name.endswith(endings)]).encode()
     kernels, includes = tmp_path / "kernels.so", [tmp_path, build.ROOT / "src", build.ROOT]
     command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fsanitize=address", "-o", kernels]
     command += ["--param=asan-stack=0", *(f"-iquote{folder}" for folder in includes)]
     subprocess.run([*command, "-xc++", "-"], input=source, cwd=tmp_path, check=True)
 
-    only = r"--only=^l2_normalization \((3, 15|2, 45015)\) float32"
-    result = python("-m", "gpu", "--stages=values", only, environment=host, HOST_KERNELS=kernels)
+    only = r"--only=^l2_normalization \((3, 15|2, 16515)\) float32"
+    options = "--stages=values", only, f"--results={tmp_path / 'results'}"
+    result = python("-m", "gpu", *options, environment=environment, HOST_KERNELS=kernels)
     assert (result.returncode != 0) == bool(fault), result.stdout
     assert (symptom if fault else "2 of 2 cases are right") in result.stdout
 
 
-CUDNN_CALLS = """
+CUDNN_CALLS = f"""{DEVICE}
     def calls(*arguments, **named):
         values.check_pass(device, spec("batch_norm", *arguments, **named))
         return [call.detail for call in log.cudnn(log.take())]
 """
 
 
-def test_cudnn_sees_every_axis_as_four_dimensions(on_host):
-    on_host(f"""{CUDNN_CALLS}
-    assert calls((2, 3, 4, 5), axis=0) == ["NCHW 1 2 1 60 spatial"] * 2
-    assert calls((2, 3, 4, 5), axis=1) == ["NCHW 2 3 1 20 spatial"] * 2
-    assert calls((2, 3, 4, 5), axis=2) == ["NCHW 6 4 1 5 spatial"] * 2
+def test_cudnn_sees_every_axis_as_four_dimensions_in_stocks_mode():
+    code = """
+    assert calls((2, 3, 4, 5), axis=0) == ["NCHW 1 2 1 60 persistent"] * 2
+    assert calls((2, 3, 4, 5), axis=1) == ["NCHW 2 3 1 20 persistent"] * 2
+    assert calls((2, 3, 4, 5), axis=2) == ["NCHW 6 4 1 5 persistent"] * 2
     assert calls((2, 3, 4, 5), "float16", axis=3) == ["NHWC 1 5 1 24 persistent"] * 2
     assert calls((32, 56, 56, 1), axis=-1, train=False) == ["NHWC 2 1 196 256 spatial"]
     assert calls((9, 4), requests=dict(x="add", gamma="null"))[1] == "NHWC 1 4 1 9 spatial"
-    """)
+    os.environ["HOST_CUDNN_RESERVE"] = "64"  # which nothing could keep until the backward pass
+    assert calls((9, 4)) == ["NHWC 1 4 1 9 spatial"] * 2
+    """
+    on_host(CUDNN_CALLS, code)
 
 
-def test_beyond_cudnns_limits_our_kernels_run(on_host):
-    on_host(f"""{CUDNN_CALLS}
-    assert calls((65_535, 1, 2), train=False) and not calls((65_536, 1, 2), train=False)
-    assert calls((880_801, 1, 2)) and not calls((880_802, 1, 2))
-    assert not calls((1, 3)) and not calls((4, 3), use_global_stats=True)
-    assert len(calls((4, 3), requests=dict(x="null"))) == 1
-    """)
+def test_what_cudnn_does_not_support_is_still_right():
+    code = """
+    device.insists_on_cudnn = False
+    for os.environ["HOST_CUDNN"] in "8", "9":
+        assert calls((9, 4)) and calls((9, 4, 3), train=False)
+    """
+    on_host(CUDNN_CALLS, code, HOST_FAIL="cudnn")
 
 
-@pytest.mark.parametrize("version", ["8", "9"])
-def test_what_cudnn_does_not_support_is_still_right(on_host, version):
-    code = f"{CUDNN_CALLS}\n    assert calls((9, 4)) and calls((9, 4, 3), train=False)"
-    on_host(code, HOST_CUDNN=version, HOST_FAIL="cudnn")
+# Only notes what would be launched, so the arrays need no values.
+LAUNCHES = """
+    import numpy as np
+    from gpu.launch import PASSES
+    device = Device()
+
+    def launches(operator, shape, train=True, x=None, **arguments):
+        os.environ["HOST_FAIL"] = "running" if x is None else ""
+        arrays = dict.fromkeys(["x", "dy"], device.empty(shape, "float32"))
+        if x is not None:
+            arrays["x"].write(x)
+        arrays.update(dict.fromkeys(["y", "dx"], device.empty(shape, "float32")))
+        if operator == "batch_norm":
+            arguments["fix_gamma"], ones = True, np.ones(shape[arguments.get("axis", 1)])
+            for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
+                arrays[name] = device.array(ones, "float32")
+        step, passes = PASSES[operator](device, arrays, train, {}, arguments), []
+        for backward in [False, True][: 1 + train]:
+            log.take()
+            step.queue(backward)
+            passes.append(log.take())
+        return passes
+"""
 
 
-def test_the_persistent_mode_is_dropped_if_it_wants_a_reserve(on_host):
-    code = f"{CUDNN_CALLS}\n    assert calls((9, 4)) == ['NHWC 1 4 1 9 spatial'] * 2"
-    on_host(code, HOST_CUDNN_RESERVE="64")
+def test_beyond_cudnns_limits_our_kernels_run():
+    code = """
+    def uses_cudnn(shape, train):
+        return [bool(log.cudnn(calls)) for calls in launches("batch_norm", shape, train)]
+
+    assert uses_cudnn((65_535, 1, 2), False) == [True] != uses_cudnn((65_536, 1, 2), False)
+    assert uses_cudnn((880_801, 1, 2), True) == [True, True]
+    assert uses_cudnn((880_802, 1, 2), True) == uses_cudnn((1, 3), True) == [False, False]
+    """
+    on_host(LAUNCHES, code)
 
 
-def test_awkward_shapes_fill_the_device(on_host):
+def test_cudnn_takes_one_more_launch_or_two_for_long_channels():
+    code = """
+    def counts(*arguments):
+        return [len(log.kernels(calls)) for calls in launches("batch_norm", *arguments)]
+
+    assert counts((32, 256, 14, 14)) == [1, 1] and counts((32, 4, 56, 56)) == [2, 2]
+    assert counts((32, 4, 56, 56), False) == [1]
+    """
+    on_host(LAUNCHES, code)
+
+
+def test_only_channels_that_need_it_are_repaired_and_blocks_share_a_long_one():
+    code = """
+    def blocks_that_summed(channel, **arguments):
+        x = np.random.default_rng(0).normal(size=(8, 4, 8192))
+        x[:, 1] = x[:, 1] * channel[1] + channel[0]
+        log.blocks_that_summed()
+        launches("batch_norm", x.shape, x=x, eps=1e-5, **arguments)
+        return log.blocks_that_summed()
+
+    assert blocks_that_summed((0, 0)) == blocks_that_summed((0.01, 1e-6)) == 0
+    assert blocks_that_summed((1e4, 1)) >= 4 * 32  # in two kernels of each pass
+    usual = blocks_that_summed((0, 1), cudnn_off=True)
+    assert blocks_that_summed((0, 0), cudnn_off=True) == usual
+    assert blocks_that_summed((0, 1e30), cudnn_off=True) >= usual + 2 * 32
+    """
+    on_host(LAUNCHES, code)
+
+
+def test_awkward_shapes_fill_the_device():
     """A large card has 132 multiprocessors."""
-    on_host("""
-        from gpu.launch import PASSES
-        for operator, shape, arguments in [
-            ("l2_normalization", (1, 10_000_019), {}),
-            ("l2_normalization", (1_000_000, 3), {}),
-            ("l2_normalization", (16, 3, 224, 224), {"mode": "channel"}),
-            ("batch_norm", (32, 3, 224, 224), {"cudnn_off": True}),
-            ("batch_norm", (32, 224, 224, 3), {"cudnn_off": True, "axis": -1}),
-            ("normalize", (16, 3, 224, 224), {}),
-        ]:
-            arrays, arguments = values.upload(device, spec(operator, shape, **arguments))
-            PASSES[operator](device, arrays, True, {}, arguments).queue(backward=False)
-            for call in log.take():
-                if call.function == "cuLaunchKernel" and "Solve" not in call.detail:
-                    assert int(call.detail.split()[1]) >= 4 * 132, (shape, call.detail)
-    """)
-
-
-def gpu_check(*arguments, **settings):
-    only = "--only=^to_tensor.*unaligned"
-    command = ["make", "-s", "gpu-check", f"PYTHON={sys.executable}"]
-    return subprocess.run(
-        [*command, f"ARGS=--host '{only}' {' '.join(arguments)}"],
-        env={**os.environ, **settings},
-        cwd=build.ROOT,
-        capture_output=True,
-        text=True,
-    )
-
-
-def test_gpu_check_runs_all_its_stages(host):
-    result = gpu_check(PYTHONPROFILEIMPORTTIME="1")
-    assert "numpy" in result.stderr and " mxnet" not in result.stderr
-    assert result.returncode == 0, result.stdout + result.stderr
-    for line in (
-        "1 of 1 cases",
-        "6 of 6 cases",
-        "| clip 3 arrays",
-        "cudnn_off |",
-        "racecheck: clean",
-    ):
-        assert line in result.stdout
-
-
-def test_gpu_check_fails_if_the_sanitizer_does(host):
-    result = gpu_check("--stages=sanitizer", HOST_FAIL="racecheck")
-    assert result.returncode != 0
-    assert "racecheck: FAILED" in result.stdout and "memcheck: clean" in result.stdout
+    code = """
+    for operator, shape, arguments in [
+        ("l2_normalization", (1, 10_000_019), {}),
+        ("l2_normalization", (1_000_000, 3), {}),
+        ("l2_normalization", (16, 3, 224, 224), {"mode": "channel"}),
+        ("batch_norm", (32, 3, 224, 224), {"cudnn_off": True}),
+        ("batch_norm", (32, 224, 224, 3), {"cudnn_off": True, "axis": -1}),
+        ("normalize", (16, 3, 224, 224), {}),
+    ]:
+        calls = sum(launches(operator, shape, **arguments), [])
+        assert calls
+        for call in calls:
+            if call.function == "cuLaunchKernel" and "Solve" not in call.detail:
+                assert int(call.detail.split()[1]) >= 4 * 132, (shape, call.detail)
+    """
+    on_host(LAUNCHES, code)

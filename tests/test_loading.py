@@ -110,6 +110,7 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     ("variable", "valid"),
     [
         ("MXOP_CPU", "baseline, avx2, avx512"),
+        ("MXOP_GPU", "on, off"),
         ("MXOP_MOVING_STATISTICS", "forward, stock"),
         ("MXOP_REPLACE", ", ".join(["all", "none", *sorted(REPLACEABLE_NAMES)[:4]])),
     ],

@@ -37,12 +37,4 @@ const Kernels& ActiveKernels();
 
 }  // namespace cpu
 
-namespace cuda {
-
-class Stream;
-
-void RunKernel(int index, const void* args, const Stream& stream);
-
-}  // namespace cuda
-
 }  // namespace mxop

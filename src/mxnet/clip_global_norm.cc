@@ -83,11 +83,11 @@ NDArray ClipAcross(const std::vector<ClipGroup>& measured, const std::vector<Cli
   return norm_dtype == norm.dtype() ? norm : all_parts.Clip(only_measure, norm_dtype);
 }
 
-// Empty if an array is on a GPU that has not started.
+// Empty if an array is on a GPU that our kernels do not serve.
 std::vector<ClipGroup> GroupsOf(const NDArrayHandle* handles, size_t count) {
   std::vector<ClipGroup> groups;
   for (auto& [context, arrays] : SortByDevice(handles, count)) {
-    if (IsGpu(context) && !StartedGpu(context)) return {};
+    if (IsGpu(context) && !CanClip(context)) return {};
     groups.emplace_back(context, std::move(arrays));
   }
   return groups;

@@ -7,7 +7,9 @@
 #include <mutex>
 #include <set>
 
+#include "kernels/gpu.h"
 #include "mxnet/abi.h"
+#include "mxnet/settings.h"
 
 namespace mxop {
 namespace {
@@ -20,6 +22,7 @@ void* MxnetLibraries() {
 
 cuda::Gpu* Start(int ordinal) {
   static auto& reported = *new std::set<std::string>;
+  if (!UsesGpus()) return nullptr;
   try {
     return new cuda::Gpu(MxnetLibraries(), ordinal);
   } catch (const std::runtime_error& error) {
@@ -31,7 +34,24 @@ cuda::Gpu* Start(int ordinal) {
   }
 }
 
+bool ReadGpuSetting() {
+  const std::string word = SettingWord("MXOP_GPU");
+  for (const char* on : {"", "on", "1", "true", "yes"}) {
+    if (word == on) return true;
+  }
+  for (const char* off : {"off", "0", "false", "no"}) {
+    if (word == off) return false;
+  }
+  throw std::runtime_error(std::string("MXOP_GPU is '") + std::getenv("MXOP_GPU") +
+                           "'; valid values: on, off");
+}
+
 }  // namespace
+
+bool UsesGpus() {
+  static const bool is_on = ReadGpuSetting();
+  return is_on;
+}
 
 cuda::Gpu* StartedGpu(const mxnet::Context& context) {
   // Never freed, since the engine's threads outlive static objects.
@@ -40,6 +60,11 @@ cuda::Gpu* StartedGpu(const mxnet::Context& context) {
   const std::lock_guard lock(mutex);
   const auto known = gpus.find(context.dev_id);
   return known != gpus.end() ? known->second : gpus[context.dev_id] = Start(context.dev_id);
+}
+
+bool CanClip(const mxnet::Context& context) {
+  cuda::Gpu* gpu = StartedGpu(context);
+  return gpu && cuda::ProveClipping(*gpu);
 }
 
 cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,

@@ -1,4 +1,5 @@
 // A Call on a GPU, and how a pass becomes an operator's GPU kernel.
+#include "kernels/gpu.h"
 #include "mxnet/arrays.h"
 #include "mxnet/call.h"
 #include "mxnet/gpu.h"
@@ -49,17 +50,24 @@ class GpuCall final : public Call {
     stock.gpu(attrs, context, {inputs_.begin(), inputs_.begin() + inputs}, requests, outputs_);
   }
 
+  // If so, the pass has left the call to stock.
+  bool refused() const { return refused_; }
+
  private:
   Output PlainOutput(int output, OpReqType request) override {
     return request == mxnet::kNullOp ? Output{}
                                      : Output{outputs_[output].dptr_, RequestOf(request)};
   }
 
-  void RunKernel(int index, const void* args) override { cuda::RunKernel(index, args, stream_); }
+  void RunKernel(int index, const void* args) override {
+    if (!refused_) refused_ = !cuda::RunKernel(index, args, stream_);
+    if (refused_) Decline("mxop's kernels failed their trial on this GPU");
+  }
 
   const std::vector<TBlob>& inputs_;
   const std::vector<TBlob>& outputs_;
   const cuda::Stream stream_;
+  bool refused_ = false;
 };
 
 }  // namespace
@@ -71,9 +79,9 @@ void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FComp
       [=](const NodeAttrs& attrs, const OpContext& context, const auto&... rest) {
         if (cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx)) {
           GpuCall call(attrs, context, rest..., *gpu);
-          if (service.Serve(call, usage)) return;
+          if (service.Serve(call, usage) && !call.refused()) return;
         } else {
-          usage.Count("mxop's GPU kernels cannot start");
+          usage.Count(UsesGpus() ? "mxop's GPU kernels cannot start" : "MXOP_GPU is off");
         }
         stock(attrs, context, rest...);
       });

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "mxnet/fused_norms.h"
+#include "mxnet/gpu.h"
 #include "mxnet/memory_pool.h"
 #include "mxnet/moving_statistics.h"
 #include "mxnet/python.h"
@@ -41,6 +42,7 @@ bool RegisterOnce() {
   FinishStockRegistrations();
   ReadMovingStatisticsSetting();
   ReadReplaceSetting();
+  UsesGpus();
   cpu::ActiveKernels();
   // The engine's threads read the registry without a lock.
   if (MXNDArrayWaitAll() != 0) {

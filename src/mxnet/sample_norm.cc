@@ -142,11 +142,11 @@ void Define(Definition& definition) {
 }
 
 // Stock's GPU kernels would take the first values of gamma for those of the groups.
-mxnet::FCompute WithOneGammaPerGroup(const mxnet::FCompute& kernel) {
+mxnet::FCompute WithOneGammaPerGroup(const mxnet::FCompute& kernel, int data) {
   if (!kernel) return nullptr;
   return [=](const NodeAttrs& attrs, const auto& context, const auto& inputs, const auto& requests,
              const auto& outputs) {
-    if (inputs[kGamma].Size() != Number(attrs, "num_groups", 1)) {
+    if (inputs[data + kGamma].Size() != Number(attrs, "num_groups", 1)) {
       Refuse(attrs, "on a GPU, a gamma for each channel needs mxop's kernels");
     }
     kernel(attrs, context, inputs, requests, outputs);
@@ -155,7 +155,9 @@ mxnet::FCompute WithOneGammaPerGroup(const mxnet::FCompute& kernel) {
 
 void DefineGroupNorm(Definition& definition) {
   Define<kGroup>(definition);
-  definition.stock_gpu_forward = WithOneGammaPerGroup(definition.stock_gpu_forward);
+  definition.stock_gpu_forward = WithOneGammaPerGroup(definition.stock_gpu_forward, kData);
+  definition.stock_gpu_backward =
+      WithOneGammaPerGroup(definition.stock_gpu_backward, kGroup.backward_data);
 }
 
 constexpr const char* kInstanceName = "InstanceNorm";

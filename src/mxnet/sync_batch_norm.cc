@@ -9,6 +9,7 @@
 #include "mxnet/arrays.h"
 #include "mxnet/batch_norm.h"
 #include "mxnet/cpu_resources.h"
+#include "mxnet/gpu.h"
 #include "mxnet/meeting.h"
 
 namespace mxop {
@@ -287,7 +288,9 @@ void SetKernels(const Op& op, bool is_forward) {
       [=](const auto& state, const auto& context, const auto& inputs, const auto& requests,
           const auto& outputs) {
         const Replica* replica = Replica::In(state);
-        usage.Count(replica ? nullptr : "it spans several GPUs, or gives its variance on one");
+        usage.Count(replica      ? nullptr
+                    : UsesGpus() ? "it spans several GPUs, or gives its variance on one"
+                                 : "MXOP_GPU is off");
         if (!replica) return stock_gpu(state, context, inputs, requests, outputs);
         own_gpu(replica->node->attrs, context, is_forward ? inputs : WithBeta(inputs), requests,
                 outputs);
@@ -332,7 +335,8 @@ void MakeStateful(Op& forward, Op& backward) {
       [=](const NodeAttrs& attrs, mxnet::Context context, const mxnet::ShapeVector& shapes,
           const std::vector<int>& dtypes) {
         const bool on_gpu = context.dev_mask() == mshadow::gpu::kDevMask;
-        if (on_gpu && (ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false))) {
+        if (on_gpu &&
+            (!UsesGpus() || ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false))) {
           return create_stock(attrs, context, shapes, dtypes);
         }
         if (ContextCount(attrs) > 1) SeparateCpuResources();

@@ -69,7 +69,8 @@ struct SampleNormForwardFormula {
     s.results[kCenter] = s.center;
     s.results[kResidue] = moments.residue;
     const Total<A> std = moments.padded * moments.invstd;
-    s.results[kSpread] = spread_is_variance ? moments.variance : std;
+    // Of copies, or NVRTC 11.2 chooses by address, in local memory.
+    s.results[kSpread] = spread_is_variance ? Total<A>(moments.variance) : Total<A>(std);
     return moments.VerdictIf(Fits<A>(scale) & Moderate<A>(moments.offset, s.sums[0]));
   }
 };

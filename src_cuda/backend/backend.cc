@@ -2,22 +2,22 @@
 
 #include <algorithm>
 
+#include "core/overlap.h"
 #include "src_cuda/device/transpose.h"
 
 namespace mxop::cuda {
 
-void* Backend::AllocateBytes(size_t bytes) {
-  // A rehearsal's addresses are never used, but must be aligned and overlap no array.
-  const uintptr_t start = stream_ ? reinterpret_cast<uintptr_t>(workspace_) : uintptr_t{1} << 62;
-  const uintptr_t address = start + bytes_;
-  bytes_ += DivideUp(bytes, kScratchAlignment) * kScratchAlignment;
-  return reinterpret_cast<void*>(address);
+Repairs WithRoomForSums(Repairs repairs, int64_t channels, int sums, Queue& queue) {
+  repairs.needed = queue.Allocate<bool>(channels);
+  repairs.centers = queue.Allocate<double>(channels);
+  repairs.sums = queue.Allocate<double>(channels * sums * repairs.portions);
+  return repairs;
 }
 
 const void* Backend::Spared(const void* input, int64_t bytes, Output out, int64_t out_bytes) {
   if (!out.wanted() || !Overlap(input, bytes, out.data, out_bytes)) return input;
-  void* copy = AllocateBytes(bytes);
-  if (stream_) stream_->Copy(copy, input, bytes);
+  void* copy = Allocate<char>(bytes);
+  queue_.Copy(copy, input, bytes);
   return copy;
 }
 

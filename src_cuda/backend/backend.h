@@ -5,13 +5,16 @@
 #include "core/transpose.h"
 #include "src_cuda/backend/plan.h"
 #include "src_cuda/backend/visit.h"
-#include "src_cuda/card/stream.h"
+#include "src_cuda/card/queue.h"
 #include "src_cuda/device/mean_std.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
 #include "src_cuda/device/weight_sums.h"
 
 namespace mxop::cuda {
+
+// For repairs that take two kernels.
+Repairs WithRoomForSums(Repairs repairs, int64_t channels, int sums, Queue& queue);
 
 class Backend {
  public:
@@ -21,14 +24,7 @@ class Backend {
   using Results = cuda::Results<T>;
   using MeanStdTable = cuda::MeanStdTable;
 
-  // The workspace can be asked for only once, so a rehearsal first finds its size.
-  template <class Kernel>
-  static void Run(const typename Kernel::Args& args, const Stream& stream) {
-    Backend rehearsal(nullptr, nullptr);
-    Kernel::Run(args, rehearsal);
-    Backend backend(&stream, rehearsal.bytes_ ? stream.workspace_(rehearsal.bytes_) : nullptr);
-    Kernel::Run(args, backend);
-  }
+  explicit Backend(Queue& queue) : queue_(queue) {}
 
   template <class Visitor>
   static void VisitFloat(DType dtype, Visitor&& visit) {
@@ -37,7 +33,7 @@ class Backend {
 
   template <class V>
   V* Allocate(int64_t count) {
-    return static_cast<V*>(AllocateBytes(count * sizeof(V)));
+    return queue_.Allocate<V>(count);
   }
 
   template <class T>
@@ -74,14 +70,10 @@ class Backend {
   }
 
  private:
-  Backend(const Stream* stream, void* workspace) : stream_(stream), workspace_(workspace) {}
-
   template <class Task>
   void Launch(int64_t blocks, const Task& task) const {
-    if (stream_) stream_->Launch(blocks, task);
+    queue_.Launch(blocks, task);
   }
-
-  void* AllocateBytes(size_t bytes);
 
   // The input, or a copy if the output would overwrite it.
   const void* Spared(const void* input, int64_t bytes, Output out, int64_t out_bytes);
@@ -114,13 +106,17 @@ class Backend {
     const int64_t parts = int64_t(plan.splits) * plan.fold;  // the partial sums of each channel
     if constexpr (kSums > 0) {
       if (parts > 1) {
+        const Teams teams = PlanSolve(channels, parts);
+        const int64_t groups = DivideUp(channels, teams.count());
+        const Repairs repairs{teams.count(), PlanPortions(job.channels, groups, parts)};
         const Partials<A> partials{Allocate<A>(parts * kSums * channels),
                                    Allocate<A>((kFactors + 1) * channels),
-                                   Allocate<bool>(channels)};
-        const Teams teams = PlanSolve(channels, parts);
+                                   WithRoomForSums(repairs, channels, kSums, queue_)};
+        const unsigned repair_blocks = groups * repairs.portions;
         Launch(blocks, SumSplits<Job, kAcross, kAligned>{job, plan, partials});
-        Launch(DivideUp(channels, teams.count()), SolveSplits<Job>{job, teams, parts, partials});
-        if (job.out) Launch(blocks, MapSplits<Job, kAcross, kAligned>{job, plan, partials});
+        Launch(repair_blocks, SolveSplits<Job>{job, teams, parts, partials});
+        Launch(repair_blocks + (job.out ? blocks : 0),
+               MapSplits<Job, kAcross, kAligned>{job, plan, partials, repair_blocks});
         return;
       }
     }
@@ -150,9 +146,7 @@ class Backend {
     SumShares<T>(shares, parts, weights, options.dgamma, options.dbeta);
   }
 
-  const Stream* stream_;  // null in a rehearsal
-  void* workspace_;
-  size_t bytes_ = 0;
+  Queue& queue_;
 };
 
 }  // namespace mxop::cuda

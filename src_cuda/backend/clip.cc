@@ -1,71 +1,81 @@
 #include "src_cuda/backend/clip.h"
 
-#include "src_cuda/device/clip.h"
-
 #include "src_cuda/backend/visit.h"
+#include "src_cuda/device/clip.h"
 
 namespace mxop::cuda {
 namespace {
 
-// Calls visit(table, chunks) with as few tables as hold all the arrays.
+// Calls visit(table, segments) with as few tables as hold all the arrays.
 template <class Visitor>
 void ForEachTable(const ClipGlobalNormArgs& args, Visitor&& visit) {
   for (const DType dtype : {DType::kFloat16, DType::kFloat32, DType::kFloat64}) {
     VisitGpuFloat(dtype, [&](auto element) {
       using T = decltype(element);
       ArrayTable<T> table{};
-      uint32_t chunks = 0;
+      uint32_t segments = 0;
       for (const Span& span : args) {
         if (span.dtype != dtype || span.size == 0) continue;
-        chunks += DivideUp(span.size, kChunkElements<T>);
-        const uint32_t last_size = (span.size - 1) % kChunkElements<T> + 1;
-        table.entries[table.count++] = {static_cast<T*>(span.data), chunks, last_size};
+        segments += DivideUp(span.size, kSegmentElements<T>);
+        const uint32_t last_size = (span.size - 1) % kSegmentElements<T> + 1;
+        table.entries[table.count++] = {static_cast<T*>(span.data), segments, last_size};
         if (table.count < ArrayTable<T>::kMost) continue;
-        visit(table, chunks);
-        table.count = chunks = 0;
+        visit(table, segments);
+        table.count = segments = 0;
       }
-      if (table.count) visit(table, chunks);
+      if (table.count) visit(table, segments);
     });
   }
 }
 
 template <class T>
-void LaunchNorms(const ArrayTable<T>& table, int64_t chunks, double* norms, const Stream& stream) {
-  stream.Launch(chunks, ChunkNorms<T>{table, norms});
+void LaunchNorms(const ArrayTable<T>& table, int64_t segments, double* norms, Queue& queue) {
+  queue.Launch(segments, SegmentNorms<T>{table, norms});
 }
 
 template <class T>
-void LaunchScale(const ArrayTable<T>& table, int64_t chunks, const double* norm, double max_norm,
-                 const Stream& stream) {
-  stream.Launch(chunks, ScaleChunks<T>{table, norm, max_norm});
+void LaunchScale(const ArrayTable<T>& table, int64_t segments, const double* norm, double max_norm,
+                 Queue& queue) {
+  queue.Launch(segments, ScaleSegments<T>{table, norm, max_norm});
+}
+
+void Scale(const ClipGlobalNormArgs& args, const double* norm, Queue& queue) {
+  if (std::isinf(args.max_norm)) return;
+  ForEachTable(args, [&](const auto& table, int64_t segments) {
+    LaunchScale(table, segments, norm, args.max_norm, queue);
+  });
 }
 
 }  // namespace
 
+Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm) {
+  return [=](Queue& queue) {
+    int64_t count = 0;
+    ForEachTable(args, [&](const auto&, int64_t segments) { count += segments; });
+    const bool rounds = norm_dtype == DType::kFloat32;
+    double* const norms = queue.Allocate<double>(count);
+    double* next = norms;
+    ForEachTable(args, [&](const auto& table, int64_t segments) {
+      LaunchNorms(table, segments, next, queue);
+      next += segments;
+    });
+    double* total = rounds ? queue.Allocate<double>(1) : static_cast<double*>(norm);
+    float* rounded = rounds ? static_cast<float*>(norm) : nullptr;
+    queue.Launch(1, TotalNorm{{norms, count}, total, rounded});
+    Scale(args, total, queue);
+    return true;
+  };
+}
+
 void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
                     const Stream& stream) {
-  int64_t count = 0;
-  ForEachTable(args, [&](const auto&, int64_t chunks) { count += chunks; });
-  const bool rounds = norm_dtype == DType::kFloat32;
-  Scratch scratch(stream);
-  const auto norms = scratch.Add<double>(count), exact = scratch.Add<double>(rounds);
-
-  double* next = scratch.At(norms);
-  ForEachTable(args, [&](const auto& table, int64_t chunks) {
-    LaunchNorms(table, chunks, next, stream);
-    next += chunks;
-  });
-  double* total = rounds ? scratch.At(exact) : static_cast<double*>(norm);
-  float* rounded = rounds ? static_cast<float*>(norm) : nullptr;
-  stream.Launch(1, TotalNorm{{scratch.At(norms), count}, total, rounded});
-  ClipByNorm(args, total, stream);
+  const Work work = Clipping(args, norm_dtype, norm);
+  Queue::Run(work, stream, Queue::Rehearse(work));
 }
 
 void ClipByNorm(const ClipGlobalNormArgs& args, const double* norm, const Stream& stream) {
-  if (std::isinf(args.max_norm)) return;
-  ForEachTable(args, [&](const auto& table, int64_t chunks) {
-    LaunchScale(table, chunks, norm, args.max_norm, stream);
-  });
+  const Work work = [&](Queue& queue) { return Scale(args, norm, queue), true; };
+  Queue::Run(work, stream, nullptr);
 }
 
 }  // namespace mxop::cuda

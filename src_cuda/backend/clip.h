@@ -1,12 +1,15 @@
-// Clipping many arrays at once. Each function only queues work.
+// Clipping many arrays at once.
 #pragma once
 
 #include "core/clip.h"
-#include "src_cuda/card/stream.h"
+#include "src_cuda/card/queue.h"
 
 namespace mxop::cuda {
 
 // Writes the norm to `norm`, which holds one value of `norm_dtype`: float32 or float64.
+Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm);
+
+// Queues that work. Neither of these holds a trial: see ProveClipping.
 void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
                     const Stream& stream);
 

@@ -80,6 +80,19 @@ Teams PlanSolve(int64_t channels, int64_t parts) {
   return Teams(std::min(for_one_burst, kBlockBits - least_teams));
 }
 
+// These blocks are launched whether or not there is a repair, so they are no more than start at
+// once.
+unsigned PlanPortions(const Channels& channels, int64_t groups) {
+  const int64_t for_two_bursts = DivideUp(channels.size(), 2 * kBurstSteps * kBlock);
+  return std::clamp<int64_t>(std::min(for_two_bursts, kFairGrid / groups), 1, kBlock);
+}
+
+unsigned PlanPortions(const Channels& channels, int64_t groups, int64_t parts) {
+  constexpr int64_t kMostPartsRead = 1 << 19;
+  return std::clamp<int64_t>(kMostPartsRead / (parts * channels.count), 1,
+                             PlanPortions(channels, groups));
+}
+
 Teams PlanWeightSums(int64_t weights, const Channels& channels) {
   const int for_one_burst = BitsFor(DivideUp(channels.count, kBurstSteps));
   if (channels.run.value() == 1) return Teams(for_one_burst, /*members_adjacent=*/true);

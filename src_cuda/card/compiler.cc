@@ -32,7 +32,7 @@ std::string Fetch(const Nvrtc& nvrtc, Handle program, int (*get_size)(Handle, si
 
 }  // namespace
 
-std::string Compile(const Nvrtc& nvrtc, const Kernel& kernel, int architecture) {
+std::string Compile(const Nvrtc& nvrtc, const Kernel& kernel, int architecture, std::string* ptx) {
   const int target = Target(nvrtc, architecture);
   const bool native = target == architecture;
   Handle program = nullptr;
@@ -50,6 +50,7 @@ std::string Compile(const Nvrtc& nvrtc, const Kernel& kernel, int architecture) 
     throw std::runtime_error("NVRTC could not compile " + kernel.Name() + ": " +
                              nvrtc.nvrtcGetErrorString(status) + "\n" + log.c_str());
   }
+  if (ptx) *ptx = Fetch(nvrtc, program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
   return native ? Fetch(nvrtc, program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
                 : Fetch(nvrtc, program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
 }

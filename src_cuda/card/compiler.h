@@ -13,9 +13,11 @@ namespace mxop::cuda {
 extern const int kDeviceHeaders;
 extern const char* const kDeviceHeaderNames[];
 extern const char* const kDeviceHeaderTexts[];
+extern const char kSourceDigest[];  // of those, and of all the code that compiles and launches them
 
 // `architecture` is as in sm_86. The result is machine code, which even a driver older than NVRTC
-// loads, or PTX for a card that NVRTC does not know.
-std::string Compile(const Nvrtc& nvrtc, const Kernel& kernel, int architecture);
+// loads, or PTX for a card that NVRTC does not know. `ptx`, if given, gets the PTX either way.
+std::string Compile(const Nvrtc& nvrtc, const Kernel& kernel, int architecture,
+                    std::string* ptx = nullptr);
 
 }  // namespace mxop::cuda

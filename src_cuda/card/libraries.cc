@@ -1,7 +1,11 @@
 #include "src_cuda/card/libraries.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
+#include <climits>
+#include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 
@@ -14,6 +18,19 @@ void Find(void* library, const char* owner, const char* name, Function*& functio
   if (!function) throw std::runtime_error(std::string(name) + " was not found; it needs " + owner);
 }
 
+// The name and size of the file that a function is in. NVIDIA's names end in the full version.
+template <class Function>
+std::string FileOf(Function* function) {
+  Dl_info found{};
+  struct stat status{};
+  char path[PATH_MAX];
+  if (!dladdr(reinterpret_cast<void*>(function), &found) || !realpath(found.dli_fname, path) ||
+      stat(path, &status) != 0) {
+    return "";
+  }
+  return std::strrchr(path, '/') + (' ' + std::to_string(status.st_size));
+}
+
 }  // namespace
 
 #define MXOP_FIND(name) Find(library, owner, #name, name)
@@ -22,7 +39,9 @@ Driver::Driver(void* library) {
   const char* owner = "NVIDIA's driver";
   MXOP_FIND(cuInit);
   MXOP_FIND(cuGetErrorName);
+  MXOP_FIND(cuDriverGetVersion);
   MXOP_FIND(cuDeviceGet);
+  MXOP_FIND(cuDeviceGetName);
   MXOP_FIND(cuDeviceGetAttribute);
   MXOP_FIND(cuDevicePrimaryCtxRetain);
   MXOP_FIND(cuCtxPushCurrent_v2);
@@ -31,6 +50,19 @@ Driver::Driver(void* library) {
   MXOP_FIND(cuModuleGetFunction);
   MXOP_FIND(cuLaunchKernel);
   MXOP_FIND(cuMemcpyDtoDAsync_v2);
+  MXOP_FIND(cuMemcpyHtoDAsync_v2);
+  MXOP_FIND(cuMemcpyDtoHAsync_v2);
+  MXOP_FIND(cuMemAlloc_v2);
+  MXOP_FIND(cuMemFree_v2);
+  MXOP_FIND(cuStreamCreate);
+  MXOP_FIND(cuStreamDestroy_v2);
+  MXOP_FIND(cuStreamSynchronize);
+}
+
+std::string Driver::Build() const {
+  int version = 0;
+  Check(cuDriverGetVersion(&version), "give its version");
+  return "driver " + std::to_string(version) + ' ' + FileOf(cuInit);
 }
 
 void Driver::Check(int status, const char* action) const {
@@ -44,6 +76,7 @@ void Driver::Check(int status, const char* action) const {
 Nvrtc::Nvrtc(void* library) {
   const char* owner = "NVRTC 11.2 or later";
   MXOP_FIND(nvrtcGetErrorString);
+  MXOP_FIND(nvrtcVersion);
   MXOP_FIND(nvrtcGetNumSupportedArchs);
   MXOP_FIND(nvrtcGetSupportedArchs);
   MXOP_FIND(nvrtcCreateProgram);
@@ -57,6 +90,13 @@ Nvrtc::Nvrtc(void* library) {
   MXOP_FIND(nvrtcGetPTX);
 }
 
+std::string Nvrtc::Build() const {
+  int major = 0, minor = 0;
+  Check(nvrtcVersion(&major, &minor), "give its version");
+  return "NVRTC " + std::to_string(major) + '.' + std::to_string(minor) + ' ' +
+         FileOf(nvrtcCompileProgram);
+}
+
 void Nvrtc::Check(int status, const char* action) const {
   if (status == 0) return;
   throw std::runtime_error(std::string("NVRTC could not ") + action + ": " +
@@ -66,6 +106,7 @@ void Nvrtc::Check(int status, const char* action) const {
 Cudnn::Cudnn(void* library) {
   const char* owner = "cuDNN 8 or 9";
   MXOP_FIND(cudnnGetErrorString);
+  MXOP_FIND(cudnnGetVersion);
   MXOP_FIND(cudnnCreateTensorDescriptor);
   MXOP_FIND(cudnnDestroyTensorDescriptor);
   MXOP_FIND(cudnnSetTensor4dDescriptor);
@@ -79,8 +120,8 @@ Cudnn::Cudnn(void* library) {
 }
 
 bool Cudnn::Supported(int status) const {
-  // CUDNN_STATUS_NOT_SUPPORTED is 9 in cuDNN 8. In cuDNN 9, it is a family of codes.
-  if (status == 9 || status / 1000 == 3) return false;
+  // BAD_PARAM and NOT_SUPPORTED are 3 and 9 in cuDNN 8. In cuDNN 9, each is a family of codes.
+  if (status == 3 || status == 9 || status / 1000 == 2 || status / 1000 == 3) return false;
   Check(status);
   return true;
 }

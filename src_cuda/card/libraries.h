@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 namespace mxop::cuda {
 
@@ -11,10 +12,13 @@ using Handle = void*;
 
 struct Driver {
   static constexpr int kMajorAttribute = 75, kMinorAttribute = 76;
+  static constexpr unsigned kNonBlockingStream = 1;
 
   int (*cuInit)(unsigned flags);
   int (*cuGetErrorName)(int status, const char** name);
+  int (*cuDriverGetVersion)(int* version);
   int (*cuDeviceGet)(int* device, int ordinal);
+  int (*cuDeviceGetName)(char* name, int size, int device);
   int (*cuDeviceGetAttribute)(int* value, int attribute, int device);
   int (*cuDevicePrimaryCtxRetain)(Handle* context, int device);
   int (*cuCtxPushCurrent_v2)(Handle context);
@@ -25,14 +29,23 @@ struct Driver {
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         Handle stream, void** arguments, void** extra);
   int (*cuMemcpyDtoDAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
+  int (*cuMemcpyHtoDAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
+  int (*cuMemcpyDtoHAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
+  int (*cuMemAlloc_v2)(void** memory, size_t bytes);
+  int (*cuMemFree_v2)(void* memory);
+  int (*cuStreamCreate)(Handle* stream, unsigned flags);
+  int (*cuStreamDestroy_v2)(Handle stream);
+  int (*cuStreamSynchronize)(Handle stream);
 
   // Each of these constructors searches a dlopen handle, and throws if a function is missing.
   explicit Driver(void* library);
+  std::string Build() const;  // tells apart even those that report the same version
   void Check(int status, const char* action) const;
 };
 
 struct Nvrtc {
   const char* (*nvrtcGetErrorString)(int status);
+  int (*nvrtcVersion)(int* major, int* minor);
   int (*nvrtcGetNumSupportedArchs)(int* count);
   int (*nvrtcGetSupportedArchs)(int* architectures);
   int (*nvrtcCreateProgram)(Handle* program, const char* source, const char* name, int headers,
@@ -47,6 +60,7 @@ struct Nvrtc {
   int (*nvrtcGetPTX)(Handle program, char* ptx);
 
   explicit Nvrtc(void* library);
+  std::string Build() const;
   void Check(int status, const char* action) const;
 };
 
@@ -58,6 +72,7 @@ struct Cudnn {
   static constexpr int kOnlyBatchNorm = 0;
 
   const char* (*cudnnGetErrorString)(int status);
+  size_t (*cudnnGetVersion)();
   int (*cudnnCreateTensorDescriptor)(Handle* tensor);
   int (*cudnnDestroyTensorDescriptor)(Handle tensor);
   int (*cudnnSetTensor4dDescriptor)(Handle tensor, int format, int dtype, int n, int c, int h,
@@ -97,7 +112,7 @@ struct Cudnn {
 
   explicit Cudnn(void* library);
 
-  // False if cuDNN does not support the case. Throws for any other failure.
+  // False if cuDNN turned the case down, and so did nothing. Throws for any other failure.
   bool Supported(int status) const;
   void Check(int status) const;
 };

@@ -1,12 +1,13 @@
-// BatchNorm through cuDNN. Each returns false, with no array changed, if cuDNN cannot do the pass.
+// BatchNorm through cuDNN. Each gives no work if the pass is beyond one of cuDNN's limits.
 #pragma once
 
 #include "ops/batch_norm.h"
-#include "src_cuda/card/stream.h"
+#include "src_cuda/card/queue.h"
 
 namespace mxop::cuda {
 
-bool TryCudnnForward(const BatchNormArgs& args, const Stream& stream);
-bool TryCudnnBackward(const BatchNormArgs& args, const Stream& stream);
+// The work refers to both arguments.
+Work CudnnForward(const BatchNormArgs& args, const Stream& stream);
+Work CudnnBackward(const BatchNormArgs& args, const Stream& stream);
 
 }  // namespace mxop::cuda

@@ -26,6 +26,15 @@ MXOP_DEVICE uint16_t FloatToHalfBits(float value) {
   return bits;
 }
 
+// NVRTC would split a plain assignment of 16 bytes into narrower stores.
+MXOP_DEVICE void StoreWords(void* to, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  asm volatile(
+      "{ .reg .u64 to; cvta.to.global.u64 to, %0; st.global.v4.b32 [to], {%1, %2, %3, %4}; }"
+      :
+      : "l"(to), "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+
 #else
 
 #define MXOP_KERNEL static void
@@ -48,6 +57,13 @@ unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes, int line = __
 uint64_t __umul64hi(uint64_t a, uint64_t b);
 float HalfBitsToFloat(uint16_t bits);
 uint16_t FloatToHalfBits(float value);
+
+inline void StoreWords(void* to, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  struct alignas(16) [[gnu::may_alias]] Words {
+    uint32_t a, b, c, d;
+  };
+  *static_cast<Words*>(to) = {a, b, c, d};
+}
 
 #endif
 

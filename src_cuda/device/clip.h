@@ -1,4 +1,4 @@
-// A block takes one chunk of one array. Chunks hand on their norms, not their sums of squares,
+// A block takes one segment of one array. Segments hand on their norms, not their sums of squares,
 // which might not fit in a float64.
 #pragma once
 
@@ -8,10 +8,10 @@
 namespace mxop::cuda {
 
 template <class T>
-constexpr int kChunkElements = 16 * kBlock * kPackLanes<T>;
+constexpr int kSegmentElements = 16 * kBlock * kPackLanes<T>;
 
 template <class T>
-struct Chunk {
+struct Segment {
   static constexpr int kLanes = kPackLanes<T>, kBurst = 4;
   T* data;
   int64_t size;
@@ -84,39 +84,39 @@ struct ArrayTable {
 
   struct Entry {
     T* data;
-    uint32_t end;        // the chunks of this array and of all before it
-    uint32_t last_size;  // of its last chunk
+    uint32_t end;        // the segments of this array and of all before it
+    uint32_t last_size;  // of its last segment
   };
 
   Entry entries[kMost];
   int count;
 
-  MXOP_DEVICE Chunk<T> ChunkAt(uint32_t index) const {
+  MXOP_DEVICE Segment<T> SegmentAt(uint32_t index) const {
     int low = 0;
     for (int high = count - 1; low < high;) {
       const int middle = (low + high) / 2;
       index < entries[middle].end ? high = middle : low = middle + 1;
     }
     const int64_t within = index - (low ? entries[low - 1].end : 0);
-    return {entries[low].data + within * kChunkElements<T>,
-            index + 1 == entries[low].end ? entries[low].last_size : kChunkElements<T>};
+    return {entries[low].data + within * kSegmentElements<T>,
+            index + 1 == entries[low].end ? entries[low].last_size : kSegmentElements<T>};
   }
 };
 
 template <class T>
-struct ChunkNorms {
+struct SegmentNorms {
   ArrayTable<T> arrays;
   double* norms;
 
   MXOP_DEVICE void operator()() const {
-    const double norm = arrays.ChunkAt(blockIdx.x).Norm();
+    const double norm = arrays.SegmentAt(blockIdx.x).Norm();
     if (threadIdx.x == 0) norms[blockIdx.x] = norm;
   }
 };
 
 // Runs as one block.
 struct TotalNorm {
-  Chunk<double> norms;
+  Segment<double> norms;
   double* total;
   float* rounded;  // may be null
 
@@ -129,7 +129,7 @@ struct TotalNorm {
 };
 
 template <class T>
-struct ScaleChunks {
+struct ScaleSegments {
   ArrayTable<T> arrays;
   const double* norm;
   double max_norm;
@@ -139,11 +139,11 @@ struct ScaleChunks {
     const double factor = ClipFactor(*norm, max_norm);
     if (factor == 1) return;
     // Backwards, because what was summed last is the most likely to be in cache.
-    const Chunk<T> chunk = arrays.ChunkAt(gridDim.x - 1 - blockIdx.x);
+    const Segment<T> segment = arrays.SegmentAt(gridDim.x - 1 - blockIdx.x);
     if (factor >= std::numeric_limits<A>::min()) {
-      chunk.Update([rounded = A(factor)](A x) { return MapScale::Of(&rounded, x, x); });
+      segment.Update([rounded = A(factor)](A x) { return MapScale::Of(&rounded, x, x); });
     } else {
-      chunk.Update([divisor = *norm + kClipEps, this](A x) { return x / divisor * max_norm; });
+      segment.Update([divisor = *norm + kClipEps, this](A x) { return x / divisor * max_norm; });
     }
   }
 };

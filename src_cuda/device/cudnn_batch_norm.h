@@ -20,88 +20,115 @@ MXOP_DEVICE bool TrustCudnn(P mean, P invstd) {
   return abs(mean) * invstd <= P(kMostCancellation) && invstd <= most && invstd * most >= 1;
 }
 
-// Makes the copies that cuDNN works on.
+// What cuDNN adds to dx cannot be taken back, so it gets factors of zero for untrusted channels.
 template <class P>
-struct PrepareCudnn {
-  int64_t channels;
-  Parameters<P> gamma;
-  P* gamma_copy;
-
-  // Null, or running statistics to clear. Their weight is zero, but zero times NaN is NaN.
-  P* running_mean;
-  P* running_var;
-
-  // Null unless cuDNN adds to dx. That cannot be undone, so untrusted channels get factors of zero.
-  P* invstd_copy;
+struct MuteUntrusted {
   const P* mean;
+  const P* gamma;
   const P* invstd;
+  P* muted_gamma;
+  P* muted_invstd;
 
-  MXOP_DEVICE void operator()() const {
-    const int64_t c = GridThread();
-    if (c >= channels) return;
-    const bool muted = invstd_copy && !TrustCudnn(mean[c], invstd[c]);
-    gamma_copy[c] = muted ? 0 : gamma[c];
-    if (invstd_copy) invstd_copy[c] = muted ? 0 : invstd[c];
-    if (running_mean) running_mean[c] = running_var[c] = 0;
+  MXOP_DEVICE void operator()(int64_t c) const {
+    const bool trusted = TrustCudnn(mean[c], invstd[c]);
+    muted_gamma[c] = trusted ? gamma[c] : 0;
+    muted_invstd[c] = trusted ? invstd[c] : 0;
   }
 };
 
-// Each of these publishes cuDNN's results for a channel and returns true, or does nothing.
+// Each of these judges what cuDNN gave for a channel. Trusts changes nothing. Settle is called once
+// per channel, and publishes the results if they are trusted.
 
 template <class P>
-struct AcceptTraining {
-  const P* unbiased_variance;
+struct TrainingResults {
+  // cuDNN's running statistics, with all the weight on this batch.
+  P* running_mean;
+  P* unbiased_variance;
+
+  // An error in the variance matters only beside variance + eps, which is 1 / invstd^2.
+  template <class Job>
+  MXOP_DEVICE bool Trusts(const Job& job, int64_t c) const {
+    const P mean = job.pass.statistics.mean[c], invstd = job.pass.statistics.invstd[c];
+    const P distance = mean * invstd;
+    return TrustCudnn(mean, invstd) && distance * distance <= P(kMostCancellation) &&
+           std::isfinite(unbiased_variance[c]);
+  }
 
   template <class Job>
-  MXOP_DEVICE bool operator()(const Job& job, int64_t c) const {
-    const auto& formula = job.pass.formula;
-    const double mean = job.pass.statistics.mean[c], invstd = job.pass.statistics.invstd[c];
-    const double variance = unbiased_variance[c] * ((formula.count - 1) / formula.count);
-    if (!TrustCudnn<P>(mean, invstd) || !(mean * mean <= kMostCancellation * variance))
-      return false;
-    const double results[] = {mean, variance, invstd};
-    job.pass.Publish(c, results);
-    return true;
+  MXOP_DEVICE void Settle(const Job& job, int64_t c, bool trusted) const {
+    const double count = job.pass.formula.count;
+    const double variance = unbiased_variance[c] * ((count - 1) / count);
+    const double results[] = {job.pass.statistics.mean[c], variance < 0 ? 0 : variance,
+                              job.pass.statistics.invstd[c]};
+    if (trusted) job.pass.Publish(c, results);
+    // The next pass gives them a weight of zero, but zero times NaN is NaN.
+    running_mean[c] = unbiased_variance[c] = 0;
   }
 };
 
 template <class P>
-struct AcceptInference {
+struct InferenceResults {
   template <class Job>
-  MXOP_DEVICE bool operator()(const Job& job, int64_t c) const {
+  MXOP_DEVICE bool Trusts(const Job& job, int64_t c) const {
+    return TrustCudnn<P>(job.pass.formula.mean[c], job.pass.formula.Invstd(c));
+  }
+
+  template <class Job>
+  MXOP_DEVICE void Settle(const Job& job, int64_t c, bool trusted) const {
     const P invstd = job.pass.formula.Invstd(c);
-    if (!TrustCudnn(job.pass.formula.mean[c], invstd)) return false;
-    job.pass.Publish(c, &invstd);
-    return true;
+    if (trusted) job.pass.Publish(c, &invstd);
   }
 };
 
 template <class P>
-struct AcceptGradient {
+struct GradientResults {
   const P* dgamma;
   const P* dbeta;
 
   template <class Job>
-  MXOP_DEVICE bool operator()(const Job& job, int64_t c) const {
+  MXOP_DEVICE bool Trusts(const Job& job, int64_t c) const {
+    const bool overflowed = !std::isfinite(dgamma[c]) || !std::isfinite(dbeta[c]);
+    return TrustCudnn(job.pass.formula.mean[c], job.pass.formula.invstd[c]) &&
+           (job.adds || !overflowed);
+  }
+
+  template <class Job>
+  MXOP_DEVICE void Settle(const Job& job, int64_t c, bool trusted) const {
     const P results[] = {dgamma[c], dbeta[c]};
-    const bool overflowed = !std::isfinite(results[0]) || !std::isfinite(results[1]);
-    if (!TrustCudnn(job.pass.formula.mean[c], job.pass.formula.invstd[c])) return false;
-    if (overflowed && !job.adds) return false;
-    job.pass.Publish(c, results);
-    return true;
+    if (trusted) job.pass.Publish(c, results);
   }
 };
 
-template <class Job, class Accept>
-struct VerifyCudnn {
+// Comes before VerifyCudnn if channels are so long that blocks must share their sums.
+template <class Job, class Results>
+struct SumUntrusted {
   Job job;
-  Accept accept;
-  int block_channels;
+  Results results;
+  Repairs repairs;
 
   MXOP_DEVICE void operator()() const {
-    const int64_t first = int64_t(blockIdx.x) * block_channels, channel = first + threadIdx.x;
-    const bool mine = int(threadIdx.x) < block_channels && channel < job.channels.count;
-    RedoWhere(mine && !accept(job, channel), job, first);
+    const int64_t channel = repairs.OwnChannel(job.channels.count);
+    const bool needed = channel >= 0 && !results.Trusts(job, channel);
+    if (channel >= 0 && repairs.portion().index == 0) repairs.needed[channel] = needed;
+    repairs.ForEachNeeded(
+        needed, [&](int64_t c) { SumPortion(job, c, job.template Center<double>(c), repairs); });
+  }
+};
+
+template <class Job, class Results>
+struct VerifyCudnn {
+  Job job;
+  Results results;
+  Repairs repairs;
+
+  MXOP_DEVICE void operator()() const {
+    const int64_t channel = repairs.OwnChannel(job.channels.count);
+    bool needed = false;
+    if (channel >= 0) {
+      needed = repairs.needed ? repairs.needed[channel] : !results.Trusts(job, channel);
+      if (repairs.portion().index == 0) results.Settle(job, channel, !needed);
+    }
+    repairs.ForEachNeeded(needed, [&](int64_t c) { Redo(job, c, repairs.portion(), repairs); });
   }
 };
 

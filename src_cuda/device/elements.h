@@ -47,7 +47,7 @@ struct Pack {
   T lanes[kPackLanes<T>];
 };
 
-// The compiler moves this in one instruction, whatever the elements are.
+// The compiler loads this in one instruction, whatever the elements are.
 struct alignas(kPackBytes) PackWords {
   uint32_t a, b, c, d;
 };
@@ -64,7 +64,8 @@ MXOP_DEVICE Pack<T> LoadAligned(const T* from) {
 
 template <class T>
 MXOP_DEVICE void StoreAligned(T* to, const Pack<T>& pack) {
-  *reinterpret_cast<PackWords*>(to) = BitCast<PackWords>(pack);
+  const PackWords words = BitCast<PackWords>(pack);
+  StoreWords(to, words.a, words.b, words.c, words.d);
 }
 
 // Where the lanes of a pack are. They are either adjacent and aligned, or `stride` apart, so that

@@ -17,7 +17,10 @@ struct MeanStdTable {
     MeanStd found = few[kFew - 1];
     MXOP_UNROLL
     for (int i = 0; i < kFew - 1; ++i) {
-      if (channel == i) found = few[i];
+      // Read in any case, or NVRTC 11.2 chooses by address, from a copy in local memory.
+      const double mean = few[i].mean, std = few[i].std;
+      found.mean = channel == i ? mean : found.mean;
+      found.std = channel == i ? std : found.std;
     }
     return found;
   }

@@ -52,7 +52,7 @@ template <class A>
 struct Partials {
   A* sums;     // (splits * fold, kSums, channels)
   A* factors;  // (kFactors + 1, channels); the last row is the centers
-  bool* slow;  // (channels)
+  Repairs repairs;
 };
 
 template <class Job, bool kAcross, bool kAligned>
@@ -78,7 +78,8 @@ struct SumSplits {
   }
 };
 
-// A team per channel merges the parts, in float64.
+// A team per channel merges the parts, in float64. The blocks that share the channels' repairs all
+// do so, which spares a launch to tell them which channels those are.
 template <class Job>
 struct SolveSplits {
   using A = Compute<typename Job::Element>;
@@ -91,34 +92,46 @@ struct SolveSplits {
 
   MXOP_DEVICE void operator()() const {
     __shared__ double cells[Formula::Sums::kCount][kBlock];
-    const int64_t first = int64_t(blockIdx.x) * teams.count();
+    __shared__ A centers[kBlock];
+    const Repairs& repairs = partials.repairs;
+    const int64_t first = repairs.first_channel();
     double sums[Formula::Sums::kCount] = {};
     if (first + teams.team() < job.channels.count) AddParts(first + teams.team(), sums);
     teams.Deposit(sums, cells);
     __syncthreads();
 
-    const int team = threadIdx.x;
-    const int64_t channel = first + team, channels = job.channels.count;
+    const int64_t channel = repairs.OwnChannel(job.channels.count);
     bool slow = false;
-    if (team < teams.count() && channel < channels) {
+    if (channel >= 0) {
       Solution<A, Formula> solution{};
       MXOP_UNROLL
       for (int k = 0; k < Formula::Sums::kCount; ++k)
-        solution.sums[k] = teams.Collect(cells[k], team);
+        solution.sums[k] = teams.Collect(cells[k], threadIdx.x);
       solution.center = job.template Center<A>(channel);
       slow = job.pass.formula.Solve(channel, solution) != Verdict::kReady;
-      MXOP_UNROLL
-      for (int k = 0; k < Formula::Map::kFactors; ++k) {
-        partials.factors[k * channels + channel] = solution.factors[k];
-      }
-      partials.factors[Formula::Map::kFactors * channels + channel] = solution.center;
-      partials.slow[channel] = slow;
-      if (!slow) job.pass.Publish(channel, solution.results);
+      centers[threadIdx.x] = solution.center;
+      if (repairs.portion().index == 0) HandOn(channel, solution, slow);
     }
-    RedoWhere(slow, job, first);
+    repairs.ForEachNeeded(slow, [&](int64_t c) {
+      // An estimate that missed has by now been moved to the mean.
+      const A moved = centers[c - first];
+      const bool is_mean = Formula::kCentering == Centering::kEstimated && std::isfinite(moved);
+      SumPortion(job, c, is_mean ? moved : job.template Center<double>(c), repairs);
+    });
   }
 
  private:
+  MXOP_DEVICE void HandOn(int64_t channel, const Solution<A, Formula>& solution, bool slow) const {
+    const int64_t channels = job.channels.count;
+    MXOP_UNROLL
+    for (int k = 0; k < Formula::Map::kFactors; ++k) {
+      partials.factors[k * channels + channel] = solution.factors[k];
+    }
+    partials.factors[Formula::Map::kFactors * channels + channel] = solution.center;
+    partials.repairs.needed[channel] = slow;
+    if (!slow) job.pass.Publish(channel, solution.results);
+  }
+
   MXOP_DEVICE void AddParts(int64_t channel, double* sums) const {
     for (int64_t part = teams.member(); part < parts; part += teams.size()) {
       MXOP_UNROLL
@@ -129,6 +142,7 @@ struct SolveSplits {
   }
 };
 
+// The first blocks finish the repairs. If the pass has no output, they are the only ones.
 template <class Job, bool kAcross, bool kAligned>
 struct MapSplits {
   using Steps = Tile<Job, kAcross, kAligned>;
@@ -136,8 +150,16 @@ struct MapSplits {
   Job job;
   Plan plan;
   Partials<typename Steps::A> partials;
+  unsigned repair_blocks;
 
   MXOP_DEVICE void operator()() const {
+    const Repairs& repairs = partials.repairs;
+    if (blockIdx.x < repair_blocks) {
+      const int64_t channel = repairs.OwnChannel(job.channels.count);
+      repairs.ForEachNeeded(channel >= 0 && repairs.needed[channel],
+                            [&](int64_t c) { Redo(job, c, repairs.portion(), repairs); });
+      return;
+    }
     __shared__ typename Steps::Cells cells;
     // Backwards, because what was summed last is the most likely to be in cache.
     const Steps tile(job, plan, cells, gridDim.x - 1 - blockIdx.x);
@@ -147,7 +169,7 @@ struct MapSplits {
       for (int k = 0; k <= Steps::kFactors; ++k) {
         factors[k] = partials.factors[k * job.channels.count + cell.channel];
       }
-      tile.SetFactors(cell, factors[Steps::kFactors], factors, partials.slow[cell.channel]);
+      tile.SetFactors(cell, factors[Steps::kFactors], factors, repairs.needed[cell.channel]);
     });
     __syncthreads();
     tile.Map();

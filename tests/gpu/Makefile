@@ -1,51 +1,52 @@
 # The native parts of the GPU checks. gpu/build.py runs this from the project's root. It is not part
 # of CMakeLists.txt, so that a GPU machine with no package index needs only make and g++.
-OUT ?= build/gpu
+OUT := build/gpu
 PYTHON ?= python3
 HOST := tests/gpu/host
-FLAGS := -std=c++17 -fPIC -Wall -Wextra -iquote src -iquote . $(CXXFLAGS)
-HEADERS := $(shell find src/core src/ops src/kernels src_cuda $(HOST) -type f ! -name '*.cc')
+FLAGS := -std=c++17 -fPIC -Wall -Wextra -iquote src -iquote . -MMD -MP $(CXXFLAGS)
 
-LAUNCHERS := $(patsubst src_cuda/%.cc,$(OUT)/%.o,$(wildcard src_cuda/*/*.cc)) $(OUT)/device_code.o
-LAUNCHERS += $(OUT)/table.o
-STAND_INS := $(addprefix $(OUT)/host_,host.o threads.o driver.o runtime.o cudnn.o)
-
+MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-$(OUT)/libharness.so: tests/gpu/bindings.cc $(LAUNCHERS)
-	$(CXX) $(FLAGS) -shared $^ -ldl -o $@
+# One compiler run for many files, which then read their headers once.
+unity = printf '\#include "%s"\n' $(1) | $(CXX) $(FLAGS) -MT $@ -MF $(@:.o=.d) $(2) -xc++ -c - -o $@
 
-$(OUT)/%.o: src_cuda/%.cc $(HEADERS)
-	mkdir -p $(@D)
-	$(CXX) $(FLAGS) -O1 -c $< -o $@
+# The CPU kernels are what the trials compare with.
+CPU_KERNELS := $(patsubst %.cc,$(OUT)/%.o,$(wildcard src/cpu/*.cc) tests/gpu/cpu.cc)
 
-$(OUT)/table.o: src/kernels/gpu.cc $(HEADERS)
-	mkdir -p $(@D)
-	$(CXX) $(FLAGS) -O1 -c $< -o $@
+$(OUT)/libharness.so: $(OUT)/launchers.o $(OUT)/device_code.o $(CPU_KERNELS)
+	$(CXX) -shared $^ -ldl -fopenmp -o $@
 
-$(OUT)/device_code.o: scripts/embed_device_code.py $(HEADERS)
+LAUNCHERS := $(wildcard src_cuda/*/*.cc src/kernels/gpu*.cc) tests/gpu/bindings.cc
+$(OUT)/launchers.o: $(LAUNCHERS)
+	$(call unity,$(LAUNCHERS),-Og)
+
+$(OUT)/device_code.o: scripts/embed_device_code.py $(OUT)/launchers.o $(wildcard src_cuda/device/std/*)
 	$(PYTHON) $< > $(@:.o=.cc)
 	$(CXX) $(FLAGS) -c $(@:.o=.cc) -o $@
 
+$(CPU_KERNELS): $(OUT)/%.o: %.cc
+	mkdir -p $(@D)
+	$(CXX) $(FLAGS) -fopenmp -c $< -o $@
+
 # ---- The host back end
 
-$(OUT)/host_%.o: $(HOST)/%.cc $(HEADERS)
-	$(CXX) $(FLAGS) -O2 -mf16c -c $< -o $@
+STAND_INS := $(addprefix $(HOST)/,host.cc threads.cc driver.cc runtime.cc cudnn.cc)
+$(OUT)/host_cuda.o: $(STAND_INS)
+	$(call unity,$(STAND_INS),-O1 -mf16c)
 
-$(OUT)/libhost_cuda.so: $(STAND_INS)
+$(OUT)/libhost_cuda.so: $(OUT)/host_cuda.o
 	$(CXX) -shared $^ -Wl,-soname,$(@F) -ldl -pthread -o $@
 
-$(OUT)/libhost_nvrtc.so: $(OUT)/host_nvrtc.o $(OUT)/libhost_cuda.so
-	$(CXX) -shared $^ -Wl,-soname,$(@F) -o $@
-
-$(OUT)/print_kernels: $(HOST)/print_kernels.cc $(LAUNCHERS)
-	$(CXX) $(FLAGS) $^ -ldl -o $@
+$(OUT)/libhost_nvrtc.so: $(HOST)/nvrtc.cc $(OUT)/libhost_cuda.so
+	$(CXX) $(FLAGS) -shared $< $(OUT)/libhost_cuda.so -Wl,-soname,$(@F) -o $@
 
 # Multiplies and adds are fused, as on a GPU. Stacks are left out of AddressSanitizer because threads
-# are coroutines; the bounds check covers them.
+# are coroutines; the bounds check covers them. Traps and calls compile faster than inline reports.
 KERNEL_FLAGS_plain := -O1 -fexpensive-optimizations -mfma -fvisibility-inlines-hidden
-KERNEL_FLAGS_sanitized := $(KERNEL_FLAGS_plain) --param asan-stack=0 -fno-sanitize-recover=all \
+KERNEL_FLAGS_sanitized := $(KERNEL_FLAGS_plain) --param asan-stack=0 -fsanitize-undefined-trap-on-error \
+	--param asan-instrumentation-with-call-threshold=0 \
 	-fsanitize=address,alignment,bounds,shift,signed-integer-overflow,integer-divide-by-zero
 SHARDS := 0 1
 
@@ -60,5 +61,9 @@ endef
 $(eval $(call KERNELS,plain))
 $(eval $(call KERNELS,sanitized))
 
-$(OUT)/kernels_%.cc: $(OUT)/print_kernels
-	$< '' $* $(words $(SHARDS)) > $@
+# The file keeps its date unless the list of kernels has changed.
+$(OUT)/kernels_%.cc: $(OUT)/libharness.so
+	cd tests && $(PYTHON) -m gpu.library $* $(words $(SHARDS)) > ../$@.new
+	cmp -s $@.new $@ || cp $@.new $@
+
+-include $(wildcard $(OUT)/*.d $(CPU_KERNELS:.o=.d))

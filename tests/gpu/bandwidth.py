@@ -1,18 +1,20 @@
-"""Times the benchmark's cases on the GPU's own clock, beside a device copy and PyTorch."""
+"""Times the benchmark's cases on the GPU's clock, beside a copy, stock's cuDNN and PyTorch."""
 
 import dataclasses
+import functools
 import math
-import sys
 import time
 
 import numpy as np
 
-from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, SWEEP, TABLE, TRANSPOSING
+from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, SWEEP, TABLE, TRANSPOSING, Case
 
 from accuracy import compute_dtype
+from gpu import stock_cudnn
 from gpu.launch import PASSES, Clip
 
 STEPS, ROUNDS = 5, 5
+REPAIRED = Case("batch_norm", (32, 64, 56, 56), data="one channel far from zero")
 
 
 class Timer:
@@ -55,10 +57,12 @@ def _clip_step(device, case):
     return lambda: clip.queue(next(limits))
 
 
-def _our_step(device, case, cudnn_off):
-    if case.operator == "clip":
-        return _clip_step(device, case)
+def _arrays(device, case):
     arrays = {name: _random(device, case.shape, case.dtype) for name in ("x", "dy")}
+    if case.data:
+        x = arrays["x"].read()
+        x[:, 1] += 1e4
+        arrays["x"].write(x)
     arrays["dx"] = device.empty(case.shape, case.dtype)
     arrays["y"] = device.empty(
         case.shape, "float32" if case.operator in TRANSPOSING else case.dtype
@@ -67,6 +71,10 @@ def _our_step(device, case, cudnn_off):
         dtype = compute_dtype(case.dtype) if case.operator == "batch_norm" else case.dtype
         for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
             arrays[name] = device.array(np.ones(case.parameter_length), dtype)
+    return arrays
+
+
+def _our_step(device, case, arrays, cudnn_off=False):
     batch_norm = {"axis": case.axis, "eps": 1e-5, "fix_gamma": False, "cudnn_off": cudnn_off}
     operator, arguments = {
         "l2": ("l2_normalization", {"mode": case.mode}),
@@ -96,15 +104,6 @@ def _torch_steps(on_host):
     return torch_steps
 
 
-def _torch_seconds(timer, torch_steps, case):
-    """A case that PyTorch refuses must not cost the rest of the table."""
-    try:
-        return timer.best(torch_steps.make_step(case)) if torch_steps else None
-    except RuntimeError as error:
-        print(f"PyTorch failed on {case.label}: {error}", file=sys.stderr)
-        return None
-
-
 def _shrunk(case):
     if case.operator == "clip":
         return dataclasses.replace(case, shape=(3, 5), model="")
@@ -112,20 +111,34 @@ def _shrunk(case):
     return dataclasses.replace(case, shape=shape, groups=min(case.groups, 2))
 
 
-def report(device, on_host):
+def _time(device, case, timer, torch_steps):
+    arrays = None if case.operator == "clip" else _arrays(device, case)
+    ours = timer.best(_our_step(device, case, arrays) if arrays else _clip_step(device, case))
+    others = {}
+    if case.operator == "batch_norm" and device.cudnn:
+        others["cudnn_off"] = lambda: _our_step(device, case, arrays, cudnn_off=True)
+        others["stock's cuDNN call"] = lambda: stock_cudnn.make_step(device, case, arrays)
+    if torch_steps:
+        others["PyTorch"] = lambda: torch_steps.make_step(case)
+    rate = case.least_bytes / ours
+    parts = [f"{ours * 1e3:.4f} ms, {rate / 1e9:.0f} GB/s, {rate / timer.copy_rate:.0%} of a copy"]
+    for name, make_step in others.items():
+        try:
+            theirs = timer.best(make_step())
+            parts.append(f"{name} {theirs * 1e3:.4f} ms ({theirs / ours:.2f} times ours)")
+        except RuntimeError as error:  # as stock's call does beyond cuDNN's limits
+            parts.append(f"{name} failed ({error})")
+    return "; ".join(parts)
+
+
+def checks(device, on_host):
     """On the host back end, the cases are tiny and the figures mean nothing."""
     device.reuses_workspace = True
     timer, torch_steps = Timer(device, 2**10 if on_host else 2**30), _torch_steps(on_host)
-    print(f"A device copy moves {timer.copy_rate / 1e9:.0f} GB/s.\n")
-    print("| case | mxop ms | GB/s | of a copy | PyTorch ms | ratio |\n|---|--:|--:|--:|--:|--:|")
-    of_several = ("model", "to_tensor_then_normalize")
-    cases = [case for case in TABLE + SWEEP if case.operator not in of_several and not case.blocked]
+    left_out = "" if torch_steps else ". Left out: PyTorch, which is not installed for this device"
+    yield "a device copy", lambda _: f"{timer.copy_rate / 1e9:.0f} GB/s{left_out}"
+    known = ("l2", "batch_norm", "normalize", "clip", *SAMPLE_NORMS, *TRANSPOSING[:2])
+    cases = [case for case in TABLE + SWEEP if case.operator in known]
+    cases = [case for case in cases if not (case.blocked or case.data or case.family)] + [REPAIRED]
     for case in map(_shrunk, cases) if on_host else cases:
-        theirs = _torch_seconds(timer, torch_steps, case)
-        for cudnn_off in [False, True][: 1 + (case.operator == "batch_norm")]:
-            ours = timer.best(_our_step(device, case, cudnn_off))
-            rate = case.least_bytes / ours
-            cells = [case.label + " cudnn_off" * cudnn_off, f"{ours * 1e3:.4f}"]
-            cells += [f"{rate / 1e9:.0f}", f"{rate / timer.copy_rate:.0%}"]
-            cells += [f"{theirs * 1e3:.4f}", f"{theirs / ours:.2f}"] if theirs else ["", ""]
-            print("|", " | ".join(cells), "|", flush=True)
+        yield case.label, functools.partial(_time, case=case, timer=timer, torch_steps=torch_steps)

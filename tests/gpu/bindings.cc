@@ -1,11 +1,14 @@
-// src_cuda for ctypes, with no MXNet. Each function returns null, or the text of an error.
+// src_cuda for ctypes, with no MXNet. Each function returns a text that lasts until the next call:
+// its result, or an error after a '!'.
 #include <dlfcn.h>
 
-#include <stdexcept>
+#include <sstream>
 
-#include "kernels/kernels.h"
+#include "arguments.h"
+#include "kernels/gpu.h"
 #include "src_cuda/backend/clip.h"
 #include "src_cuda/card/compiler.h"
+#include "src_cuda/proof/trial.h"
 
 using namespace mxop;
 
@@ -16,69 +19,149 @@ struct Session {
   cuda::Gpu gpu;
   cuda::Handle cudnn;
   void* (*workspace)(size_t);
+  std::vector<cuda::Trial> trials = {};
 };
 
 Session* session;
 
-template <class Work>
-const char* Try(Work&& work) {
-  static std::string message;
+const char* Answer(const std::function<std::string()>& work) {
+  static std::string text;
   try {
-    work();
-    return nullptr;
+    text = work();
   } catch (const std::exception& error) {
-    return (message = error.what()).c_str();
+    text = std::string("!") + error.what();
   }
+  return text.c_str();
 }
 
 cuda::Stream DefaultStream() { return {session->gpu, nullptr, session->cudnn, session->workspace}; }
 
-// A kernel of ops/all.h, by its name. The size of its arguments shows a caller that is out of date.
+const cuda::Kernel& KernelAt(int index) { return *cuda::Kernel::All().at(index); }
+
+std::string RunUnproven(int index, const void* args) {
+  const cuda::Stream stream = DefaultStream();
+  const auto run = [&](const cuda::Work& work) {
+    return work && cuda::Queue::Run(work, stream, cuda::Queue::Rehearse(work));
+  };
+  if (run(cuda::ThroughCudnn(index, args, stream))) return "cudnn";
+  run(cuda::OwnWork(index, args));
+  return "own";
+}
+
 template <class... Kernels>
-void RunNamed(KernelList<Kernels...>, const std::string& name, const void* args, size_t bytes,
-              const cuda::Stream& stream) {
-  const std::string mangled = "N4mxop" + std::to_string(name.size()) + name + "E";
-  int index = 0;
-  for (const auto& [type, size] :
-       {std::pair(&typeid(Kernels), sizeof(typename Kernels::Args))...}) {
-    if (type->name() == mangled && size == bytes) return cuda::RunKernel(index, args, stream);
-    ++index;
+std::vector<const cuda::Script*> Scripts(KernelList<Kernels...>) {
+  std::vector<const cuda::Script*> scripts{&cuda::kClippingScript};
+  for (size_t index = 0; index < sizeof...(Kernels); ++index) {
+    const cuda::Script* script = &cuda::ScriptOf(index);
+    bool is_new = true;
+    for (const cuda::Script* known : scripts) is_new &= known != script;
+    if (is_new) scripts.push_back(script);
   }
-  throw std::invalid_argument("no kernel " + name + " takes arguments of this size");
+  return scripts;
 }
 
 }  // namespace
 
 extern "C" {
 
-const char* start(cuda::Handle cudnn, void* (*workspace)(size_t)) {
-  return Try([&] { session = new Session{{RTLD_DEFAULT, 0}, cudnn, workspace}; });
+// ---- These need no GPU.
+
+const char* kernel_names() {
+  return Answer([] {
+    std::string names;
+    for (const cuda::Kernel* kernel : cuda::Kernel::All()) names += kernel->Name() + '\n';
+    return names;
+  });
 }
 
-// Null after the last.
-const char* kernel_name(size_t index) {
-  static std::string name;
-  return index < cuda::Kernel::All().size() ? (name = cuda::Kernel::All()[index]->Name()).c_str()
-                                            : nullptr;
+const char* kernel_source(int index) {
+  return Answer([&] { return KernelAt(index).Source(); });
 }
 
-// Needs only NVRTC. The image is valid until the thread's next call.
-const char* compile(size_t index, int architecture, const char** image, size_t* size) {
-  thread_local std::string result;
-  try {
-    result = cuda::Compile(cuda::Nvrtc(RTLD_DEFAULT), *cuda::Kernel::All().at(index), architecture);
+// Returns the PTX. What the driver would be given lasts until the next call.
+const char* compile(int index, int architecture, const char** image, size_t* size) {
+  return Answer([&] {
+    static std::string result;
+    std::string ptx;
+    result = cuda::Compile(cuda::Nvrtc(RTLD_DEFAULT), KernelAt(index), architecture, &ptx);
     *image = result.data(), *size = result.size();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return (result = error.what()).c_str();
-  }
+    return ptx;
+  });
 }
 
-const char* run(const char* name, const void* args, size_t bytes) {
-  return Try([&] { RunNamed(AllKernels(), name, args, bytes, DefaultStream()); });
+// ---- The others need this first.
+
+const char* start(int ordinal, cuda::Handle cudnn, void* (*workspace)(size_t)) {
+  return Answer([&] {
+    session = new Session{{RTLD_DEFAULT, ordinal}, cudnn, workspace};
+    return session->gpu.identity();
+  });
 }
 
-const char* clip_global_norm(const ClipGlobalNormArgs* args, DType norm_dtype, void* norm) {
-  return Try([&] { cuda::ClipGlobalNorm(*args, norm_dtype, norm, DefaultStream()); });
+const char* load(int index) {
+  return Answer([&] {
+    DefaultStream().gpu.Function(KernelAt(index));
+    return "";
+  });
+}
+
+// `numbers` is names and numbers in turn. If `proven`, as under MXNet, the result is "served" or
+// "refused". If not, no trial is held, and the result is "cudnn" or "own".
+const char* run(const char* name, const char* numbers, bool proven) {
+  return Answer([&] {
+    Given given;
+    std::istringstream words(numbers);
+    for (std::string key, number; words >> key >> number;) {
+      given.numbers[key] = std::strtod(number.c_str(), nullptr);
+    }
+    std::string result = "!there is no such kernel";
+    ForEachNamedKernel([&](const std::string& known, auto kernel) {
+      if (known != name) return;
+      constexpr int kIndex = kIndexOf<decltype(kernel)>;
+      typename decltype(kernel)::Args args{};
+      Fill(args, given);
+      result = !proven                                           ? RunUnproven(kIndex, &args)
+               : cuda::RunKernel(kIndex, &args, DefaultStream()) ? "served"
+                                                                 : "refused";
+    });
+    return result;
+  });
+}
+
+// `arrays` holds the dtype, address and size of each.
+const char* clip_global_norm(const int64_t (*arrays)[3], int count, double max_norm,
+                             DType norm_dtype, void* norm) {
+  return Answer([&] {
+    std::vector<Span> spans;
+    for (int i = 0; i < count; ++i) {
+      spans.push_back({DType(arrays[i][0]), reinterpret_cast<void*>(arrays[i][1]), arrays[i][2]});
+    }
+    cuda::ClipGlobalNorm({spans.data(), count, max_norm}, norm_dtype, norm, DefaultStream());
+    return "";
+  });
+}
+
+const char* prove_clipping() {
+  return Answer([] { return cuda::ProveClipping(session->gpu) ? "served" : "refused"; });
+}
+
+// For each trial, its operators and then a line for each launch. An empty line follows.
+const char* list_trials() {
+  return Answer([] {
+    std::string list;
+    session->trials.clear();
+    for (const cuda::Script* script : Scripts(AllKernels())) {
+      for (const cuda::Trial& trial : cuda::Trial::AllOf(*script, DefaultStream())) {
+        session->trials.push_back(trial);
+        list += script->operators + trial.Names() + "\n\n";
+      }
+    }
+    return list;
+  });
+}
+
+// Of that list, whatever the cache says.
+const char* hold_trial(int index) {
+  return Answer([&] { return session->trials.at(index).Outcome(DefaultStream()); });
 }
 }

@@ -30,6 +30,7 @@ def host_environment(kernels):
     return {
         **address_sanitizer_environment(),
         "HOST_KERNELS": str(kernels),
+        "XDG_CACHE_HOME": str(OUT / "cache"),
         "PATH": f"{HOST}:{os.environ['PATH']}",
     }
 
@@ -47,23 +48,30 @@ def _load_first(names):
             return ctypes.CDLL(str(name), ctypes.RTLD_GLOBAL)
         except OSError as error:
             failure = error
-    raise SystemExit(f"gpu-check cannot load a library that it needs: {failure}")
+    raise failure
 
 
-def load_nvrtc():
-    paths = list(_candidates("libnvrtc.so.*"))
+def load_nvrtc(folder=None):
+    paths = list(folder.glob("libnvrtc.so.*") if folder else _candidates("libnvrtc.so.*"))
     # NVRTC opens these by name, and may not look beside itself.
     for builtins in paths[0].parent.glob("libnvrtc-builtins.so.*") if paths else []:
         ctypes.CDLL(str(builtins))
-    return _load_first([*paths, "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"])
+    others = [folder / "libnvrtc.so"] if folder else [f"libnvrtc.so.{n}" for n in (13, 12, 11.2)]
+    return _load_first([*paths, *others])
 
 
-def load_cuda():
-    """Returns the driver and cuDNN: the stand-ins if HOST_KERNELS is set."""
+def load_driver_and_nvrtc():
+    """Returns the driver. As with cuDNN, they are the stand-ins if HOST_KERNELS is set."""
     if "HOST_KERNELS" in os.environ:
-        stand_ins = _load_first([OUT / "libhost_cuda.so"])
+        driver = _load_first([OUT / "libhost_cuda.so"])
         _load_first([OUT / "libhost_nvrtc.so"])
-        return stand_ins, stand_ins
+        return driver
     driver = _load_first(["libcuda.so.1"])
     load_nvrtc()
-    return driver, _load_first([*_candidates("libcudnn.so.*"), "libcudnn.so.9", "libcudnn.so.8"])
+    return driver
+
+
+def load_cudnn():
+    if "HOST_KERNELS" in os.environ:
+        return _load_first([OUT / "libhost_cuda.so"])
+    return _load_first([*_candidates("libcudnn.so.*"), "libcudnn.so.9", "libcudnn.so.8"])

@@ -1,4 +1,7 @@
-"""Compiles every kernel with the real NVRTC, through the library's own code. Needs no GPU."""
+"""Compiles kernels with a real NVRTC, through the library's own code, and reads what comes out.
+
+Needs no GPU. A kernel fails if it uses local memory, or if a pack does not move in one instruction.
+"""
 
 import argparse
 import ctypes
@@ -6,60 +9,120 @@ import itertools
 import multiprocessing
 import os
 import re
+import struct
 import sys
+from pathlib import Path
 
-from gpu import build
-from gpu.device import kernel_names, open_harness
+from gpu import build, library
 
 NEWER = 999  # a card that NVRTC does not know, which gets PTX
-ARCHITECTURES = [60, 61, 70, 75, 80, 86, NEWER]
+ARCHITECTURES = [60, 61, 70, 75, 80, 86, 89, 90, 100, 120]
+
+# The kernels that move packs, and the fewest that they load and store in one turn of a loop.
+PACKS = {
+    r"_(Sweep|MapSplits)_.*_true$": {"ld": 4, "st": 2},
+    r"_SumSplits_.*_true$": {"ld": 4},
+    r"_ScaleSegments_": {"ld": 4, "st": 4},
+    r"_SegmentNorms_": {"ld": 4},
+    r"_ImageToTensor_": {"ld": 1},
+}
 
 
-def problem_with(index, architecture):
-    harness, start, size = open_harness(), ctypes.c_void_p(), ctypes.c_size_t()
-    results = map(ctypes.byref, (start, size))
-    if error := harness.compile(ctypes.c_size_t(index), architecture, *results):
-        return error.decode()
-    image = ctypes.string_at(start, size.value)
-    if architecture != NEWER:
-        return None if image.startswith(b"\x7fELF") else "it is not machine code"
-    if b".entry " + harness.kernel_name(ctypes.c_size_t(index)) not in image:
+def _stack_bytes(cubin):
+    """Spilled registers show only here. The section .nv.info gives each function's frame."""
+    (table,), (size, count, names) = (
+        struct.unpack_from("Q", cubin, 0x28),
+        struct.unpack_from("3H", cubin, 0x3A),
+    )
+    sections = [struct.unpack_from("I20xQQ", cubin, table + i * size) for i in range(count)]
+    [(at, length)] = [
+        (start, length)
+        for name, start, length in sections
+        if cubin.startswith(b".nv.info\0", sections[names][1] + name)
+    ]
+    frames, end = [], at + length
+    while at < end:
+        form, attribute, payload = struct.unpack_from("BBH", cubin, at)
+        if attribute == 0x11:
+            frames.append(struct.unpack_from("I", cubin, at + 8)[0])
+        at += 4 + payload * (form == 4)
+    return max(frames)
+
+
+def problem_in(name, ptx, cubin=None):
+    if f".entry {name}(" not in ptx:
         return "the PTX lacks the kernel"
-    return "it keeps variables in slow local memory" if b".local" in image else None
+    if ".local" in ptx:
+        return "it keeps variables in slow local memory"
+    if cubin and (spilled := _stack_bytes(cubin)):
+        return f"it spills {spilled} bytes to slow local memory"
+    for pattern, least in PACKS.items():
+        for access, count in least.items() if re.search(pattern, name) else ():
+            wide = re.findall(rf"\b{access}\.global(?:\.nc)?\.(?:v4\.[bfu]32|v2\.[bfu]64)", ptx)
+            if len(wide) < count:
+                return f"it has {len(wide)} {access}.global of 16 bytes, and needs {count}"
+    return None
 
 
-def one_of_each_kind(names):
-    """Kernels of a kind differ only in their float dtype. Returns indices."""
-    kinds = {}
-    for index, name in enumerate(names):
-        kinds.setdefault(re.sub("_(Half|float|double)", "", name), []).append(index)
-    return [kind[turn % len(kind)] for turn, kind in enumerate(kinds.values())]
+def _build(job):
+    index, architecture = job
+    start, size = ctypes.c_void_p(), ctypes.c_size_t()
+    try:
+        ptx = library.call("compile", index, architecture, *map(ctypes.byref, (start, size)))
+    except RuntimeError as error:
+        return str(error)
+    image = ctypes.string_at(start, size.value)
+    if image.startswith(b"\x7fELF") == (architecture == NEWER):
+        return "a card gets machine code if NVRTC knows it, and PTX if not"
+    return problem_in(library.kernel_names()[index], ptx, None if architecture == NEWER else image)
+
+
+def _sample(names):
+    """Each template of a kernel, each pass and each word of a name is in one of these at least."""
+    traits = [set(name.split("_")) for name in names]
+    missing, sample = set().union(*traits), []
+    while missing:
+        sample.append(max(range(len(names)), key=lambda index: len(traits[index] & missing)))
+        missing -= traits[sample[-1]]
+    return sample
+
+
+def _known_architectures(nvrtc):
+    count, known = ctypes.c_int(), (ctypes.c_int * 100)()
+    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    nvrtc.nvrtcGetSupportedArchs(known)
+    return [*(target for target in ARCHITECTURES if target in known[: count.value]), NEWER]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m gpu.compile", description=__doc__)
-    parser.add_argument("architectures", nargs="*", type=int, default=ARCHITECTURES)
+    parser.add_argument("nvrtc", type=Path, help="a folder with libnvrtc")
+    parser.add_argument("--only", default="", help="a regular expression for the kernels' names")
+    parser.add_argument("--sample", action="store_true", help="a few that stand for the others")
     parser.add_argument(
-        "--in-turn", action="store_true", help="one dtype and architecture for each kind of kernel"
+        "--architectures",
+        nargs="+",
+        type=int,
+        help="for every kernel; if not given, kernels take those that NVRTC knows in turn",
     )
     options = parser.parse_args()
     build.make("libharness.so")
-    version = [ctypes.c_int(), ctypes.c_int()]
-    build.load_nvrtc().nvrtcVersion(*map(ctypes.byref, version))
-    names = kernel_names(open_harness())
-    jobs = list(itertools.product(range(len(names)), options.architectures))
-    if options.in_turn:
-        jobs = list(zip(one_of_each_kind(names), itertools.cycle(options.architectures)))
+    nvrtc, version = build.load_nvrtc(options.nvrtc), [ctypes.c_int(), ctypes.c_int()]
+    nvrtc.nvrtcVersion(*map(ctypes.byref, version))
+    names = library.kernel_names()
+    indices = _sample(names) if options.sample else range(len(names))
+    indices = [index for index in indices if re.search(options.only, names[index])]
+    jobs = list(zip(indices, itertools.cycle(_known_architectures(nvrtc))))
+    if options.architectures:
+        jobs = list(itertools.product(indices, options.architectures))
+    good = 0
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-        problems = pool.starmap(problem_with, jobs, chunksize=4)
-    for (index, architecture), problem in zip(jobs, problems):
-        if problem:
-            print(f"{names[index]} for sm_{architecture}: {problem}")
-    print(
-        f"NVRTC {version[0].value}.{version[1].value} compiled {len(dict(jobs))} kernels: "
-        f"{problems.count(None)} of {len(jobs)} builds are good."
-    )
-    sys.exit(any(problems))
+        for (index, architecture), problem in zip(jobs, pool.imap(_build, jobs)):
+            good += not problem
+            if problem:
+                print(f"{names[index]} for sm_{architecture}: {problem}", flush=True)
+    print(f"NVRTC {version[0].value}.{version[1].value}: {good} of {len(jobs)} builds are good.")
+    sys.exit(not 0 < good == len(jobs))
 
 
 if __name__ == "__main__":

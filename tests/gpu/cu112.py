@@ -48,6 +48,7 @@ def main():
     if not Path("/dev/nvidiactl").exists():
         print("There is no GPU, so CUDA is the host back end.", flush=True)
         environment["HOST_KERNELS"] = str(build.make("libkernels_plain.so", "libhost_nvrtc.so"))
+        environment["XDG_CACHE_HOME"] = str(build.OUT / "cache")
         make_stand_ins()
         environment["LD_LIBRARY_PATH"] = f"{FOLDER}:{build.OUT}"
         environment["MXNET_USE_FUSION"] = "0"  # which would compile kernels of MXNet's own

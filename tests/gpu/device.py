@@ -1,25 +1,12 @@
-"""The first GPU, through the driver's API: memory, timing, and the functions of bindings.cc."""
+"""A GPU, through the driver's API: memory, timing, and the library's kernels."""
 
 import ctypes
 import math
-from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 
 import numpy as np
 
-from gpu import build
-
-
-def open_harness():
-    harness = ctypes.CDLL(str(build.OUT / "libharness.so"))
-    harness.kernel_name.restype = harness.compile.restype = c_char_p
-    return harness
-
-
-def kernel_names(harness):
-    names = []
-    while name := harness.kernel_name(c_size_t(len(names))):
-        names.append(name.decode())
-    return names
+from gpu import build, library
 
 
 class Memory:
@@ -56,37 +43,35 @@ class Array:
 
 
 class Device:
-    def __init__(self):
-        self.libcuda, self.libcudnn = build.load_cuda()
-        self.harness = open_harness()
-        context, cudnn = c_void_p(), c_void_p()
+    def __init__(self, ordinal=0, proven=False):
+        """If `proven`, kernels must first pass their trials, as they must under MXNet."""
+        self.libcuda, self.proven = build.load_driver_and_nvrtc(), proven
+        context = c_void_p()
         self.driver("cuInit", 0)
-        self.driver("cuDevicePrimaryCtxRetain", byref(context), 0)
+        self.driver("cuDevicePrimaryCtxRetain", byref(context), ordinal)
         self.driver("cuCtxPushCurrent_v2", context)
-        if status := self.libcudnn.cudnnCreate(byref(cudnn)):
-            raise RuntimeError(f"cudnnCreate gave status {status}")
+        self.cudnn = c_void_p()
+        try:
+            self.libcudnn = build.load_cudnn()
+            if status := self.libcudnn.cudnnCreate(byref(self.cudnn)):
+                raise OSError(f"cudnnCreate gave status {status}")
+        except OSError as error:
+            self.cudnn, self.no_cudnn = None, str(error)
+        self.insists_on_cudnn = not proven  # wherever it should apply
         self.reuses_workspace = False
+        self.last_way = None  # what bindings.cc said of the last kernel
         self._workspace = None
         self._callback = ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._give_workspace)
-        self.call("start", cudnn, self._callback)
-
-    def __str__(self):
-        name = ctypes.create_string_buffer(256)
-        self.driver("cuDeviceGetName", name, len(name), 0)
-        return f"{name.value.decode()}, cuDNN {self.libcudnn.cudnnGetVersion()}"
+        self.identity = library.call("start", ordinal, self.cudnn, self._callback)
 
     def driver(self, name, *arguments):
         if status := getattr(self.libcuda, name)(*arguments):
             raise RuntimeError(f"{name} gave CUDA error {status}")
 
-    def call(self, name, *arguments):
-        function = getattr(self.harness, name)
-        function.restype = c_char_p
-        if error := function(*arguments):
-            raise RuntimeError(error.decode())
-
-    def run(self, kernel, args):
-        self.call("run", kernel.encode(), byref(args), c_size_t(ctypes.sizeof(args)))
+    def run(self, kernel, numbers):
+        """`numbers` is what arguments.h asks for. An array stands for its address."""
+        words = (f"{name} {float(getattr(n, 'address', n or 0))}" for name, n in numbers.items())
+        self.last_way = library.call("run", kernel.encode(), " ".join(words).encode(), self.proven)
 
     def empty(self, shape, dtype, offset=0):
         """Starts `offset` elements into its memory, and ends with it, so that overruns show."""

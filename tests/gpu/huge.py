@@ -85,4 +85,4 @@ def _clip(device, length):
 def checks(bits):
     for check in _l2_normalization, _batch_norm, _layer_norm, _normalize, _to_tensor, _clip:
         name = f"{check.__name__[1:]} of 3 * 2^{bits} elements"
-        yield name, False, functools.partial(check, length=2**bits)
+        yield name, functools.partial(check, length=2**bits)

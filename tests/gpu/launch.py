@@ -1,66 +1,24 @@
-"""Queues each operator on device arrays, as src/mxnet does. The structs mirror src/ops."""
+"""Queues each operator on device arrays, as src/mxnet does. arguments.h reads the numbers."""
 
 import math
-from ctypes import Structure, addressof, byref, c_bool, c_double, c_int, c_int64, c_void_p
+from collections import namedtuple
+from ctypes import c_double, c_void_p
 
 import numpy as np
 
-DTYPES = ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]
-REQUESTS = ["null", "write", "add"]
+from gpu import library
 
+DTYPES = [
+    "float32",
+    "float64",
+    "float16",
+    "uint8",
+    "int32",
+    "int8",
+    "int64",
+]  # as MXNet numbers them
 
-def _struct(**fields):
-    return type("Struct", (Structure,), {"_fields_": list(fields.items())})
-
-
-View = _struct(outer=c_int64, groups=c_int64, inner=c_int64, lanes=c_int64)
-Output = _struct(data=c_void_p, request=c_int)
-Weights = _struct(gamma=c_void_p, beta=c_void_p)
-Operands = _struct(
-    dtype=c_int,
-    view=View,
-    x=c_void_p,
-    dy=c_void_p,
-    out=Output,
-    weights=Weights,
-    activation=c_void_p,
-)
-L2NormalizationArgs = _struct(operands=Operands, eps=c_double, norm=c_void_p)
-BatchNormArgs = _struct(
-    operands=Operands,
-    eps=c_double,
-    momentum=c_double,
-    frozen=c_bool,
-    cudnn=c_bool,
-    **dict.fromkeys(["gamma", "moving_mean", "moving_var", "mean", "invstd", "beta"], c_void_p),
-    fixed_gamma=c_void_p,
-    unbiased=c_bool,
-    dgamma=Output,
-    dbeta=Output,
-    variance=c_void_p,
-)
-SampleNormArgs = _struct(
-    operands=Operands,
-    eps=c_double,
-    parameters=c_int64,
-    group_size=c_int64,
-    **dict.fromkeys(["gamma", "beta", "mean", "spread"], c_void_p),
-    spread_is_variance=c_bool,
-    dgamma=Output,
-    dbeta=Output,
-)
-MeanStdLists = _struct(mean=c_void_p, means=c_int64, std=c_void_p, stds=c_int64)
-NormalizeArgs = _struct(operands=Operands, scaling=MeanStdLists)
-TransposeArgs = _struct(
-    to_image=c_bool,
-    dtype=c_int,
-    **dict.fromkeys(["images", "pixels", "channels"], c_int64),
-    source=c_void_p,
-    out=Output,
-    scaling=MeanStdLists,
-)
-Span = _struct(dtype=c_int, data=c_void_p, size=c_int64)
-ClipArgs = _struct(spans=c_void_p, count=c_int64, max_norm=c_double)
+View = namedtuple("View", "outer groups inner lanes")
 
 
 def _dtype(array):
@@ -80,21 +38,28 @@ class Pass:
         self.shape = arrays["x"].shape
         self.prepare(**arguments)
 
-    def run(self, operator, backward, args):
-        self.device.run(operator + ("Backward" if backward else "Forward"), args)
+    def run(self, operator, backward, numbers):
+        self.device.run(f"{operator} {'backward' if backward else 'forward'}", numbers)
 
-    def output(self, name, backward=True):
-        request = self.requests.get(name, "write") if backward else "write"
-        if request == "null":
-            return Output()
-        return Output(self.arrays[f"d{name}" if backward else "y"].address, REQUESTS.index(request))
+    def gradient(self, name, called=None):
+        request, called = self.requests.get(name, "write"), called or f"d{name}"
+        array = None if request == "null" else self.arrays.get(f"d{name}")
+        return {called: array, f"{called}_adds": request == "add"}
+
+    def output(self, backward):
+        return self.gradient("x", "out") if backward else {"out": self.arrays["y"], "out_adds": 0}
 
     def operands(self, view, backward, only_dy=False):
-        second = self.arrays["dy" if backward else "x"]
-        first = second if only_dy else self.arrays["x"]
-        return Operands(
-            _dtype(first), view, first.address, second.address, self.output("x", backward)
-        )
+        dy = self.arrays["dy" if backward else "x"]
+        x = dy if only_dy else self.arrays["x"]
+        return {"dtype": _dtype(x), **view._asdict(), "x": x, "dy": dy, **self.output(backward)}
+
+    def parameters(self, backward):
+        """A backward pass has no beta, and a forward pass no gradients."""
+        gradients = {**self.gradient("gamma"), **self.gradient("beta")}
+        if backward:
+            return {**self.arrays, **gradients, "beta": None}
+        return {**self.arrays, **dict.fromkeys(gradients)}
 
 
 class L2Normalization(Pass):
@@ -110,8 +75,8 @@ class L2Normalization(Pass):
         self.norm = self.device.empty((self.view.groups, self.view.lanes), self.arrays["x"].dtype)
 
     def queue(self, backward):
-        args = L2NormalizationArgs(self.operands(self.view, backward), self.eps, self.norm.address)
-        self.run("L2Normalization", backward, args)
+        numbers = {**self.operands(self.view, backward), "eps": self.eps, "norm": self.norm}
+        self.run("l2_normalization", backward, numbers)
 
 
 class BatchNorm(Pass):
@@ -123,24 +88,21 @@ class BatchNorm(Pass):
             self.arrays[name] = self.device.empty(gamma.shape, gamma.dtype).write(np.nan)
 
     def queue(self, backward):
-        global_stats = self.flags.get("use_global_stats", False)
-        args = BatchNormArgs(self.operands(self.view, backward), self.eps)
-        args.frozen = global_stats or not self.train
-        for name in "moving_mean", "moving_var", "mean", "invstd":
-            setattr(args, name, self.arrays[name].address)
-        fixed, gamma = self.flags["fix_gamma"], self.arrays["gamma"].address
-        args.gamma = None if fixed else gamma
-        updates_late = self.flags.get("updates_in_backward", False)
-        args.momentum = 1 if updates_late and not backward else self.momentum
-        if backward:
-            args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
-        else:
-            args.beta = self.arrays["beta"].address
-            args.fixed_gamma = gamma if fixed else None
-        args.cudnn = not (global_stats or self.flags.get("cudnn_off"))
+        global_stats, fixed = self.flags.get("use_global_stats"), self.flags["fix_gamma"]
+        gamma, updates_late = self.arrays["gamma"], self.flags.get("updates_in_backward")
+        numbers = {
+            **self.parameters(backward),
+            **self.operands(self.view, backward),
+            "eps": self.eps,
+            "momentum": 1 if updates_late and not backward else self.momentum,
+            "frozen": global_stats or not self.train,
+            "cudnn": not (global_stats or self.flags.get("cudnn_off")),
+            "gamma": None if fixed else gamma,
+            "fixed_gamma": gamma if fixed and not backward else None,
+        }
         if backward and updates_late:
-            self.device.run("BatchNormUpdate", args)
-        self.run("BatchNorm", backward, args)
+            self.device.run("batch_norm update", numbers)
+        self.run("batch_norm", backward, numbers)
 
 
 class SampleNorm(Pass):
@@ -153,16 +115,10 @@ class SampleNorm(Pass):
             self.arrays[name] = self.device.empty(moments, self.arrays["x"].dtype).write(np.nan)
 
     def queue(self, backward):
-        gamma, beta, mean, std = (self.arrays[name] for name in ("gamma", "beta", "mean", "std"))
-        args = SampleNormArgs(self.operands(self.view, backward), self.eps, gamma.size)
-        args.group_size = self.group_size
-        owner = args.operands.weights if self.weighted else args
-        owner.gamma = gamma.address
-        if backward:
-            args.dgamma, args.dbeta = self.output("gamma"), self.output("beta")
-        else:
-            owner.beta, args.mean, args.spread = beta.address, mean.address, std.address
-        self.run("SampleNorm", backward, args)
+        numbers = {**self.parameters(backward), **self.operands(self.view, backward)}
+        numbers.update(eps=self.eps, parameters=self.arrays["gamma"].size)
+        numbers.update(group_size=self.group_size, weighted=self.weighted)
+        self.run("sample_norm", backward, numbers)
 
 
 class LayerNorm(SampleNorm):
@@ -195,26 +151,30 @@ class Normalize(Pass):
 
     def scaling(self, backward):
         mean, std = self.lists[backward], self.lists[-1]
-        return MeanStdLists(mean.ctypes.data, mean.size, std.ctypes.data, std.size)
+        return {
+            "mean": mean.ctypes.data,
+            "means": mean.size,
+            "std": std.ctypes.data,
+            "stds": std.size,
+        }
 
     def queue(self, backward):
         operands = self.operands(_axis_view(self.shape, -3), backward, only_dy=True)
-        self.device.run("Normalize", NormalizeArgs(operands, self.scaling(backward)))
+        self.device.run("normalize", {**operands, **self.scaling(backward)})
 
 
 class ToNormalizedTensor(Normalize):
     def queue(self, backward):
         *images, height, width, channels = self.shape
-        image = _dtype(self.arrays["x"]), math.prod(images), height * width, channels
-        source, out = self.arrays["dy" if backward else "x"].address, self.output("x", backward)
-        self.device.run(
-            "Transpose", TransposeArgs(backward, *image, source, out, self.scaling(backward))
-        )
+        numbers = {**self.output(backward), **self.scaling(backward), "to_image": backward}
+        numbers.update(images=math.prod(images), pixels=height * width, channels=channels)
+        numbers.update(dtype=_dtype(self.arrays["x"]), x=self.arrays["dy" if backward else "x"])
+        self.device.run("transpose", numbers)
 
 
 class ToTensor(ToNormalizedTensor):
     def scaling(self, backward):
-        return MeanStdLists()
+        return dict.fromkeys(super().scaling(backward))
 
 
 PASSES = {
@@ -231,10 +191,10 @@ PASSES = {
 
 class Clip:
     def __init__(self, device, arrays, norm_dtype):
-        self.device, self.arrays, self.norm = device, arrays, device.empty((1,), norm_dtype)
-        self.spans = (Span * len(arrays))(*(Span(_dtype(a), a.address, a.size) for a in arrays))
+        self.arrays, self.norm = arrays, device.empty((1,), norm_dtype)
+        self.table = np.array([(_dtype(a), a.address, a.size) for a in arrays], np.int64)
 
     def queue(self, max_norm):
-        args = ClipArgs(addressof(self.spans), len(self.spans), max_norm)
+        arrays = c_void_p(self.table.ctypes.data), len(self.table)
         norm = _dtype(self.norm), c_void_p(self.norm.address)
-        self.device.call("clip_global_norm", byref(args), *norm)
+        library.call("clip_global_norm", *arrays, c_double(max_norm), *norm)

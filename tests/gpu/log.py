@@ -23,3 +23,10 @@ def kernels(calls):
 
 def cudnn(calls):
     return [call for call in calls if call.function.startswith("cudnn")]
+
+
+def blocks_that_summed():
+    """How many blocks have shuffled since the last time. After cuDNN, only a repair does."""
+    stand_ins = ctypes.CDLL(str(build.OUT / "libhost_cuda.so"))
+    stand_ins.cuCtxSynchronize()
+    return stand_ins.host_take_shuffling_blocks()

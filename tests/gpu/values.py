@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 
 import numpy as np
 
@@ -23,6 +24,10 @@ from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spe
 SAMPLE_NORMS = [record.name for record in table.RECORDS if "std" in record.outputs]
 TRANSPOSING = ["to_tensor", "to_normalized_tensor"]
 
+# Those that have cases here, as their trials name them. Any other has only its trials.
+OPERATORS = ["L2Normalization", "BatchNorm", "LayerNorm, InstanceNorm and GroupNorm"]
+OPERATORS += ["normalize", "to_tensor", "clip_global_norm"]
+
 
 def upload(device, given, offset=0):
     """Returns the arrays of a Pass, and the operator's arguments."""
@@ -32,12 +37,31 @@ def upload(device, given, offset=0):
     return arrays, arguments
 
 
+def _should_use_cudnn(given, arrays, arguments, backward):
+    """By the table in docs/gpu.md. None where that depends on how a batch can be factored."""
+    shape = arrays["x"].shape
+    axis = arguments.get("axis", 1) % len(shape)
+    batch, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    suits = all(array.address % 16 == 0 for array in arrays.values()) and math.prod(shape) > 0
+    has_pass = not backward or (given.train and given.requests.get("x") != "null")
+    if not (suits and has_pass) or (given.train and batch * inner == 1):
+        return False
+    return batch <= (880_801 if given.train else 65_535) or (None if inner == 1 else False)
+
+
 def _run(device, given, arrays, arguments, start):
     for name, values in start.items():
         arrays[name].write(values)
     step = PASSES[given.operator](device, arrays, given.train, given.requests, arguments)
-    step.queue(backward=False)
-    step.queue(backward=True)
+    for backward in False, True:
+        step.queue(backward)
+        should = may_use_cudnn(given.operator, arguments) and _should_use_cudnn(
+            given, arrays, arguments, backward
+        )
+        if should is not None and device.insists_on_cudnn:
+            name = "backward" if backward else "forward"
+            did = device.last_way == "cudnn"
+            assert did == should, f"the {name} pass {'went' if did else 'did not go'} through cuDNN"
     return {name: array.read() for name, array in arrays.items()}
 
 
@@ -58,7 +82,8 @@ def check_pass(device, given, offset=0, repeat=False):
 
     ways = {ARITHMETIC_EPSILONS: arguments}
     if may_use_cudnn(given.operator, arguments):
-        ways = {CUDNN_EPSILONS: arguments, ARITHMETIC_EPSILONS: {**arguments, "cudnn_off": True}}
+        ways = {CUDNN_EPSILONS: arguments} if device.cudnn else {}
+        ways[ARITHMETIC_EPSILONS] = {**arguments, "cudnn_off": True}
     for epsilons, way in ways.items():
         results = _run(device, given, arrays, way, start)
         suffix = " through cuDNN" if epsilons == CUDNN_EPSILONS else ""
@@ -121,19 +146,21 @@ def _launch_shapes():
     """Each kernel: along and across, whole and split, aligned or not, and folded."""
     only_dx = {"gamma": "null", "beta": "null"}
     for dtype, width in itertools.product(GPU_FLOATS, [16, 15]):
-        shapes = [(3, 2, width), (5, width, 1), (3, 2, width * 1001), (3001, width, 1)]
+        lanes = 16 // np.dtype(dtype).itemsize  # the long ones are just long enough to be split
+        shapes = [(3, 2, width), (5, width, 1), (3, 2, width * (93 * lanes + 1)), (2101, width, 1)]
         for shape in [*shapes, *[(10_000, 3, 1)] * (width == 15)]:
             yield spec("batch_norm", shape, dtype)
             yield spec("batch_norm", shape, dtype, train=False, requests={"x": "add"})
             yield spec("batch_norm", shape, dtype, train=False, requests=only_dx)
             yield spec("normalize", (*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
+        yield spec("batch_norm", (3, 2, width), dtype, requests={"x": "add"})
         yield spec("batch_norm", (3, 2, width), dtype, updates_in_backward=True)
         for shape in (1, 2, width), (1, width, 1):
             yield spec("group_norm", shape, dtype, per_channel=True)
         yield from (spec(operator, (2, 100, width, 3), dtype) for operator in TRANSPOSING)
-        for shape in (3, width), (2, width * 3001):
+        for shape in (3, width), (2, width * (275 * lanes + 1)):
             yield from (spec(name, shape, dtype) for name in ("l2_normalization", "layer_norm"))
-        for shape in [(3, 5, width), (2, 5001, width), *[(2, 10_000, 3)] * (width == 15)]:
+        for shape in [(3, 5, width), (2, 2101, width), *[(2, 4200, 3)] * (width == 15)]:
             yield spec("l2_normalization", shape, dtype, mode="channel")
             yield spec("layer_norm", shape, dtype, axis=1)
 
@@ -144,7 +171,8 @@ def _with_one_extreme_channel(given):
     def x(rng):
         values = rng.normal(size=given.x)
         by_sample = given.operator in ("l2_normalization", "layer_norm")
-        values[(1, ...) if by_sample else (slice(None), 1)] *= size
+        channel = values[(1, ...) if by_sample else (slice(None), 1)]
+        channel[...] = channel + 1000 if given.dtype == "float16" else channel * size
         return values
 
     size = 1e30 if given.dtype == "float32" else 1e200
@@ -162,41 +190,100 @@ def _corners():
     for operator, shape in itertools.product(SAMPLE_NORMS, [(0, 2, 3), (2, 3, 0), (2, 0, 3)]):
         yield spec(operator, shape)
     yield spec("batch_norm", (65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
-    yield spec("batch_norm", (880_802, 1, 2))
     # Too large for cuDNN's persistent mode, and for its trust.
     yield spec("batch_norm", (60, 4), dy=lambda rng: rng.normal(0, 1e10, (60, 4)))
     far_mean = [0, 1e4, 15, 100]
     yield spec("batch_norm", lambda rng: rng.normal(far_mean, 1, (60, 4)), requests={"x": "add"})
+    # An estimate of the mean that misses, in whole channels and in split ones.
+    yield from (spec("batch_norm", _outliers_in_turn(300, 1), dtype) for dtype in GPU_FLOATS[1:])
+    yield spec("batch_norm", _outliers_in_turn(400, 3), cudnn_off=True)
+    yield spec("layer_norm", _outliers_in_turn(300, 1))
+    yield spec("layer_norm", lambda rng: rng.normal(0, 1e300, (70, 2)), "float64")
+    # A dead channel, which needs no repair, and long ones whose repairs blocks share.
+    for shape, requests in itertools.product([(9000, 4), (3, 4, 3000)], [{}, {"x": "add"}]):
+        yield spec("batch_norm", _one_of_each_trouble(shape), requests=requests, eps=1e-5)
 
 
-def checks():
-    """Yields each check's name, whether it is quick, and a function of the device."""
+def _outliers_in_turn(channels, rows):
+    def x(rng):
+        return rng.normal(size=(channels * rows, channels)) + 1e6 * np.eye(channels).repeat(rows, 0)
 
-    def passes(specs, quick, label="", **options):
-        for given in specs:
-            if given.dtype in GPU_FLOATS and given.operator in PASSES:
-                yield (
-                    f"{given}{label}",
-                    quick,
-                    functools.partial(check_pass, given=given, **options),
-                )
+    x.__name__ = f"outliers in {channels} by {rows}"
+    return x
 
-    shapes = list(_launch_shapes())
-    wide = [given for given in shapes if given.dtype != "float16"]
-    samples = [spec(operator, shape, **named) for operator, shape, named in table.SAMPLES]
-    samples = [given for given in samples if given.operator in PASSES]
-    yield from passes(shapes, True, repeat=True)
-    yield from passes(map(_with_one_extreme_channel, wide), False)
-    yield from passes(samples, True, " unaligned", offset=1)
-    yield from passes([*table.REQUEST_PASSES, *_corners(), *table.PASSES], False)
-    for given, shift in itertools.product(samples, [0, 1, -4]):
-        yield (
-            f"{given} overlap {shift}",
-            True,
-            functools.partial(check_overlap, given=given, shift=shift),
-        )
-    yield "integer images", True, check_integer_images
-    for (arrays, max_norm), offset in itertools.product(table.CLIPS, [0, 1]):
+
+def _one_of_each_trouble(shape):
+    def x(rng):
+        values = rng.normal(size=shape)
+        values[:, 0], values[:, 1], values[:, 2] = 0, 7, values[:, 2] + 1e4
+        return values
+
+    x.__name__ = f"troubled {shape}"
+    return x
+
+
+def _has_kernels(given):
+    return given.dtype in GPU_FLOATS and given.operator in PASSES
+
+
+def _passes(specs, label="", **options):
+    for given in specs:
+        if _has_kernels(given):
+            yield f"{given}{label}", functools.partial(check_pass, given=given, **options)
+
+
+def _clips(clips):
+    for (arrays, max_norm), offset in itertools.product(clips, [0, 1]):
         if all(dtype in GPU_FLOATS for _, dtype in arrays):
             check = functools.partial(check_clip, values=arrays, max_norm=max_norm, offset=offset)
-            yield f"{table.describe_clip(arrays, max_norm)} offset {offset}", max_norm == 0.5, check
+            yield f"{table.describe_clip(arrays, max_norm)} offset {offset}", check
+
+
+def _quick_checks():
+    """They launch every kernel, and each kernel's repairs."""
+    shapes = list(_launch_shapes())
+    # In float16, only cuDNN's results ever need a repair.
+    wide = [given for given in shapes if given.dtype != "float16" or given.operator == "batch_norm"]
+    samples = [spec(operator, shape, **named) for operator, shape, named in table.SAMPLES]
+    samples = list(filter(_has_kernels, samples))
+    yield from _passes(given for given in shapes if given.dtype != "float32")
+    yield from _passes((given for given in shapes if given.dtype == "float32"), repeat=True)
+    yield from _passes(map(_with_one_extreme_channel, wide))
+    yield from _passes(samples, " unaligned", offset=1)
+    for given, shift in itertools.product(samples, [0, 1, -4]):
+        yield f"{given} overlap {shift}", functools.partial(check_overlap, given=given, shift=shift)
+    yield "integer images", check_integer_images
+    yield from _clips(clip for clip in table.CLIPS if clip[1] == 0.5)
+
+
+def _other_checks(passes, clips):
+    yield from _passes([*table.REQUEST_PASSES, *_corners(), *passes])
+    yield from _clips(clip for clip in clips if clip[1] != 0.5)
+
+
+def checks(only_quick=False):
+    """Yields each check's name, and a function of the device."""
+    yield from _quick_checks()
+    if not only_quick:
+        yield from _other_checks([*table.PASSES, spec("batch_norm", (880_802, 1, 2))], table.CLIPS)
+
+
+def affordable_checks():
+    """The checks that are not quick, cut down to what the host back end does in CI.
+
+    The table's large shapes are there for the CPU's plan. Here each takes one dtype and one mode,
+    in turn, and _corners has small stand-ins for the costliest data.
+    """
+    kinds, passes = {}, []
+    costliest = "outlier_at_each_position", "100+-1 (2000000, 2)", "0+-1e+300 (20000, 2)"
+    assert set(costliest) <= {getattr(given.x, "__name__", "") for given in table.PASSES}
+    for given in filter(_has_kernels, table.PASSES):
+        size = math.prod(given.x) if isinstance(given.x, tuple) else 0
+        if size <= 20_000 and getattr(given.x, "__name__", "") not in costliest:
+            passes.append(given)
+        elif 20_000 < size <= 400_000:
+            kinds.setdefault(str(dataclasses.replace(given, dtype="", train=True)), []).append(
+                given
+            )
+    passes += [kind[turn % len(kind)] for turn, kind in enumerate(kinds.values())]
+    return _other_checks(passes, [(arrays[:600], max_norm) for arrays, max_norm in table.CLIPS])

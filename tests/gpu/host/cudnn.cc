@@ -81,7 +81,7 @@ struct Pass {
         std::string(data->format == kNhwc ? "NHWC " : "NCHW ") + std::to_string(data->n) + ' ' +
             std::to_string(data->c) + ' ' + std::to_string(data->h) + ' ' +
             std::to_string(data->w) + (mode == kPersistent ? " persistent" : " spatial"));
-    if (Fails("cudnn")) return NotSupported();
+    if (Fails("cudnn", function)) return NotSupported();
     data->dtype == kHalf    ? QueueAs<mxop::Half>(make)
     : data->dtype == kFloat ? QueueAs<float>(make)
                             : QueueAs<double>(make);
@@ -97,7 +97,7 @@ struct Pass {
                                 data->c,
                                 inner,
                                 mode == kPersistent,
-                                eps,
+                                Fails("results", function) ? 0.5 : eps,
                                 static_cast<const T*>(x),
                                 static_cast<T*>(out),
                                 *static_cast<const P*>(out_weight),
@@ -125,6 +125,7 @@ size_t cudnnGetVersion() { return Setting("HOST_CUDNN", 8) == 8 ? 8101 : 91000; 
 const char* cudnnGetErrorString(int) { return "an error of the host back end"; }
 
 int cudnnCreate(Context** context) {
+  if (Fails(__func__)) return 1;
   *context = new Context;
   return 0;
 }
@@ -159,7 +160,12 @@ int cudnnDeriveBNTensorDescriptor(Tensor* parameters, const Tensor* data, int mo
   return 0;
 }
 
-// Only stock MXNet calls this.
+// Only stock MXNet calls these two, and the harness in its place.
+int cudnnBatchNormalizationBackward(Context* context) {
+  Log(__func__, context->stream);
+  return 0;
+}
+
 int cudnnBatchNormalizationForwardTraining(Context* context) {
   Log(__func__, context->stream);
   return 0;

@@ -14,7 +14,7 @@ using namespace host;
 
 namespace {
 
-constexpr int kInvalidDevice = 101, kNoBinaryForGpu = 209, kNotFound = 500;
+constexpr int kInvalidDevice = 101, kNoBinaryForGpu = 209, kNotFound = 500, kIllegalAddress = 700;
 
 struct Function {
   const Entry* entry;
@@ -22,6 +22,7 @@ struct Function {
   int device;
 };
 
+int sticky_error = 0;
 int contexts[kDevices] = {0, 1};
 thread_local std::vector<int> pushed;
 
@@ -50,6 +51,11 @@ int cuInit(unsigned) {
 int cuGetErrorName(int status, const char** name) {
   *name = status == kNoBinaryForGpu ? "CUDA_ERROR_NO_BINARY_FOR_GPU" : nullptr;
   return !*name;
+}
+
+int cuDriverGetVersion(int* version) {
+  *version = Setting("HOST_DRIVER", 11020);
+  return 0;
 }
 
 int cuDeviceGet(int* device, int ordinal) {
@@ -98,7 +104,7 @@ int cuModuleGetFunction(Function** function, int* module, const char* name) {
   Require(kernels, "HOST_KERNELS must name a library that loads");
   const void* entry = dlsym(kernels, (std::string("entry_") + name).c_str());
   *function = new Function{static_cast<const Entry*>(entry), name, *module};
-  return entry ? 0 : kNotFound;
+  return entry && !Fails(__func__, name) ? 0 : kNotFound;
 }
 
 int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -111,10 +117,12 @@ int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
           "a block must be as the kernels were compiled for");
   Require(function->entry->task_bytes <= 4096, "a kernel's arguments must fit in 4 KB");
   Log(__func__, stream, function->name + ' ' + std::to_string(grid_x));
-  if (Fails(__func__)) return 1;
+  if (sticky_error) return sticky_error;
+  if (Fails(__func__, function->name)) return 1;
+  if (Fails("context", function->name)) sticky_error = kIllegalAddress;
   const char* task = static_cast<const char*>(arguments[0]);
   Enqueue(stream, [=, copy = std::vector<char>(task, task + function->entry->task_bytes)] {
-    RunGrid(*function->entry, copy.data(), grid_x);
+    RunGrid(*function->entry, copy.data(), grid_x, Fails("results", function->name));
   });
   return 0;
 }
@@ -127,10 +135,39 @@ int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
   return 0;
 }
 
-// ---- Only the harness calls these.
+int cuMemcpyHtoDAsync_v2(void* to, const char* from, size_t bytes, void* stream) {
+  RequireDeviceMemory(to, bytes);
+  Log(__func__, stream, "host to gpu");
+  Enqueue(stream, [=, copy = std::string(from, bytes)] { std::memcpy(to, copy.data(), bytes); });
+  return 0;
+}
+
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  RequireDeviceMemory(from, bytes);
+  Log(__func__, stream, "gpu to host");
+  Enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  return 0;
+}
+
+int cuStreamCreate(void** stream, unsigned) {
+  *stream = NewStream();
+  return 0;
+}
+
+int cuStreamDestroy_v2(void* stream) {
+  Drain(stream);
+  return 0;
+}
+
+int cuStreamSynchronize(void* stream) {
+  Log(__func__, stream);
+  Drain(stream);
+  return sticky_error;
+}
 
 int cuMemAlloc_v2(void** memory, size_t bytes) {
   Require(bytes > 0, "an allocation must not be empty");
+  if (Fails(__func__)) return 2;
   *memory = Allocate(bytes);
   return 0;
 }
@@ -139,6 +176,8 @@ int cuMemFree_v2(void* memory) {
   Free(memory);
   return 0;
 }
+
+// ---- Only the harness calls these.
 
 int cuCtxSynchronize() {
   DrainAll();
@@ -156,7 +195,7 @@ int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) {
   RequireDeviceMemory(from, bytes);
   Drain(nullptr);
   std::memcpy(to, from, bytes);
-  return 0;
+  return sticky_error;
 }
 
 using Event = std::chrono::steady_clock::time_point;

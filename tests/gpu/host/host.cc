@@ -19,7 +19,7 @@ struct Block {
   int device;
 };
 
-struct Stream {
+struct Backlog {
   int device;
   std::deque<std::function<void()>> pending;
 };
@@ -28,19 +28,19 @@ struct State {
   std::recursive_mutex mutex;
   std::string log;
   std::map<const char*, Block> blocks;
-  std::deque<Stream> streams;
-  Stream default_streams[kDevices] = {{0, {}}, {1, {}}};
+  std::deque<Backlog> streams;
+  Backlog default_streams[kDevices] = {{0, {}}, {1, {}}};
 };
 
 // Never freed, since MXNet calls in while the process exits.
 State& state = *new State;
 
-Stream& StreamAt(void* handle) {
+Backlog& BacklogOf(void* handle) {
   if (!handle) {
     Require(CurrentDevice() >= 0, "the default stream needs a context");
     return state.default_streams[CurrentDevice()];
   }
-  for (Stream& stream : state.streams) {
+  for (Backlog& stream : state.streams) {
     if (&stream == handle) return stream;
   }
   Require(false, "a stream must have been created");
@@ -60,9 +60,11 @@ int Setting(const char* name, int fallback) {
   return text ? std::atoi(text) : fallback;
 }
 
-bool Fails(const char* function) {
+bool Fails(const char* function, const std::string& subject) {
   const char* failing = std::getenv("HOST_FAIL");
-  return failing && std::strcmp(failing, function) == 0;
+  const char* part = std::getenv("HOST_FAIL_IN");
+  return failing && std::strcmp(failing, function) == 0 &&
+         (!part || subject.find(part) != std::string::npos);
 }
 
 void Log(const char* function, const void* stream, const std::string& detail) {
@@ -111,29 +113,30 @@ int DeviceOf(const void* memory, size_t bytes) {
 
 void* NewStream() {
   const std::lock_guard lock(state.mutex);
-  return &state.streams.emplace_back(Stream{CurrentDevice(), {}});
+  return &state.streams.emplace_back(Backlog{CurrentDevice(), {}});
 }
 
 int DeviceOfStream(void* stream) {
   const std::lock_guard lock(state.mutex);
-  return StreamAt(stream).device;
+  return BacklogOf(stream).device;
 }
 
 void Enqueue(void* stream, std::function<void()> work) {
+  if (Fails("running")) return;
   const std::lock_guard lock(state.mutex);
-  StreamAt(stream).pending.push_back(std::move(work));
+  BacklogOf(stream).pending.push_back(std::move(work));
 }
 
 void Drain(void* stream) {
   const std::lock_guard lock(state.mutex);
-  for (auto& pending = StreamAt(stream).pending; !pending.empty(); pending.pop_front()) {
+  for (auto& pending = BacklogOf(stream).pending; !pending.empty(); pending.pop_front()) {
     pending.front()();
   }
 }
 
 void DrainAll() {
   const std::lock_guard lock(state.mutex);
-  for (Stream& stream : state.streams) Drain(&stream);
+  for (Backlog& stream : state.streams) Drain(&stream);
   if (CurrentDevice() >= 0) Drain(nullptr);
 }
 

@@ -5,7 +5,14 @@
 //
 //   HOST_KERNELS        the library with the kernels' host build
 //   HOST_ARCHITECTURE   the cards' architecture (default 70)
-//   HOST_FAIL           a function that is to fail
+//   HOST_FAIL           a function that is to fail, or one of these:
+//                         results  a kernel's last block does not run, or cuDNN takes another eps
+//                         context  a kernel faults, and every later wait reports it
+//                         running  queued work is dropped, for a test that only reads the log
+//                         cudnn    cuDNN does not support the call
+//   HOST_FAIL_IN        a part of the name of the kernels or cuDNN calls that are to fail
+//   HOST_DRIVER         the driver's version (default 11020)
+//   HOST_NVRTC_MINOR    the x of NVRTC 11.x (default 2)
 //   HOST_CUDNN          the major version (default 8)
 //   HOST_CUDNN_RESERVE  bytes of reserve that the persistent mode asks for (default 0)
 #pragma once
@@ -20,7 +27,7 @@ inline constexpr int kDevices = 2;
 
 void Require(bool condition, const std::string& rule);
 int Setting(const char* name, int fallback);
-bool Fails(const char* function);
+bool Fails(const char* function, const std::string& subject = "");
 
 // Adds a line to what host_take_log returns.
 void Log(const char* function, const void* stream = nullptr, const std::string& detail = "");
@@ -47,7 +54,7 @@ struct Entry {
   size_t task_bytes;
 };
 
-void RunGrid(const Entry& entry, const void* task, unsigned blocks);
+void RunGrid(const Entry& entry, const void* task, unsigned blocks, unsigned left_out = 0);
 
 template <auto kKernel, class Task>
 constexpr Entry EntryOf(void (*)(Task)) {

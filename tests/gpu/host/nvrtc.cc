@@ -11,6 +11,11 @@ constexpr int kArchitectures[] = {35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80
 constexpr char kLog[] = "the stand-in was told to fail";
 constexpr size_t kImageBytes = 64;
 
+struct Program {
+  std::string source;
+  int target = 0;
+};
+
 }  // namespace
 
 extern "C" {
@@ -27,51 +32,55 @@ int nvrtcGetSupportedArchs(int* architectures) {
   return 0;
 }
 
-// A program is its target.
-int nvrtcCreateProgram(int** program) {
-  *program = new int;
+int nvrtcVersion(int* major, int* minor) {
+  *major = 11, *minor = host::Setting("HOST_NVRTC_MINOR", 2);
   return 0;
 }
 
-int nvrtcDestroyProgram(int** program) {
+int nvrtcCreateProgram(Program** program, const char* source) {
+  *program = new Program{source};
+  return 0;
+}
+
+int nvrtcDestroyProgram(Program** program) {
   delete *program;
   return 0;
 }
 
-int nvrtcCompileProgram(int* program, int count, const char** options) {
+int nvrtcCompileProgram(Program* program, int count, const char** options) {
   host::Log(__func__);
-  *program = std::atoi(std::strrchr(options[count - 1], '_') + 1);
-  return host::Fails(__func__) ? 6 : 0;
+  program->target = std::atoi(std::strrchr(options[count - 1], '_') + 1);
+  return host::Fails(__func__, program->source) ? 6 : 0;
 }
 
-int nvrtcGetProgramLogSize(int*, size_t* size) {
+int nvrtcGetProgramLogSize(Program*, size_t* size) {
   *size = sizeof kLog;
   return 0;
 }
 
-int nvrtcGetProgramLog(int*, char* log) {
+int nvrtcGetProgramLog(Program*, char* log) {
   std::strcpy(log, kLog);
   return 0;
 }
 
-int nvrtcGetCUBINSize(int*, size_t* size) {
+int nvrtcGetCUBINSize(Program*, size_t* size) {
   *size = kImageBytes;
   return 0;
 }
 
-int nvrtcGetCUBIN(int* program, char* cubin) {
+int nvrtcGetCUBIN(Program* program, char* cubin) {
   std::strcpy(cubin, "\177ELF");
-  cubin[48] = *program;
+  cubin[48] = program->target;
   return 0;
 }
 
-int nvrtcGetPTXSize(int*, size_t* size) {
+int nvrtcGetPTXSize(Program*, size_t* size) {
   *size = kImageBytes;
   return 0;
 }
 
-int nvrtcGetPTX(int* program, char* ptx) {
-  std::strcpy(ptx, (".target sm_" + std::to_string(*program)).c_str());
+int nvrtcGetPTX(Program* program, char* ptx) {
+  std::strcpy(ptx, (".target sm_" + std::to_string(program->target)).c_str());
   return 0;
 }
 }

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "host.h"
 #include "src_cuda/device/builtins.h"
@@ -51,6 +52,8 @@ Thread threads[kBlock];
 void* scheduler;
 const Entry* running;
 const void* running_task;
+bool has_shuffled;
+int shuffling_blocks;
 
 unsigned Pause(Stop stop, int line, unsigned given = 0, int partner = 0) {
   Thread& thread = threads[threadIdx.x];
@@ -81,6 +84,7 @@ void RunWarp(int first, int reverse) {
     }
     RequireSameStop(first, kWarp);
     if (threads[first].stop != Stop::kShuffle) return;
+    has_shuffled = true;
     for (int i = first; i < first + kWarp; ++i) {
       threads[i].taken = threads[i ^ threads[i].partner].given;
     }
@@ -102,17 +106,20 @@ void RunBlock(bool reversed) {
     for (const Thread& thread : threads) any |= thread.given;
     for (Thread& thread : threads) thread.taken = any;
   } while (threads[0].stop != Stop::kExit);
+  shuffling_blocks += std::exchange(has_shuffled, false);
 }
 
 }  // namespace
 
-void RunGrid(const Entry& entry, const void* task, unsigned blocks) {
+extern "C" int host_take_shuffling_blocks() { return std::exchange(shuffling_blocks, 0); }
+
+void RunGrid(const Entry& entry, const void* task, unsigned blocks, unsigned left_out) {
   static unsigned seed = 1;
   running = &entry, running_task = task, gridDim.x = blocks;
   const bool backwards = rand_r(&seed) & 256, first_reversed = rand_r(&seed) & 256;
   for (unsigned block = 0; block < blocks; ++block) {
     blockIdx.x = backwards ? blocks - 1 - block : block;
-    RunBlock(block % 2 != first_reversed);
+    if (blockIdx.x < blocks - left_out) RunBlock(block % 2 != first_reversed);
   }
 }
 

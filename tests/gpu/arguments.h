@@ -1,0 +1,89 @@
+// Fills in the arguments of each kernel. The compiler knows their layout, so Python need not, and a
+// field that is not named here is zero.
+#pragma once
+
+#include "given.h"
+#include "ops/all.h"
+
+namespace mxop {
+
+inline void Fill(Operands& operands, const Given& given) {
+  operands.dtype = given["dtype"];
+  operands.view = {given["outer"], given["groups"], given["inner"], given["lanes"]};
+  operands.x = given["x"];
+  operands.dy = given["dy"];
+  operands.out = given.OutputOf("out");
+}
+
+inline void Fill(MeanStdLists& lists, const Given& given) {
+  lists = {given["mean"], given["means"], given["std"], given["stds"]};
+}
+
+inline void Fill(L2NormalizationArgs& args, const Given& given) {
+  Fill(args.operands, given);
+  args.eps = given["eps"];
+  args.norm = given["norm"];
+}
+
+inline void Fill(BatchNormArgs& args, const Given& given) {
+  Fill(args.operands, given);
+  args.eps = given["eps"];
+  args.momentum = given["momentum"];
+  args.frozen = given["frozen"];
+  args.cudnn = given["cudnn"];
+  args.gamma = given["gamma"];
+  args.beta = given["beta"];
+  args.moving_mean = given["moving_mean"];
+  args.moving_var = given["moving_var"];
+  args.mean = given["mean"];
+  args.invstd = given["invstd"];
+  args.fixed_gamma = given["fixed_gamma"];
+  args.dgamma = given.OutputOf("dgamma");
+  args.dbeta = given.OutputOf("dbeta");
+}
+
+inline void Fill(SampleNormArgs& args, const Given& given) {
+  Fill(args.operands, given);
+  args.eps = given["eps"];
+  args.parameters = given["parameters"];
+  args.group_size = given["group_size"];
+  const bool is_weighted = given["weighted"];
+  (is_weighted ? args.operands.weights.gamma : args.gamma) = given["gamma"];
+  (is_weighted ? args.operands.weights.beta : args.beta) = given["beta"];
+  args.mean = given["mean"];
+  args.spread = given["std"];
+  args.dgamma = given.OutputOf("dgamma");
+  args.dbeta = given.OutputOf("dbeta");
+}
+
+inline void Fill(Normalize::Args& args, const Given& given) {
+  Fill(args.operands, given);
+  Fill(args.scaling, given);
+}
+
+inline void Fill(TransposeArgs& args, const Given& given) {
+  args.to_image = given["to_image"];
+  args.image_dtype = given["dtype"];
+  args.images = given["images"];
+  args.pixels = given["pixels"];
+  args.channels = given["channels"];
+  args.in = given["x"];
+  args.out = given.OutputOf("out");
+  Fill(args.scaling, given);
+}
+
+// The kernels that Python asks for. Any other is checked by its trials alone.
+template <class Visitor>
+void ForEachNamedKernel(Visitor&& visit) {
+  visit("l2_normalization forward", L2NormalizationForward());
+  visit("l2_normalization backward", L2NormalizationBackward());
+  visit("batch_norm forward", BatchNormForward());
+  visit("batch_norm backward", BatchNormBackward());
+  visit("batch_norm update", BatchNormUpdate());
+  visit("sample_norm forward", SampleNormForward());
+  visit("sample_norm backward", SampleNormBackward());
+  visit("normalize", Normalize());
+  visit("transpose", Transpose());
+}
+
+}  // namespace mxop

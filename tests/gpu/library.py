@@ -1,0 +1,37 @@
+"""The functions of bindings.cc. As a program, prints one shard of the kernels' host build."""
+
+import ctypes
+import functools
+import sys
+
+from gpu import build
+
+
+@functools.lru_cache(maxsize=None)
+def _library():
+    return ctypes.CDLL(str(build.OUT / "libharness.so"))
+
+
+def call(name, *arguments):
+    function = getattr(_library(), name)
+    function.restype = ctypes.c_char_p
+    text = function(*arguments).decode()
+    if text.startswith("!"):
+        raise RuntimeError(text[1:])
+    return text
+
+
+def kernel_names():
+    return call("kernel_names").split()
+
+
+def host_source(indices):
+    names = kernel_names()
+    kernels = (f"{call('kernel_source', index)}HOST_ENTRY({names[index]});\n" for index in indices)
+    return '#include "tests/gpu/host/host.h"\n' + "".join(kernels)
+
+
+if __name__ == "__main__":
+    shard, shards = map(int, sys.argv[1:])
+    count = len(kernel_names())
+    print(host_source(range(count * shard // shards, count * (shard + 1) // shards)))
