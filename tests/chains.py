@@ -115,7 +115,7 @@ def run(chain, front_end):
     if front_end == "bind":
         symbol = chain(mx.sym, {name: mx.sym.var(name) for name in arrays})
         weights = {name: arrays[name] for name in requests}
-        executor = symbol.bind(mx.cpu(), weights, gradients, requests, states)
+        executor = symbol.bind(mx.current_context(), weights, gradients, requests, states)
         (y,) = executor.forward(is_train=chain.train)
         executor.backward(dy, is_train=chain.train)
     else:

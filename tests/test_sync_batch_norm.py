@@ -14,7 +14,7 @@ def sync_batch_norm(x, **arguments):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("front_end", ["imperative", *FRONT_ENDS])
-def test_one_context(dtype, front_end):
+def test_one_context(context, dtype, front_end):
     for shape, train, request in ((6, 3), True, "add"), ((2, 4, 3, 5), False, "write"):
         requests = dict.fromkeys(["x", "gamma", "beta"], request)
         chain = Chain(

@@ -138,5 +138,6 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         report = {"processor": _processor(), "threads": options.threads, "versions": versions}
         report.update(copy_bytes_per_second=copy_rate, geometric_mean=mean, cases=results)
+        report.update(table=options.table)
         with options.json as file:
             json.dump(report, file, indent=1)
