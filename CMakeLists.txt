@@ -92,7 +92,7 @@ set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
 # share are compiled as one, and so are those for the rest of a training step. Any other operator's
 # file is not, and may use any private names.
-set(shared arguments arrays call cpu_call cpu_resources gpu gpu_call initialize layout
+set(shared arguments arrays call concat_guard cpu_call cpu_resources gpu gpu_call initialize layout
   meeting memory_pool reduction registry settings usage)
 list(TRANSFORM shared REPLACE .+ src/mxnet/\\0.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)

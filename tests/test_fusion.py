@@ -309,6 +309,19 @@ def test_an_output_is_blocked_only_where_stocks_is():
         assert is_blocked(block(*arrays.values())) == expected
 
 
+@pytest.mark.parametrize("cut", [5, 8, 16])
+def test_the_addend_is_a_concatenation(cut):
+    """Its gradient is blocked, and stock's concat ends the process if that cuts a block."""
+
+    class Concatenated(Chain):
+        def compute(self, F, arrays):
+            parts = (F.slice_axis(arrays["extra"], 1, *ends) for ends in ((0, cut), (cut, 32)))
+            return super().compute(F, {**arrays, "extra": F.concat(*parts)})
+
+    chain = Concatenated(addend="last", shape=(2, 32, 3, 3), blocked=True)
+    assert_agree(run_fused(chain, "hybrid"), reference(chain), chain.dtype)
+
+
 def test_a_monitor_sees_every_output():
     symbol = mx.sym.relu(batch_norm(mx.sym.var("x"), eps=1), name="relu")
     executor, seen = symbol.simple_bind(mx.cpu(), x=(2, 1)), []

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "mxnet/concat_guard.h"
 #include "mxnet/fused_norms.h"
 #include "mxnet/gpu.h"
 #include "mxnet/memory_pool.h"
@@ -51,6 +52,7 @@ bool RegisterOnce() {
   for (const Operator& op : Operators())
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   RegisterFusedNorms();
+  if (IsReplaced("fusion")) GuardConcatGradient();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   return registered = true;
 }
