@@ -203,3 +203,12 @@ def test_awkward_shapes_fill_the_device():
                 assert int(call.detail.split()[1]) >= 4 * 132, (shape, call.detail)
     """
     on_host(LAUNCHES, code)
+
+
+def test_the_reductions_are_right():
+    code = """
+        from gpu import reductions
+        for name, check in reductions.checks(most_elements=9000):
+            run(name, check)
+    """
+    on_host(DEVICE, code)

@@ -7,21 +7,11 @@
 #include "ops/all.h"
 #include "ops/copies.h"
 #include "ops/elementwise.h"
-#include "ops/mean_and_variance.h"
-#include "ops/norm.h"
-#include "ops/softmax.h"
 #include "ops/updates.h"
 
 namespace mxop {
 
-template <class Kernel>
-struct OnCpu {
-  using Args = typename Kernel::Args;
-  static void Run(const Args& args, int threads);
-};
-
 using CpuOnlyKernels = KernelList<ActivationForward, ActivationBackward, UpdateWeights, CopyRows,
-                                  FillWithZeros, MapCurve, BroadcastBackward, OnCpu<SoftmaxForward>,
-                                  OnCpu<SoftmaxBackward>, OnCpu<Norm>, OnCpu<MeanAndVariance>>;
+                                  FillWithZeros, MapCurve, BroadcastBackward>;
 
 }  // namespace mxop

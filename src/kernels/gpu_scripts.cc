@@ -114,6 +114,56 @@ void PlayToTensor(Fixture& fixture) {
                             fixture.Result(dtype, size, Request::kAdd), scaling});
 }
 
+void PlaySoftmax(Fixture& fixture) {
+  constexpr View kViews[] = {{1, 9, 70, 1}, {1, 2, 21, 37}, {1, 2, 4500, 1}, {1, 1, 600, 9}};
+  const DType dtype = fixture.AnyFloat();
+  const View view = kViews[fixture.Choose(std::size(kViews))];
+  const int64_t size = view.size(), rows = view.channels();
+  const bool is_log = fixture.Either();
+  // These lie between 32 and 96, so they cut some rows short.
+  const Lengths lengths{!is_log && view.inner == 70 ? fixture.Parameters(DType::kInt32, rows)
+                                                    : nullptr};
+  const void* x = fixture.Gradient(dtype, size);
+  const Operands forward{dtype, view, x, x, fixture.Result(dtype, size)};
+  Play<SoftmaxForward>(fixture, {{forward, dtype, lengths}, 0.5, is_log, {}});
+  Operands backward = fixture.Backward(forward, Request::kAdd);
+  backward.x = forward.out.data;
+  const Output dlengths = lengths.values ? fixture.Result(DType::kInt32, rows) : Output();
+  Play<SoftmaxBackward>(fixture, {{backward, dtype, lengths}, 0.5, is_log, dlengths});
+}
+
+// Its statistics are added to, and its axes reordered, only in the variants that copy.
+template <class PlayPass>
+void PlayReduction(Fixture& fixture, PlayPass play) {
+  const DType dtype = fixture.AnyFloat();
+  const bool copies = fixture.Either();
+  const View view = copies ? View{1, 3, 20, 7} : fixture.ByAxis(dtype);
+  ReductionArgs args{
+      fixture.Forward(dtype, view), {4, {view.outer, view.groups, view.inner, 1}}, {}};
+  if (copies) args.shape = {4, {4, 3, 5, 7}};
+  args.operands.out = {};
+  const Request request = copies ? Request::kAdd : Request::kWrite;
+  for (Statistic& result : args.statistics) {
+    result = {fixture.Result(dtype, view.channels(), request), dtype};
+  }
+  play(args);
+  args.operands.out = fixture.Result(dtype, view.size(), request);
+  // As large as a channel, or float16 could not tell the gradient from zero.
+  for (Statistic& head : args.statistics) {
+    head.array = {fixture.Parameters(dtype, view.channels(), view.channel_size())};
+  }
+  play(args);
+}
+
+void PlayNorm(Fixture& fixture) {
+  const int order = 1 + fixture.Either();
+  PlayReduction(fixture, [&](const ReductionArgs& args) { Play<Norm>(fixture, {args, order}); });
+}
+
+void PlayMoments(Fixture& fixture) {
+  PlayReduction(fixture, [&](const ReductionArgs& args) { Play<MeanAndVariance>(fixture, args); });
+}
+
 void PlayClipping(Fixture& fixture) {
   const DType dtype = fixture.AnyFloat(), norm_dtype = ComputeDType(dtype);
   const int64_t sizes[] = {70'001 / SizeOf(dtype), 300};
@@ -149,6 +199,9 @@ const Script& ScriptOf(int index) {
        {"LayerNorm, InstanceNorm and GroupNorm", PlaySampleNorm}},
       {IsOneOf<Normalize>, {"normalize", PlayNormalize}},
       {IsOneOf<Transpose>, {"to_tensor", PlayToTensor}},
+      {IsOneOf<SoftmaxForward, SoftmaxBackward>, {"softmax and log_softmax", PlaySoftmax}},
+      {IsOneOf<Norm>, {"norm", PlayNorm}},
+      {IsOneOf<MeanAndVariance>, {"moments", PlayMoments}},
   };
   for (const auto& [plays, script] : kScripts) {
     if (plays(index)) return script;

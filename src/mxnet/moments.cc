@@ -15,14 +15,13 @@ bool Supports(const Call& call, int data) {
 }
 
 void Forward(Call& call) {
-  call.Run<OnCpu<MeanAndVariance>>(
-      ForwardReduction(call, AxesArgument(call.attrs, "axes"), kResults));
+  call.Run<MeanAndVariance>(ForwardReduction(call, AxesArgument(call.attrs, "axes"), kResults));
 }
 
 void Backward(Call& call) {
   if (!call.Wants(0) || call.Input(kBackwardData).shape.Size() == 0) return;
   const mxnet::TShape axes = AxesArgument(call.attrs, "axes");
-  call.Run<OnCpu<MeanAndVariance>>(BackwardReduction(call, axes, kResults, kBackwardData));
+  call.Run<MeanAndVariance>(BackwardReduction(call, axes, kResults, kBackwardData));
 }
 
 void Define(Definition& definition) {
@@ -34,7 +33,6 @@ void Define(Definition& definition) {
   };
   definition.forward = Forward;
   definition.backward = Backward;
-  definition.on_gpus = false;
   definition.supports = Supports;
   definition.backward_data = kBackwardData;
 }

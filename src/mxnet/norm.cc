@@ -30,15 +30,14 @@ void DefinePasses(Definition& definition, int x) {
   definition.forward = [](Call& call) {
     if (!call.Wants(0)) return;
     const TShape axes = AxesArgument(call.attrs, "axis");
-    call.Run<OnCpu<Norm>>({ForwardReduction(call, axes, 1), int(Order(call.attrs))});
+    call.Run<Norm>({ForwardReduction(call, axes, 1), int(Order(call.attrs))});
   };
   definition.backward = [x](Call& call) {
     if (!call.Wants(0) || call.Input(x).shape.Size() == 0) return;
     const TShape axes = AxesArgument(call.attrs, "axis");
-    call.Run<OnCpu<Norm>>({BackwardReduction(call, axes, 1, x), int(Order(call.attrs))});
+    call.Run<Norm>({BackwardReduction(call, axes, 1, x), int(Order(call.attrs))});
   };
   definition.backward_data = x;
-  definition.on_gpus = false;
 }
 
 void Define(Definition& definition) {

@@ -79,8 +79,7 @@ SoftmaxArgs ArgsOf(Call& call, int x, bool is_log, Lengths lengths) {
 template <bool kIsLog>
 void Forward(Call& call) {
   if (!call.Wants(0) || call.Input(0).shape.Size() == 0) return;
-  call.Run<OnCpu<SoftmaxForward>>(
-      ArgsOf(call, 0, kIsLog, LengthsOf(call, LengthInput(call, false))));
+  call.Run<SoftmaxForward>(ArgsOf(call, 0, kIsLog, LengthsOf(call, LengthInput(call, false))));
 }
 
 template <bool kIsLog>
@@ -89,7 +88,7 @@ void Backward(Call& call) {
   call.CheckGradient(call.Input(y).shape, call.Input(y).dtype);
   SoftmaxArgs args = ArgsOf(call, y, kIsLog, LengthsOf(call, length));
   if (length) args.dlengths = call.SmallOutput(1);
-  call.Run<OnCpu<SoftmaxBackward>>(args);
+  call.Run<SoftmaxBackward>(args);
 }
 
 template <bool kIsLog>
@@ -104,7 +103,6 @@ void Define(Definition& definition) {
   definition.backward = Backward<kIsLog>;
   definition.supports = Supports;
   definition.backward_data = 1;
-  definition.on_gpus = false;
 }
 
 }  // namespace

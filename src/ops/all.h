@@ -5,7 +5,10 @@
 #include "ops/batch_norm.h"
 #include "ops/images.h"
 #include "ops/l2_normalization.h"
+#include "ops/mean_and_variance.h"
+#include "ops/norm.h"
 #include "ops/sample_norm.h"
+#include "ops/softmax.h"
 
 namespace mxop {
 
@@ -14,6 +17,7 @@ struct KernelList {};
 
 using AllKernels =
     KernelList<L2NormalizationForward, L2NormalizationBackward, BatchNormForward, BatchNormBackward,
-               BatchNormUpdate, SampleNormForward, SampleNormBackward, Normalize, Transpose>;
+               BatchNormUpdate, SampleNormForward, SampleNormBackward, Normalize, Transpose,
+               SoftmaxForward, SoftmaxBackward, Norm, MeanAndVariance>;
 
 }  // namespace mxop

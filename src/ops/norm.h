@@ -20,8 +20,9 @@ struct SumMagnitudesAndSquares : Step<1, false> {
 
   template <class V>
   static void Add(V* sums, V x, V) {
+    // Here and below, a choice between copies keeps a GPU's wide numbers in its registers.
     const V negated = 0 - x;
-    sums[0] += x > negated ? x : negated;
+    sums[0] += x > negated ? V(x) : V(negated);
     sums[1] += x * x;
   }
 };
@@ -51,7 +52,7 @@ struct NormFormula {
     using S = Total<A>;
     const S magnitudes = s.sums[0], length = sqrt(s.sums[1]);
     const bool is_zero = magnitudes == 0, is_sound = is_zero | SoundSquares<A>(s.sums[1]);
-    s.results[0] = order == 1 ? magnitudes : length;
+    s.results[0] = order == 1 ? S(magnitudes) : S(length);
     s.factors[0] = 0;
     if (order == 1) return ReadyIf(magnitudes <= std::numeric_limits<S>::max());
     if (!dy) return ReadyIf(is_sound);

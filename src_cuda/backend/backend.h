@@ -4,6 +4,7 @@
 
 #include "core/transpose.h"
 #include "src_cuda/backend/plan.h"
+#include "src_cuda/backend/rows.h"
 #include "src_cuda/backend/visit.h"
 #include "src_cuda/card/queue.h"
 #include "src_cuda/device/mean_std.h"
@@ -58,6 +59,27 @@ class Backend {
     } else {
       SweepChannels<T>(operands, pass);
     }
+  }
+
+  template <class Formula>
+  void Rows(RowOperands operands, const Formula& formula) {
+    Operands& arrays = operands.arrays;
+    const auto bytes_in = [&](DType dtype) {
+      return arrays.view.size() * VisitGpuFloat(dtype, [](auto element) { return sizeof element; });
+    };
+    const int64_t bytes = bytes_in(arrays.dtype), out_bytes = bytes_in(operands.out_dtype);
+    if (bytes == out_bytes) {
+      arrays = WithoutPartialOverlap(arrays);
+    } else {
+      arrays.x = Spared(arrays.x, bytes, arrays.out, out_bytes);
+      arrays.dy = Spared(arrays.dy, bytes, arrays.out, out_bytes);
+    }
+    LaunchRows(operands, formula, queue_);
+  }
+
+  void Copy(const CopyArgs& args) {
+    for (const DType dtype : {args.in_dtype, args.out_dtype}) VisitFloat(dtype, [](auto) {});
+    Launch(DivideUp(args.size(), kBlock), CopyElements{args, args.size()});
   }
 
   template <class T>

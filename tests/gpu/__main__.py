@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from gpu import bandwidth, build, huge, library, trials, values
+from gpu import bandwidth, build, huge, library, reductions, trials, values
 from gpu.stage import Report, Stage
 
 STAGES = ["compile", "trials", "values", "huge", "bandwidth", "sanitizer"]
@@ -41,7 +41,10 @@ def cases_of(stage, options, device):
     else:
         every = {
             "trials": trials.checks,
-            "values": lambda: values.checks(options.quick),
+            "values": lambda: [
+                *values.checks(options.quick),
+                *([] if options.quick else reductions.checks()),
+            ],
             "huge": lambda: huge.checks(10 if ON_HOST and options.stages != ["huge"] else 30),
             "bandwidth": lambda: bandwidth.checks(device, ON_HOST),
         }[stage]()

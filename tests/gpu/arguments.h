@@ -72,6 +72,29 @@ inline void Fill(TransposeArgs& args, const Given& given) {
   Fill(args.scaling, given);
 }
 
+inline void Fill(SoftmaxArgs& args, const Given& given) {
+  Fill(args.operands.arrays, given);
+  args.operands.out_dtype = given["out_dtype"];
+  args.operands.lengths = {given["lengths"], given["lengths_dtype"]};
+  args.temperature = given["temperature"];
+  args.is_log = given["is_log"];
+}
+
+inline void Fill(ReductionArgs& args, const Given& given) {
+  args.operands = {given["dtype"], {}, given["x"], given["x"], given.OutputOf("out")};
+  args.shape.rank = given["rank"];
+  for (int axis = 0; axis < args.shape.rank; ++axis) {
+    args.shape.extents[axis] = given["extent" + std::to_string(axis)];
+  }
+  args.statistics[0] = {{given["first"], Request::kWrite}, given["result_dtype"]};
+  args.statistics[1] = {{given["second"], Request::kWrite}, given["result_dtype"]};
+}
+
+inline void Fill(NormArgs& args, const Given& given) {
+  Fill(args.reduction, given);
+  args.order = given["order"];
+}
+
 // The kernels that Python asks for. Any other is checked by its trials alone.
 template <class Visitor>
 void ForEachNamedKernel(Visitor&& visit) {
@@ -84,6 +107,10 @@ void ForEachNamedKernel(Visitor&& visit) {
   visit("sample_norm backward", SampleNormBackward());
   visit("normalize", Normalize());
   visit("transpose", Transpose());
+  visit("softmax forward", SoftmaxForward());
+  visit("softmax backward", SoftmaxBackward());
+  visit("norm", Norm());
+  visit("moments", MeanAndVariance());
 }
 
 }  // namespace mxop
