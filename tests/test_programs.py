@@ -32,6 +32,12 @@ def is_wrong_in_stock(outcome, _, kind, name):
     return is_graph and kind == "gradient" and name.endswith("alpha")
 
 
+def is_unwritten_in_stock(outcome, number, _, name):
+    """Stock's SyncBatchNorm fills its hidden outputs only in training."""
+    is_training, _, _ = outcome.passes[number]
+    return not is_training and "syncbatchnorm" in name and name.endswith(("fwd_mean", "fwd_var"))
+
+
 def differences(stock, ours, exactly):
     if isinstance(ours, str):
         return [ours]
@@ -39,7 +45,7 @@ def differences(stock, ours, exactly):
     return [
         key
         for key, expected in stock.arrays.items()
-        if not is_wrong_in_stock(stock, *key)
+        if not is_wrong_in_stock(stock, *key) and not is_unwritten_in_stock(stock, *key)
         if exactly or stock.is_regular or owes_nothing_to_timing(stock, *key)
         if ours.arrays[key].shape != expected.shape
         or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * max(1, np.abs(expected).max())
