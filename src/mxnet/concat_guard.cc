@@ -14,16 +14,17 @@ void GuardConcatGradient() {
   const auto stock = abi::GetAttribute<mxnet::FComputeEx>(op, kKey);
   abi::SetAttribute<mxnet::FComputeEx>(
       op, kKey,
-      [=](const auto& attrs, const auto& context, const Arrays& inputs, const auto& requests,
+      [=](const auto& attrs, const auto& context, Arrays inputs, const auto& requests,
           const Arrays& parts) {
-        const mxnet::NDArray& dy = inputs.front();
+        mxnet::NDArray& dy = inputs.front();
         const auto cuts_a_block = [&](const mxnet::NDArray& part) {
           return part.shape().ndim() > 1 && part.shape()[1] != dy.shape()[1] &&
                  part.shape()[1] % kWidestBlock != 0;
         };
-        const bool straddles =
-            dy.IsMKLDNNData() && std::any_of(parts.begin(), parts.end(), cuts_a_block);
-        stock(attrs, context, straddles ? Arrays{dy.Reorder2Default()} : inputs, requests, parts);
+        if (dy.IsMKLDNNData() && std::any_of(parts.begin(), parts.end(), cuts_a_block)) {
+          dy = dy.Reorder2Default();
+        }
+        stock(attrs, context, inputs, requests, parts);
       });
 }
 
