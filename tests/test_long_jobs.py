@@ -14,7 +14,9 @@ def test_several_python_threads():
         """
         from concurrent.futures import ThreadPoolExecutor
         import mxop, table
+        from accuracy import FLOATS
         from operators import check, check_clip, make_case
+        from support import dtype_name
         mxop.load()
 
         def work(thread):
@@ -23,7 +25,7 @@ def test_several_python_threads():
                     # Each thread has its own sizes, and some are large enough to be shared out.
                     rows = shape[0] + thread + 120 * (turn == thread)
                     case = make_case(operator, (rows, *shape[1:]), **arguments)
-                    check_clip(list(check(case).values()), 0.5)
+                    check_clip([a for a in check(case).values() if dtype_name(a) in FLOATS], 0.5)
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(work, range(4)))
@@ -100,8 +102,8 @@ def test_memory_is_flat_over_100_000_calls():
                     if "gamma" in case.inputs:
                         case.arguments["eps"] = 1 / (step + 1)  # a new text each time
                     with mx.autograd.record():
-                        y = case.function(mx.nd)(*case.inputs.values(), **case.arguments)
-                    y.backward(case.dy)
+                        y = case.call()[0]
+                    y.backward(case.heads()[0])
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
                 mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
             gc.collect()

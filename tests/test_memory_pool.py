@@ -17,7 +17,8 @@ PROGRAM = """
 
 def reused(sizes, between="pass", **environment):
     code = PROGRAM.format(between=between) + f"\n    print(*map(is_reused, {sizes}))"
-    return run_python(code, **environment).stdout.split()
+    # The threaded engine may free an array after `waitall` has returned.
+    return run_python(code, MXNET_ENGINE_TYPE="NaiveEngine", **environment).stdout.split()
 
 
 def test_a_block_serves_the_next_array_that_nearly_fills_it():
