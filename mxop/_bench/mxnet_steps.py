@@ -27,6 +27,7 @@ def make_step(case: Case, preallocated: bool) -> Step:
     else:
         step = _operator_step(case, preallocated)
     mx.nd.waitall()
+    mx.cpu().empty_cache()  # what the preparation freed is no part of a step's peak
     return lambda: (step(), mx.nd.waitall())
 
 
