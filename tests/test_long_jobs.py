@@ -81,7 +81,7 @@ def test_an_earlier_failure_in_the_engine_passes_through():
 
 def test_memory_is_flat_over_100_000_calls():
     """Counts the bytes that malloc has handed out, so a leak of one small block a call shows."""
-    run_python("""
+    code = """
         import ctypes, gc, mxop, table
         from gluon_utils import clip_global_norm
         from operators import make_case
@@ -110,15 +110,12 @@ def test_memory_is_flat_over_100_000_calls():
             totals = mallinfo().at
             return totals[4] + totals[7]  # mapped, and in the heaps
 
-        def least_after(calls):
-            '''Caches fill and empty, so one reading is up to 25 KB above the floor.'''
-            bytes_after(calls)
-            return min(bytes_after(400) for _ in range(8))
-
-        before = least_after(5000)
-        growth = least_after(100_000) - before
+        before = bytes_after(5000)
+        growth = bytes_after(100_000) - before
         assert growth < 64_000, growth
-    """)
+    """
+    # malloc counts what a thread's cache holds as handed out, which would add up to 70 KB of noise.
+    run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
 
 
 def test_clipping_falls_between_the_backward_pass_and_the_optimizer():
