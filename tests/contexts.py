@@ -106,9 +106,8 @@ def compare_with_one():
 
 def print_errors():
     def forward(*parts):
-        ys = []
-        for index, part in enumerate(parts):
-            x = mx.nd.array(part, mx.cpu(index))
+        xs, ys = [mx.nd.array(part, mx.cpu(index)) for index, part in enumerate(parts)], []
+        for x in xs:
             rest = [mx.nd.full(x.shape[1], value, x.context) for value in (1, 0, 0, 1)]
             with mx.autograd.record():
                 ys.append(mx.nd.contrib.SyncBatchNorm(x, *rest, key="k", ndev=2, eps=1e-12))

@@ -29,7 +29,8 @@ class Case:
         return record_of(self.operator)
 
     def function(self, api):
-        name = f"mxop_{self.operator}" if self.explicit else STOCK_NAMES[self.operator]
+        explicit = self.explicit or (on_gpu() and self.record.stock_serves_gpus)
+        name = f"mxop_{self.operator}" if explicit else STOCK_NAMES[self.operator]
         for part in name.split("."):
             api = getattr(api, part)
         return api

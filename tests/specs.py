@@ -17,6 +17,7 @@ class Record:
     """Drives every generic test of the operator mxop_NAME. It is RECORD in records/NAME.py."""
 
     stock = None  # the function in mx.nd that it takes over
+    stock_serves_gpus = False  # some calls by that name, so there the tests use mxop_NAME
     ranks = (1, 5)  # the least and the most dimensions
     learned = ("x",)  # the inputs that have a gradient
     outputs = ("y",)  # as the formula names them

@@ -44,6 +44,8 @@ def test_data_needs_two_axes():
 # processes of their own.
 @pytest.mark.parametrize("engine", ["ThreadedEnginePerDevice", "ThreadedEngine"])
 def test_several_contexts_train_as_one_does_on_the_whole_batch(engine):
+    if engine == "ThreadedEnginePerDevice" and mx.context.num_gpus():
+        pytest.skip("beside a GPU, a waiting cpu(0) cannot copy data to the other contexts")
     run_python("import contexts; contexts.compare_with_one()", MXNET_ENGINE_TYPE=engine)
 
 

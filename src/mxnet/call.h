@@ -127,4 +127,7 @@ void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock, const Service& serv
 // `stock` also serves a GPU on which our kernels cannot start.
 void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock);
 
+// Our GPU kernels need one. SetGpuKernel does this too.
+void RequestGpuWorkspace(const nnvm::Op& op);
+
 }  // namespace mxop

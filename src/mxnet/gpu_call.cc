@@ -85,7 +85,10 @@ void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FComp
         }
         stock(attrs, context, rest...);
       });
+  RequestGpuWorkspace(op);
+}
 
+void RequestGpuWorkspace(const nnvm::Op& op) {
   // Operators that share a workspace run in turn, so the CPU keeps stock's request.
   using Resources = std::vector<mxnet::ResourceRequest>;
   const auto on_cpu = abi::GetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest");

@@ -22,8 +22,9 @@ bool SupportsArrays(const Call& call, int data) {
   const DType result = DType(backward ? call.Input(data + 1).dtype : call.Result(0).dtype);
   if (!IsFloat(dtype) || !IsFloat(result)) return call.Decline("an array is not floating-point");
   // Stock's GPU kernels sum float16 as it is, and in any dtype order 2's gradient at zero is NaN.
-  // The two passes share no state, so they need not decide alike.
-  return call.is_preferred(dtype == DType::kFloat16 || (backward && Order(call.attrs) == 2));
+  // They may refuse an out_dtype. The two passes share no state, so they need not decide alike.
+  return call.is_preferred(dtype == DType::kFloat16 || dtype != result ||
+                           (backward && Order(call.attrs) == 2));
 }
 
 void DefinePasses(Definition& definition, int x) {

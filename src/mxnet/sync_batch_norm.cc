@@ -295,6 +295,7 @@ void SetKernels(const Op& op, bool is_forward) {
         own_gpu(replica->node->attrs, context, is_forward ? inputs : WithBeta(inputs), requests,
                 outputs);
       });
+  RequestGpuWorkspace(op);
 
   abi::SetAttribute(op, "TIsMKLDNN", true);
   abi::SetAttribute<mxnet::FExecType>(op, "FExecType", [](const NodeAttrs& attrs) {

@@ -18,9 +18,10 @@ struct alignas(kPackBytes) Standardizer {
   static MXOP_DEVICE Standardizer Of(S center, S residue, S invstd) {
     const S large = sizeof(A) == sizeof(float) ? 0x1p60 : 0x1p500;
     const S most = std::numeric_limits<A>::max();
-    const S prescale = invstd * large < 1                      ? 1 / large
-                       : invstd > large && abs(center) < large ? large
-                                                               : S(1);
+    const bool is_narrow = invstd > large && abs(center) < large;
+    // Or a denormal center would lose its residue.
+    const bool is_near_zero = abs(center) * large < 1 && invstd * large * invstd > 1;
+    const S prescale = invstd * large < 1 ? 1 / large : is_narrow || is_near_zero ? large : S(1);
     // Only a constant channel can exceed it, and there any scale will do.
     const S scale = invstd / prescale > most ? most : invstd / prescale;
     const A rounded = Convert<A>(center * prescale);
@@ -28,7 +29,10 @@ struct alignas(kPackBytes) Standardizer {
     return {Convert<A>(prescale), rounded, Convert<A>(scale), Convert<A>(shift)};
   }
 
-  MXOP_DEVICE A operator()(A x) const { return (x * prescale - center) * scale + shift; }
+  template <class S>
+  MXOP_DEVICE S Apply(S x) const {
+    return (x * prescale - center) * scale + shift;
+  }
 };
 
 // A pass that also leaves what SumByWeight needs.
@@ -78,7 +82,7 @@ struct SumByWeight {
          channel += teams.size()) {
       const int64_t at = channels.Offset(channel, weight);
       const S gradient = Convert<A>(dy[at]);
-      dgamma += gradient * standardizers[channel](Convert<A>(x[at]));
+      dgamma += gradient * standardizers[channel].Apply(S(Convert<A>(x[at])));
       dbeta += gradient;
     }
     return {dgamma, dbeta};
@@ -90,7 +94,9 @@ struct SumByWeight {
     const int64_t weight = first + teams.team();
     GradientShare own = weight < weights ? OwnSums<A>(split, weight) : GradientShare{};
     if constexpr (std::is_same_v<T, float>) {
-      if (!std::isfinite(own.dgamma + own.dbeta)) own = OwnSums<double>(split, weight);
+      // Denormal terms are each rounded by more than their sum may be.
+      const bool is_tiny = abs(own.dgamma) < 0x1p-100 && (own.dgamma != 0 || own.dbeta != 0);
+      if (is_tiny || !std::isfinite(own.dgamma + own.dbeta)) own = OwnSums<double>(split, weight);
     }
     const GradientShare sums = SumOverTeams(teams, own);
     if (int(threadIdx.x) < teams.count() && first + threadIdx.x < weights) {

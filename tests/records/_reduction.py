@@ -37,6 +37,7 @@ def reduced_shape(shape, axes, keepdims):
 
 
 class Reduction(Record):
+    stock_serves_gpus = True
     axes = None  # the name of that argument
 
     def along(self, axes, *arguments, **named):

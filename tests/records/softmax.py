@@ -42,6 +42,7 @@ class Softmax(Record):
     """A spec gives the `dtype` argument as `out_dtype`. With use_length, lengths may be random."""
 
     stock = "softmax"
+    stock_serves_gpus = True
     samples = (
         ((3, 70), {}),
         ((3, 5, 21), {"axis": 1, "temperature": 2}),
