@@ -19,8 +19,8 @@ from support import assert_close, from_mx, on_gpu, to_mx
         ("norm", "float16", {}, True),
         ("norm", "float32", {}, False),
         ("norm", "float32", {"out_dtype": "float16"}, True),
-        ("moments", "float16", {}, True),
-        ("moments", "float32", {}, False),
+        ("moments", "float16", {"axes": (1,)}, True),
+        ("moments", "float32", {"axes": (1,)}, False),
     ],
 )
 def test_a_gpu_keeps_stocks_kernel_where_that_is_right(context, name, dtype, arguments, on_gpus):
@@ -102,3 +102,12 @@ def test_the_gradient_of_the_lengths_is_zero(dtype):
         y = mx.nd.softmax(x, length, use_length=True)
     y.backward()
     assert gradient.asnumpy().tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("name", "expected"), [("norm", 0), ("moments", np.nan)])
+def test_an_empty_axis(context, name, expected):
+    arguments = {"axis" if name == "norm" else "axes": (1,)}
+    with mx.np_shape():
+        results = getattr(mx.nd, f"mxop_{name}")(mx.nd.empty((3, 0)), **arguments)
+    for result in results if name == "moments" else [results]:
+        np.testing.assert_array_equal(result.asnumpy(), [expected] * 3)

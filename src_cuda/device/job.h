@@ -63,6 +63,7 @@ struct Job {
     if constexpr (Formula::kCentering == Centering::kGiven) {
       return A(pass.formula.Center(channel));
     } else if constexpr (Formula::kCentering == Centering::kEstimated) {
+      if (channels.size() == 0) return A(0);
       // Eight elements, spread out and off any grid, as edges of images are atypical. A miss is
       // costly here, and fewer would miss in most training steps of a large network.
       A pairs[4];
