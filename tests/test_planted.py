@@ -65,6 +65,12 @@ FAULTS = {
         "1 / (sqrt(variance) + eps);",
         "batch_norm",
     ),
+    "a denormal slope held in one factor": (
+        "ops/l2_normalization.h",
+        "= slope.second;",
+        "= A(slope.second * slope.first) / slope.first;",
+        "table",
+    ),
     "no second try around the mean": (
         "ops/moments.h",
         "> 4 * variance",

@@ -162,11 +162,14 @@ SWEEP = [
         for data, train in [
             ("dead filters", True),
             ("tiny gradients", True),
+            ("huge values", True),
             ("NaN variances", False),
         ]
     ),
     Case("l2", (1024, 768), data="zero rows", against_torch=False),
     Case("l2", (1024, 768), data="tiny gradients", against_torch=False),
+    Case("l2", (20_000, 32), data="NaN", against_torch=False),
+    Case("l2", (20_000, 32), data="huge values", against_torch=False),
     Case("l2", (20_000, 3, 2), mode="channel"),
     Case("normalize", (3, 2, 2), against_torch=False),
     Case("normalize", (1024, 3, 32, 32), "float16"),

@@ -43,6 +43,10 @@ def _data(case: Case, seed: int = 0) -> Any:
         x *= 1e-35
     elif case.data == "dead filters" and not is_gradient:
         x[:, ::16] = x[:, ::16] * 2e-38
+    elif case.data == "huge values" and not is_gradient:
+        x *= 1e25
+    elif case.data == "NaN" and not is_gradient:
+        x *= np.nan
     elif case.data == "zero rows" and not is_gradient:
         x[::8] = 0
     if not case.blocked:

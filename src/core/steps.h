@@ -155,12 +155,13 @@ struct MapScaledGradient : Step<2, false> {
   }
 };
 
+// Two factors make the slope, which is denormal long before dy is.
 struct MapRejection : Step<2, false> {
-  static constexpr int kFactors = 2;
+  static constexpr int kFactors = 3;
 
   template <class V>
   static V Of(const V* factors, V x, V dy) {
-    return dy * factors[0] - x * factors[1];
+    return dy * factors[0] - x * factors[1] * factors[2];
   }
 };
 

@@ -27,11 +27,11 @@ class ChannelRepair {
   bool CanHelp() const {
     if (loops_->sums == 0) return true;  // no element affects another
     return ForEachPart([&](const Operands& part, Walk walk) {
-      const double *x = static_cast<const double*>(part.x),
-                   *dy = static_cast<const double*>(part.dy);
-      bool finite = true;
-      for (int i = 0; i < walk.count; ++i) finite &= std::isfinite(x[i]) & std::isfinite(dy[i]);
-      return finite;
+      const auto is_finite = [&](const void* staged) {
+        const double* values = static_cast<const double*>(staged);
+        return std::all_of(values, values + walk.count, [](double v) { return std::isfinite(v); });
+      };
+      return is_finite(part.x) && (!loops_->reads_dy || is_finite(part.dy));
     });
   }
 

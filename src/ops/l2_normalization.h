@@ -44,11 +44,12 @@ struct L2BackwardFormula {
     const auto squares = s.sums[0] + eps;
     const auto scale = 1 / sqrt(squares);
     const auto along = s.sums[1] * (scale * (1 / kLift<A>));  // dy's length in x's direction
-    const auto slope = along * scale * scale;
+    const SplitScale<A> slope(along * scale * scale);
     s.factors[0] = scale;
-    s.factors[1] = slope;
-    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Moderate<A>(along, s.sums[1]) &
-                   Moderate<A>(slope, s.sums[1]));
+    s.factors[1] = slope.second;
+    s.factors[2] = slope.first;
+    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Held<A>(along, s.sums[1]) &
+                   Moderate<A>(slope.second, s.sums[1]));
   }
 };
 

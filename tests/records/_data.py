@@ -66,6 +66,10 @@ def extreme_gradients():
         ("float32", 1e-8, 1e-44),
         ("float32", 1e-8, 1e-38),
         ("float32", 1e3, 3e38),
+        # dx is normal, but the slope along x, about dy / x^2, is denormal or less.
+        ("float32", 1e3, 1e-34),
+        ("float32", 1e15, 1e-20),
+        ("float32", 1e18, 1e-19),
         ("float64", 1e-60, 1e-290),
         ("float64", 1e3, 1.7e308),
     ]:
