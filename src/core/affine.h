@@ -5,12 +5,15 @@
 
 namespace mxop {
 
-struct AffineChannel {
-  double center;
-  double scale;
-  double shift;
+template <class W>
+struct AffineChannelIn {
+  W center;
+  W scale;
+  W shift;
   double gamma = 1;  // apart from the scale, since their product may leave the range
 };
+
+using AffineChannel = AffineChannelIn<double>;
 
 // Sets the factors of MapAffine, and says whether A holds the scale.
 template <class A, class S>
@@ -22,15 +25,17 @@ bool SetAffine(A* factors, S scale, S shift) {
   return Fits<A>(split.second);
 }
 
-template <class A>
-Verdict SolveAffine(const AffineChannel& given, A center, A* factors) {
-  using S = Total<A>;
+template <class A, class W = double>
+Verdict SolveAffine(const AffineChannelIn<W>& given, A center, A* factors) {
+  using S = decltype(Total<A>() + W());
   const S lost_to_rounding = given.center - center;
   const S scale = S(given.scale) * given.gamma, shift = given.shift - lost_to_rounding * scale;
-  const bool fits = SetAffine(factors, scale, shift) & Survives<A>(given.scale, given.gamma);
+  const bool fits = SetAffine(factors, Total<A>(scale), Total<A>(shift)) &
+                    Survives<A>(given.scale, W(given.gamma)) &
+                    (std::is_same_v<S, Total<A>> || Fits<A>(scale));
   // Past these bounds a step can overflow although the result would not. No type mends a NaN.
-  const double any = given.center + given.scale * given.gamma + given.shift;
-  return ReadyIf((fits & Bounded<A>(S(given.center)) & Bounded<A>(shift)) | (any != any));
+  const W any = given.center + given.scale * given.gamma + given.shift;
+  return ReadyIf((fits & Bounded<A>(S(given.center)) & Bounded<A>(shift)) | !(any == any));
 }
 
 // `Table` gives an AffineChannel for each index.
@@ -42,7 +47,7 @@ struct AffineFormula {
   static constexpr Centering kCentering = Centering::kGiven;
   Table channels;
 
-  double Center(int64_t channel) const { return channels[channel].center; }
+  double Center(int64_t channel) const { return double(channels[channel].center); }
 
   template <class A>
   Verdict Solve(int64_t channel, Solution<A, AffineFormula>& s) const {

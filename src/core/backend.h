@@ -7,6 +7,7 @@
 //                                      makes one. Values repeat after `period`, which the sweep
 //                                      must then be told, and all count as `missing` if null
 //   Results<T>{pointer}                Set(index, value) rounds a value of any type to T
+//   Wide<T>                            a number type that holds any product of a few T
 //   MeanStdTable, Upload(mean_std)     At(channel) gives values that came from the host
 //
 // and these primitives:

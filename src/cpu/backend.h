@@ -15,6 +15,8 @@ class Backend {
  public:
   template <class T>
   using Parameters = const Compute<T>*;
+  template <class T>
+  using Wide = Wider<Compute<T>>;
   using MeanStdTable = MeanStdLists;
 
   template <class T>

@@ -75,18 +75,19 @@ struct SampleNormForwardFormula {
   }
 };
 
-template <class Parameters, class Results>
+template <class W, class Parameters, class Results>
 struct SampleNormMoments {
   using Formula = SampleNormForwardFormula<Parameters>;
   Formula formula;
   Results means;
   Results spreads;
-  ChannelMoments* channels;  // null, or where the moments go instead
+  ChannelMoments<W>* channels;  // null, or where the moments go instead
 
   template <class S>
   void Publish(int64_t channel, const S* results) const {
     if (channels) {
-      channels[channel] = ChannelMoments::Of<Formula>(results, results[Formula::kSpread]);
+      channels[channel] = {results[Formula::kCenter], results[Formula::kResidue],
+                           results[Formula::kSpread], 0, 0};
       return;
     }
     // An infinite center leaves a residue of NaN.
@@ -96,7 +97,7 @@ struct SampleNormMoments {
   }
 };
 
-template <class Parameters>
+template <class W, class Parameters>
 struct SampleNormGradient {
   struct Formula {
     using Sums = SumMomentsAndGradients;
@@ -124,23 +125,26 @@ struct SampleNormGradient {
       s.results[kCenter] = s.center;
       s.results[kResidue] = moments.residue;
       s.results[kInvstd] = moments.invstd;
-      return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
+      // Denormal deviations show in their sum. If they cancel, only their products with dy do.
+      const bool hides_denormals = (s.sums[2] == 0) & (s.sums[3] == 0) & !(s.sums[1] == 0);
+      return moments.VerdictIf(projection.moderate & Fits<A>(scale) & !hides_denormals &
                                Moderate<A>(moments.offset, s.sums[2]));
     }
   };
 
   Formula formula;
-  // Each is null, or one per channel.
+  // One per channel. At least one of them is null.
   GradientShare* shares;
-  ChannelMoments* channels;
+  ChannelMoments<W>* channels;
 
   template <class S>
   void Publish(int64_t channel, const S* results) const {
-    if (!shares) return;
-    shares[channel] = {double(results[Formula::kDgamma]), double(results[Formula::kDbeta])};
+    const S dgamma = results[Formula::kDgamma], dbeta = results[Formula::kDbeta];
+    if (shares) shares[channel] = {double(dgamma), double(dbeta)};
     if (!channels) return;
     const S invstd = results[Formula::kInvstd];
-    channels[channel] = ChannelMoments::Of<Formula>(results, invstd == 0 ? invstd : 1 / invstd);
+    channels[channel] = {results[Formula::kCenter], results[Formula::kResidue],
+                         invstd == 0 ? invstd : 1 / invstd, dgamma, dbeta};
   }
 };
 
@@ -156,18 +160,18 @@ class SampleNorm {
                                             {args_.spread, Request::kWrite});
     }
     if (!args_.group_size) return SweepForward(args_, nullptr);
-    auto* moments = backend_.template Allocate<ChannelMoments>(channels_);
-    auto* affine = backend_.template Allocate<AffineChannel>(channels_);
+    auto* moments = backend_.template Allocate<ChannelMoments<W>>(channels_);
+    auto* affine = backend_.template Allocate<AffineChannelIn<W>>(channels_);
     SweepForward(args_.WithoutOutput(), moments);
     backend_.ForEach(
         channels_ / args_.group_size,
-        MergeForward<Parameters, Results>{{moments, args_.group_size, args_.parameters},
-                                          Read(args_, args_.gamma, 1),
-                                          Read(args_, args_.beta, 0),
-                                          ResultsAt(args_.mean),
-                                          ResultsAt(args_.spread),
-                                          affine});
-    Map(AffineFormula<const AffineChannel*>{affine});
+        MergeForward<W, Parameters, Results>{{moments, args_.group_size, args_.parameters},
+                                             Read(args_, args_.gamma, 1),
+                                             Read(args_, args_.beta, 0),
+                                             ResultsAt(args_.mean),
+                                             ResultsAt(args_.spread),
+                                             affine});
+    Map(AffineFormula<const AffineChannelIn<W>*>{affine});
   }
 
   void Backward() const {
@@ -177,16 +181,16 @@ class SampleNorm {
     }
     auto* shares = backend_.template Allocate<GradientShare>(channels_);
     if (args_.group_size) {
-      auto* moments = backend_.template Allocate<ChannelMoments>(channels_);
-      auto* factors = backend_.template Allocate<GradientChannel>(channels_);
-      SweepBackward(args_.WithoutOutput(), shares, moments, {1});
+      auto* moments = backend_.template Allocate<ChannelMoments<W>>(channels_);
+      auto* factors = backend_.template Allocate<GradientChannel<W>>(channels_);
+      SweepBackward(args_.WithoutOutput(), nullptr, moments, {1});
       backend_.ForEach(channels_ / args_.group_size,
-                       MergeBackward<Parameters>{{moments, args_.group_size, args_.parameters},
-                                                 Read(args_, args_.gamma, 1),
-                                                 args_.count(),
-                                                 shares,
-                                                 factors});
-      Map(GradientFormula{factors});
+                       MergeBackward<W, Parameters>{{moments, args_.group_size, args_.parameters},
+                                                    Read(args_, args_.gamma, 1),
+                                                    args_.count(),
+                                                    shares,
+                                                    factors});
+      Map(GradientFormula<W>{factors});
     } else {
       SweepBackward(args_, shares, nullptr, {args_.period()});
     }
@@ -194,6 +198,7 @@ class SampleNorm {
   }
 
  private:
+  using W = typename Backend::template Wide<T>;
   using Parameters = typename Backend::template Parameters<T>;
   using Results = typename Backend::template Results<T>;
 
@@ -203,8 +208,8 @@ class SampleNorm {
     return backend_.template Read<T>(values, args.period(), channels_, missing);
   }
 
-  void SweepForward(const SampleNormArgs& args, ChannelMoments* moments) const {
-    const SampleNormMoments<Parameters, Results> pass{
+  void SweepForward(const SampleNormArgs& args, ChannelMoments<W>* moments) const {
+    const SampleNormMoments<W, Parameters, Results> pass{
         {Read(args, args.gamma, 1), Read(args, args.beta, 0), args.eps, args.count(),
          args.spread_is_variance},
         ResultsAt(args.mean),
@@ -213,9 +218,9 @@ class SampleNorm {
     backend_.template Sweep<T>(args.operands, pass, {args.period()});
   }
 
-  void SweepBackward(const SampleNormArgs& args, GradientShare* shares, ChannelMoments* moments,
+  void SweepBackward(const SampleNormArgs& args, GradientShare* shares, ChannelMoments<W>* moments,
                      const SweepOptions& options) const {
-    const SampleNormGradient<Parameters> pass{
+    const SampleNormGradient<W, Parameters> pass{
         {Read(args, args.gamma, 1), args.eps, args.count()}, shares, moments};
     backend_.template Sweep<T>(args.operands, pass, options);
   }

@@ -7,6 +7,7 @@
 #include "src_cuda/backend/rows.h"
 #include "src_cuda/backend/visit.h"
 #include "src_cuda/card/queue.h"
+#include "src_cuda/device/extended.h"
 #include "src_cuda/device/mean_std.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
@@ -23,6 +24,8 @@ class Backend {
   using Parameters = cuda::Parameters<T>;
   template <class T>
   using Results = cuda::Results<T>;
+  template <class T>
+  using Wide = std::conditional_t<std::is_same_v<T, double>, Extended, double>;
   using MeanStdTable = cuda::MeanStdTable;
 
   explicit Backend(Queue& queue) : queue_(queue) {}

@@ -61,6 +61,13 @@ class GroupNorm(SampleNorm):
         yield from self.hard_cases(num_groups=2)
         yield from self.hard_cases(**_per_channel(2))
         yield from self.cases_that_stock_gets_wrong()
+        # What the channels of a group give each other is beyond float64.
+        pattern, dy = np.array([[[-2.5], [2.5], [1], [-2]]]), np.array([[[1], [-3], [2], [4]]])
+        for x_size, dy_size in (6e307, 1), (1, 4e307), (1, 1.5e-323), (1e-320, 1e-320):
+            for eps in 0, 1e-5:
+                arguments = {"eps": eps, "requests": {"gamma": "null", "beta": "null"}}
+                x = pattern * x_size
+                yield self.spec(x, "float64", dy * dy_size, **arguments, **_per_channel(1))
         x, y = [[[0], [2], [10], [30]]], [[[-1], [3], [-1], [7]]]
         parameters = {"gamma": [1, 2, 3, 4], "beta": [0, 1, 2, 3]}
         yield self.spec(x, known=y, num_groups=2, **parameters)

@@ -95,6 +95,8 @@ class LayerNorm(SampleNorm):
         yield from self.cases_that_stock_gets_wrong()
         yield from (self.spec(outlier_at_each_position, axis=axis) for axis in (0, 1))
         yield from (self.spec(*given, eps=0) for given in extreme_gradients())
+        # Denormals whose sum is zero, and a dy that magnifies their rounding.
+        yield self.spec(np.array([[3, -3, 1, -1]]) * 2.0**-149, dy=np.array([[1, 2, 5, 3]]) * 1e18)
         # Equal terms all round the same way in a long sum.
         for spread, shape in (1, (400_000, 2)), (1e300, (20_000, 2)), (1, (20_000, 2, 2)):
             x, dy = normal(0, spread, shape), normal(0.1, 0, shape)
