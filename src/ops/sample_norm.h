@@ -71,7 +71,9 @@ struct SampleNormForwardFormula {
     const Total<A> std = moments.padded * moments.invstd;
     // Of copies, or NVRTC 11.2 chooses by address, in local memory.
     s.results[kSpread] = spread_is_variance ? Total<A>(moments.variance) : Total<A>(std);
-    return moments.VerdictIf(Fits<A>(scale) & Moderate<A>(moments.offset, s.sums[0]));
+    return moments.VerdictIf(Fits<A>(scale) &
+                             Survives<A>(Total<A>(gamma[channel]), moments.invstd) &
+                             Moderate<A>(moments.offset, s.sums[0]));
   }
 };
 
@@ -127,7 +129,8 @@ struct SampleNormGradient {
       s.results[kInvstd] = moments.invstd;
       // Denormal deviations show in their sum. If they cancel, only their products with dy do.
       const bool hides_denormals = (s.sums[2] == 0) & (s.sums[3] == 0) & !(s.sums[1] == 0);
-      return moments.VerdictIf(projection.moderate & Fits<A>(scale) & !hides_denormals &
+      return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
+                               Survives<A>(S(gamma[channel]), moments.invstd) & !hides_denormals &
                                Moderate<A>(moments.offset, s.sums[2]));
     }
   };

@@ -104,14 +104,19 @@ class SampleNorm(Record):
             for name in ("gamma", "beta")
         }
 
+    def extreme_parameters(self, shape, dtype, arguments):
+        length = self.parameter_length(shape, dict(arguments))
+        return dict.fromkeys(["gamma", "beta"], (length, dtype))
+
     def unpromised(self, spec, part):
         x, dy = spec.x, spec.dy
         terms = dy.size, dy.size * min(x.size, 1)
         if spec.dtype == "float64" and not all(1e-295 < term < 1e300 for term in terms):
             yield from ("gamma", "beta")
-        if self.spans_gammas(spec.arguments) and dy.poison and part != "ordinary":
+        may_overflow = dy.size > LARGEST[compute_dtype(spec.dtype)] / 1e4
+        if self.spans_gammas(spec.arguments) and dy.poison and (part != "ordinary" or may_overflow):
             yield "gamma"
-        if x.poison and dy.size > LARGEST[compute_dtype(spec.dtype)] / 1e4:
+        if x.poison and may_overflow:
             yield "beta"
 
     def hard_cases(self, **arguments):
@@ -120,6 +125,12 @@ class SampleNorm(Record):
         yield self.spec(normal(1234.567, 0, (3, 4, 5)), eps=0, **arguments)
         for dtype, size in SQUARES_OUT_OF_RANGE:
             yield self.spec(scaled_at((3, 20, 35), 1, size), dtype, eps=0, **arguments)
+        # gamma / std underflows to zero, but neither y nor dx does.
+        least = np.full(self.parameter_length((3, 4, 5), dict(arguments)), 1e-300)
+        parameters = {"gamma": least, "beta": 0 * least, **arguments}
+        yield self.spec(
+            normal(0, 1e30, (3, 4, 5)), "float64", normal(0, 1e40, (3, 4, 5)), **parameters
+        )
         for poison in np.nan, np.inf:  # which stays in its row
             yield self.spec(scaled_at((3, 4, 40), (1, 2, 3), poison), **arguments)
 

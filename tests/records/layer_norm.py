@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 
-from accuracy import FLOATS, SMALLEST, compute_dtype
+from accuracy import FLOATS, SMALLEST, compute_dtype, least_normal
 from records._data import (
     AXIS_SPELLINGS,
     EPS_CHOICES,
@@ -83,6 +83,9 @@ class LayerNorm(SampleNorm):
         yield from super().unpromised(spec, part)
         if spec.dy.size < 4 * SMALLEST[compute_dtype(spec.dtype)]:
             yield "x"  # dy * gamma may underflow to zero in a whole row
+        is_denormal = spec.dy.size * min(spec.x.size, 1) < least_normal(compute_dtype(spec.dtype))
+        if is_denormal and np.abs(spec.arguments.get("gamma", 0)).max(initial=0) > 2:
+            yield "gamma"
 
     def huge(self, length):
         return (3, -1), {"axis": 0}, HUGE_ROWS_NORMALIZED
