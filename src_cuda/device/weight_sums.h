@@ -94,8 +94,10 @@ struct SumByWeight {
     const int64_t weight = first + teams.team();
     GradientShare own = weight < weights ? OwnSums<A>(split, weight) : GradientShare{};
     if constexpr (std::is_same_v<T, float>) {
-      // Denormal terms are each rounded by more than their sum may be.
-      const bool is_tiny = abs(own.dgamma) < 0x1p-100 && (own.dgamma != 0 || own.dbeta != 0);
+      // Denormal terms are each rounded by more than their sum may be. So is a denormal u, which
+      // shows in a sum that is tiny beside that of dy.
+      const bool is_tiny =
+          abs(own.dgamma) < 0x1p-100 * (1 + abs(own.dbeta)) && (own.dgamma != 0 || own.dbeta != 0);
       if (is_tiny || !std::isfinite(own.dgamma + own.dbeta)) own = OwnSums<double>(split, weight);
     }
     const GradientShare sums = SumOverTeams(teams, own);
