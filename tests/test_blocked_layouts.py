@@ -8,6 +8,7 @@ import pytest
 
 import reference
 from operators import check, make_case, start_gradients
+from records._data import scaled_at
 from support import assert_close, blocked, from_mx, is_blocked, to_mx
 from table import rows_of
 
@@ -41,6 +42,14 @@ def test_batch_norm_on_every_axis(shape, train):
         case = make_case("batch_norm", shape, train=train, axis=axis)
         case.inputs["x"], case.dy = blocked(case.inputs["x"]), blocked(case.dy)
         assert is_blocked(check(case)["y"])
+
+
+@pytest.mark.parametrize("size", [1e25, 1e37])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_batch_norm_with_squares_that_overflow(shape, size):
+    case = make_case("batch_norm", scaled_at(shape, np.s_[:, ::3], size))
+    case.inputs["x"], case.dy = blocked(case.inputs["x"]), blocked(case.dy)
+    check(case)
 
 
 @each_case

@@ -155,10 +155,10 @@ def test_nan_infinities_and_bounds_go_as_they_do_unfused(dtype, activation):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize(
-    "dtype, scale", [("float32", 1e30), ("float32", 1e-42), ("float64", 1e200)]
+    "dtype, scale", [("float32", 1e30), ("float32", 1e37), ("float32", 1e-42), ("float64", 1e200)]
 )
 @pytest.mark.parametrize("activation", ["Activation", "prelu"])
-def test_channels_that_need_repair(dtype, scale, activation):
+def test_channels_at_the_ends_of_the_range(dtype, scale, activation):
     chain = Chain(activation=activation, dtype=dtype)
     x = np.random.default_rng(1).normal(size=chain.shape)
     x[:, 1] *= scale

@@ -67,10 +67,12 @@ FAULTS = {
     ),
     "a denormal slope held in one factor": (
         "ops/l2_normalization.h",
-        "= slope.second;",
-        "= A(slope.second * slope.first) / slope.first;",
+        "(abs(slope) < std::numeric_limits<A>::min())",
+        "(abs(slope) < 0)",
         "table",
     ),
+    "a shrunk sum trusted at any size": ("cpu/shrunk.h", "> 0x1p114", ">= 0", "table"),
+    "a shrunk sum not grown back": ("cpu/sweep.cc", "sum = grown;", "sum = shrunk[k][c];", "table"),
     "no second try around the mean": (
         "ops/moments.h",
         "> 4 * variance",

@@ -78,7 +78,7 @@ def test_gradients_match_finite_differences(rng, operator, shape, arguments):
 @pytest.mark.parametrize("shape", [(3, 4, 700), (700, 4)], ids=str)
 def test_a_channel_that_needs_a_wider_type_in_place_or_added(rng, shape):
     x = rng.normal(size=shape)
-    x[:, 2] *= 1e30
+    x[:, 2] *= 1e37
     case = make_case("batch_norm", x, cudnn_off=True)
     check(case, requests={"x": "add"})
     x, expected = case.inputs["x"], case.expected()["y"]

@@ -58,13 +58,25 @@ bool Bounded(S value) {
   return abs(value) <= sqrt(S(std::numeric_limits<A>::max()));
 }
 
-// Whether a value that was worked out from `sum` is Bounded, and has not underflowed, even to zero.
+// Whether a value that was worked out from `sum` has not underflowed, even to zero.
 template <class A, class S>
-bool Moderate(S value, S sum) {
-  return (sum == 0) | ((abs(value) >= std::numeric_limits<A>::min()) & Bounded<A>(value));
+bool Normal(S value, S sum) {
+  return (sum == 0) | (abs(value) >= std::numeric_limits<A>::min());
 }
 
 // The same for a value that is never rounded to A as it is. Total<float> has room below.
+template <class A, class S>
+bool Intact(S value, S sum) {
+  return std::is_same_v<A, float> | Normal<A>(value, sum);
+}
+
+// Normal and Bounded.
+template <class A, class S>
+bool Moderate(S value, S sum) {
+  return (sum == 0) | (Normal<A>(value, sum) & Bounded<A>(value));
+}
+
+// Intact and Bounded.
 template <class A, class S>
 bool Held(S value, S sum) {
   return std::is_same_v<A, float> ? Bounded<A>(value) : Moderate<A>(value, sum);

@@ -4,6 +4,7 @@
 
 #include "cpu/columns.h"
 #include "cpu/runs.h"
+#include "cpu/shrunk.h"
 #include "cpu/weight_sums.h"
 
 namespace mxop::cpu {
@@ -114,26 +115,39 @@ void WidePublish(const void* pass, int64_t channel, const W* results) {
 
 // ---- The slow path's work on elements
 
-// Calls visit(i, offset) for each element of the walk.
+// Calls visit(i, offset) for each element of the walk, until it returns false.
 template <class Visitor>
-MXOP_INLINE void ForEachOnWalk(Walk walk, Visitor&& visit) {
+MXOP_INLINE bool ForEachOnWalk(Walk walk, Visitor&& visit) {
   for (int done = 0; done < walk.count; walk.position = 0, walk.offset += walk.stretch_stride) {
     const int count = std::min<int64_t>(walk.count - done, walk.stretch_length - walk.position);
     const int64_t first = walk.offset + walk.position * walk.step;
-    for (int i = 0; i < count; ++i) visit(done + i, first + i * walk.step);
+    for (int i = 0; i < count; ++i) {
+      if (!visit(done + i, first + i * walk.step)) return false;
+    }
     done += count;
   }
+  return true;
 }
 
 template <class T>
 void Gather(const void* array, Walk walk, double* __restrict to) {
-  ForEachOnWalk(
-      walk, [=](int i, int64_t at) { to[i] = Convert<double>(static_cast<const T*>(array)[at]); });
+  ForEachOnWalk(walk, [=](int i, int64_t at) {
+    return to[i] = Convert<double>(static_cast<const T*>(array)[at]), true;
+  });
+}
+
+template <class T>
+bool IsFinite(const void* array, Walk walk) {
+  return ForEachOnWalk(walk, [=](int, int64_t at) {
+    return std::isfinite(Convert<Compute<T>>(static_cast<const T*>(array)[at]));
+  });
 }
 
 template <class T>
 void Scatter(const double* __restrict from, Walk walk, void* array) {
-  ForEachOnWalk(walk, [=](int i, int64_t at) { static_cast<T*>(array)[at] = Convert<T>(from[i]); });
+  ForEachOnWalk(walk, [=](int i, int64_t at) {
+    return static_cast<T*>(array)[at] = Convert<T>(from[i]), true;
+  });
 }
 
 template <class W, class Sums>
@@ -187,6 +201,7 @@ constexpr auto LoopsOf() {
   loops.map[0] = Columns<T, Map>::Map;
   loops.map[1] = Runs<T, Map>::Map;
   loops.repair.gather = Gather<T>;
+  loops.repair.is_finite = IsFinite<T>;
   loops.repair.scatter = Scatter<T>;
   loops.repair.solve = Solver::WideSolve;
   loops.repair.map = WideMap<W, Map>;
@@ -200,6 +215,11 @@ constexpr auto LoopsOf() {
     loops.sum[0] = Columns<T, Sums>::Sum;
     loops.sum[1] = Runs<T, Sums>::Sum;
     loops.repair.sum = WideSum<W, Sums>;
+  }
+  if constexpr (Sums::kCount > 0 && std::is_same_v<T, float>) {
+    loops.shrunk_sum[0] = Columns<T, Shrunk<Sums>>::Sum;
+    loops.shrunk_sum[1] = Runs<T, Shrunk<Sums>>::Sum;
+    loops.growth = Shrunk<Sums>::Growth;
   }
   if constexpr (Formula::kResults > 0) {
     loops.publish = Publish<A, Pass>;

@@ -26,13 +26,13 @@ class ChannelRepair {
   // long double is very slow on such values.
   bool CanHelp() const {
     if (loops_->sums == 0) return true;  // no element affects another
-    return ForEachPart([&](const Operands& part, Walk walk) {
-      const auto is_finite = [&](const void* staged) {
-        const double* values = static_cast<const double*>(staged);
-        return std::all_of(values, values + walk.count, [](double v) { return std::isfinite(v); });
-      };
-      return is_finite(part.x) && (!loops_->reads_dy || is_finite(part.dy));
-    });
+    const auto is_finite = loops_->repair.is_finite;
+    for (int64_t first = 0; first < size(); first += kPart) {
+      const Walk walk = WalkFrom(first);
+      if (!is_finite(work_->operands.x, walk)) return false;
+      if (loops_->reads_dy && !is_finite(work_->operands.dy, walk)) return false;
+    }
+    return true;
   }
 
   // `channel` is as the formula knows it, and `estimate` is the center that the fast path found.
@@ -45,8 +45,7 @@ class ChannelRepair {
       ReadGate(*activation(), work_->panel.first_channel + index, solution_.gate, loops_->epilogue);
     for (int attempt = 0; attempt < 2; ++attempt) {
       std::fill_n(solution_.sums, kMostSums, 0);
-      if (loops.sum)
-        ForEachPart([&](const Operands& part, Walk) { return loops.sum(part, solution_), true; });
+      if (loops.sum) ForEachPart([&](const Operands& part, Walk) { loops.sum(part, solution_); });
       if (loops.solve(pass, channel, solution_) != Verdict::kRecenter) break;
     }
   }
@@ -73,7 +72,6 @@ class ChannelRepair {
         cursor.Add<kCompensated>(WeightTotals::kDbeta, i, static_cast<const double*>(part.dy)[i]);
       }
       first += walk.count;
-      return true;
     });
   }
 
@@ -97,7 +95,6 @@ class ChannelRepair {
       part.out = {values, out.request};
       loops.map(part, solution_);
       loops.scatter(values, walk, out.data);
-      return true;
     });
   }
 
@@ -120,9 +117,8 @@ class ChannelRepair {
             int(std::min<int64_t>(kPart, size() - first))};
   }
 
-  // Calls visit(part, walk) until it returns false, and returns whether it never did.
   template <class Visitor>
-  bool ForEachPart(Visitor&& visit) const {
+  void ForEachPart(Visitor&& visit) const {
     const Operands& operands = work_->operands;
     double x[kPart], dy[kPart], gamma[kPart], beta[kPart];
     for (int64_t first = 0; first < size(); first += kPart) {
@@ -138,9 +134,8 @@ class ChannelRepair {
           {},
           {stage(operands.weights.gamma, along, gamma), stage(operands.weights.beta, along, beta)},
           operands.activation};
-      if (!visit(part, walk)) return false;
+      visit(part, walk);
     }
-    return true;
   }
 
   const PanelWork<A>* work_;

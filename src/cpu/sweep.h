@@ -74,6 +74,7 @@ struct WideSolution {
 template <class W>
 struct RepairLoops {
   void (*gather)(const void* array, Walk walk, double* to);
+  bool (*is_finite)(const void* array, Walk walk);
   void (*scatter)(const double* from, Walk walk, void* array);
   W (*center)(const void* pass, int64_t channel);  // null unless it is given
   void (*sum)(const Operands& staged, WideSolution<W>& solution);
@@ -88,6 +89,10 @@ struct RepairLoops {
 template <class A>
 using Wider = std::conditional_t<std::is_same_v<A, float>, double, long double>;
 
+// Sum k of channel c goes to sums[k * stride + c].
+template <class A>
+using SumLoop = void (*)(const PanelWork<A>& work, Slab slab, double* sums, int64_t stride);
+
 // A is the type of the arithmetic. Each pair is for lines and for runs. What a pass has no use for
 // is null.
 template <class A>
@@ -99,8 +104,9 @@ struct Loops {
   Epilogue epilogue;
   void (*choose_centers)(const void* pass, const PanelWork<A>& work, A* centers);
   void (*repeat)(Line line, const A* by_channel, A* by_position);
-  // Sum k of channel c goes to sums[k * stride + c].
-  void (*sum[2])(const PanelWork<A>& work, Slab slab, double* sums, int64_t stride);
+  SumLoop<A> sum[2];
+  SumLoop<A> shrunk_sum[2];  // see cpu/shrunk.h
+  double (*growth)(int kind);
   // Returns whether every channel is ready.
   bool (*solve)(const void* pass, int64_t first, int count, PanelSolutions<A>& solutions);
   void (*publish)(const void* pass, int64_t first, ChannelRange, const PanelSolutions<A>&);

@@ -190,7 +190,7 @@ struct BatchNormGradient {
       const S scale = gamma[channel] * inverse;
       s.results[kDgamma] = projection.dgamma;
       s.results[kDbeta] = s.sums[0];
-      bool fits = Moderate<A>(inverse * inverse, inverse) & projection.held &
+      bool fits = Held<A>(inverse * inverse, inverse) & Fits<A>(inverse) & projection.held &
                   Survives<A>(S(gamma[channel]), inverse);
       if constexpr (kFrozen) {
         const SplitScale<A> split(scale);
@@ -198,8 +198,8 @@ struct BatchNormGradient {
         s.factors[1] = split.second;
         fits &= Fits<A>(split.second);
       } else {
-        fits &=
-            Held<A>(offset, s.sums[2]) & projection.SetGradient(s.factors, scale, offset, inverse);
+        fits &= Intact<A>(offset, s.sums[2]) & Bounded<A>(offset * inverse) &
+                projection.SetGradient(s.factors, scale, offset, inverse);
       }
       return ReadyIf(fits);
     }

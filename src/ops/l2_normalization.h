@@ -44,12 +44,14 @@ struct L2BackwardFormula {
     const auto squares = s.sums[0] + eps;
     const auto scale = 1 / sqrt(squares);
     const auto along = s.sums[1] * (scale * (1 / kLift<A>));  // dy's length in x's direction
-    const SplitScale<A> slope(along * scale * scale);
+    const auto slope = along * scale * scale;
+    // A denormal slope is applied in two steps, of which the first gives y.
+    const bool splits = std::is_same_v<A, float> & (abs(slope) < std::numeric_limits<A>::min());
     s.factors[0] = scale;
-    s.factors[1] = slope.second;
-    s.factors[2] = slope.first;
+    s.factors[1] = splits ? Total<A>(scale) : Total<A>(slope);
+    s.factors[2] = splits ? along * scale : Total<A>(1);
     return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Held<A>(along, s.sums[1]) &
-                   Moderate<A>(slope.second, s.sums[1]));
+                   Held<A>(slope, s.sums[1]));
   }
 };
 

@@ -36,7 +36,7 @@ struct Moments {
     mean = old_center + offset;
     center = mean;
     residue = offset - (center - old_center);
-    in_range = SoundSquares<A>(padded) & Held<A>(offset, sums[0]);
+    in_range = SoundSquares<A>(padded) & Intact<A>(offset, sums[0]);
   }
 
   Verdict VerdictIf(bool others_fit) const {

@@ -73,7 +73,7 @@ struct SampleNormForwardFormula {
     s.results[kSpread] = spread_is_variance ? Total<A>(moments.variance) : Total<A>(std);
     return moments.VerdictIf(Fits<A>(scale) &
                              Survives<A>(Total<A>(gamma[channel]), moments.invstd) &
-                             Moderate<A>(moments.offset, s.sums[0]));
+                             Normal<A>(moments.offset, s.sums[0]));
   }
 };
 
@@ -131,7 +131,7 @@ struct SampleNormGradient {
       const bool hides_denormals = (s.sums[2] == 0) & (s.sums[3] == 0) & !(s.sums[1] == 0);
       return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
                                Survives<A>(S(gamma[channel]), moments.invstd) & !hides_denormals &
-                               Moderate<A>(moments.offset, s.sums[2]));
+                               Normal<A>(moments.offset, s.sums[2]));
     }
   };
 

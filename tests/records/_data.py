@@ -3,6 +3,7 @@
 import numpy as np
 
 SQUARES_OUT_OF_RANGE = [
+    ("float32", 1e25),  # which the CPU sums again, shrunk
     ("float32", 1e37),
     ("float32", 1e-30),
     ("float64", 1e300),
@@ -70,6 +71,7 @@ def extreme_gradients():
         ("float32", 1e3, 1e-34),
         ("float32", 1e15, 1e-20),
         ("float32", 1e18, 1e-19),
+        ("float32", 1e30, 1),
         ("float64", 1e-60, 1e-290),
         ("float64", 1e3, 1.7e308),
     ]:

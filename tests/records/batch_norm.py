@@ -229,7 +229,7 @@ class BatchNorm(Record):
         ):
             yield norm([[size], [-size]], dtype, gamma=[1], beta=[0], eps=1e-5, known=[[1], [-1]])
         for axis, (dtype, size) in itertools.product(
-            range(3), [("float32", 1e30), ("float64", 1e-200)]
+            range(3), [("float32", 1e30), ("float32", 1e37), ("float64", 1e-200)]
         ):
             one_channel = (slice(None),) * axis + (1,)
             yield norm(scaled_at((17, 3, 16), one_channel, size), dtype, axis=axis, eps=0)
@@ -240,6 +240,9 @@ class BatchNorm(Record):
             yield norm(scaled_at((3, 5, 40), (1, 2, 3), np.nan), axis=axis, train=train)
         for given in extreme_gradients():
             yield norm(*given, eps=0, cudnn_off=True)
+        # A sum overflows for a deviation that has no gradient, and shrunk, the other would vanish.
+        frozen = {"train": False, "moving_mean": [0], "cudnn_off": True}
+        yield norm([[1e25], [1e-30]], dy=[[0], [1e10]], **frozen)
         for dtype in "float32", "float64":  # a mean that is rounded to a denormal
             x = np.array([[0], [0], [1]]) * SMALLEST[dtype]
             yield norm(x, dtype, dy=[[1e9]] * 3, cudnn_off=True)
