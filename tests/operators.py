@@ -30,10 +30,9 @@ class Case:
 
     def function(self, api):
         explicit = self.explicit or (on_gpu() and self.record.stock_serves_gpus)
-        name = f"mxop_{self.operator}" if explicit else STOCK_NAMES[self.operator]
-        for part in name.split("."):
-            api = getattr(api, part)
-        return api
+        if explicit or not self.record.stock:
+            return getattr(api, f"mxop_{self.operator}")
+        return self.record.stock_function(api)
 
     def symbol(self):
         return self.function(mx.sym)(*map(mx.sym.var, self.inputs), **self.arguments)

@@ -3,20 +3,23 @@
 import importlib
 import inspect
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
+
+from mxop import _records
 
 from expected import Expected
 
 GRADIENTS = {"x": "dx", "gamma": "dgamma", "beta": "dbeta"}
-OPERATORS = sorted(path.stem for path in Path(__file__).with_name("records").glob("[a-z]*.py"))
+OPERATORS = sorted(_records.RECORDS)
 
 
 class Record:
-    """Drives every generic test of the operator mxop_NAME. It is RECORD in records/NAME.py."""
+    """With the record that mxop ships, this drives every generic test of the operator mxop_NAME.
 
-    stock = None  # the function in mx.nd that it takes over
+    RECORD in records/NAME.py inherits from both.
+    """
+
     stock_serves_gpus = False  # some calls by that name, so there the tests use mxop_NAME
     ranks = (1, 5)  # the least and the most dimensions
     learned = ("x",)  # the inputs that have a gradient
@@ -38,9 +41,8 @@ class Record:
     unclear = ()  # (argument, spelling, the cause in the message)
     bad_calls = ()  # (inputs to replace as (shape, dtype), arguments, cause), on (2, 3, 4, 5)
 
-    @property
-    def name(self):
-        return type(self).__module__.rpartition(".")[2]
+    gpu_pass = None  # a gpu.launch.Pass
+    queue_on_gpu = None  # or else a method, which gpu/reductions.py calls
 
     def formula(self, x, dy, **named):
         """An Expected for each output and gradient, from the other inputs and the arguments."""
@@ -49,6 +51,13 @@ class Record:
     def cases(self):
         """Yields chosen specs, which between them take every branch of the kernels."""
         raise NotImplementedError
+
+    def launch_cases(self, dtype, width, lanes):
+        """Yields specs that launch each of its GPU kernels. `width` fills vectors, or does not.
+
+        `lanes` is the number of elements in one.
+        """
+        return ()
 
     def integer_cases(self, dtype, rng):
         """Yields x, arguments and the exact output."""

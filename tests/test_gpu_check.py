@@ -38,7 +38,7 @@ def test_it_runs_all_its_stages_without_mxnet(tmp_path):
     assert result.returncode == 0, result.stdout
     assert "numpy" in result.stderr and " mxnet" not in result.stderr
     written = (tmp_path / "results").read_text()
-    for text in "6 of 6 cases", "ok clip 3 arrays", "racecheck: clean", "Every stage passed":
+    for text in "7 of 7 cases", "ok clip 3 arrays", "racecheck: clean", "Every stage passed":
         assert text in written and text in result.stdout
     assert "times ours); stock's cuDNN call" in written and "ok a device copy" in written
     under_memcheck = (tmp_path / "results.memcheck").read_text()
@@ -68,7 +68,7 @@ def test_it_goes_on_after_a_fault_has_spoiled_the_context(gpu_check):
         "--stages", "huge", "trials", "--only=2\\^10|Half_ToUnit", **settings
     )
     assert status and "ERROR l2_normalization of" in output
-    assert "5 of 6 cases" in output and "Failed: huge." in output
+    assert "6 of 7 cases" in output and "Failed: huge." in output
 
 
 def test_a_stage_that_runs_out_of_time_fails(gpu_check):

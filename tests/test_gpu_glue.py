@@ -12,12 +12,11 @@ import pytest
 from gluon_utils import clip_global_norm
 
 from gpu import log
-from gpu.launch import PASSES
 from operators import FRONT_ENDS, check, check_clip, make_case, run, start_gradients
 from support import run_python, to_mx
-from table import SAMPLES
+from table import RECORDS, SAMPLES
 
-ON_GPUS = set(PASSES)
+ON_GPUS = {record.name for record in RECORDS if record.gpu_pass}
 
 pytestmark = pytest.mark.skipif("HOST_KERNELS" not in os.environ, reason="needs make test-cu112")
 

@@ -27,7 +27,7 @@ def test_the_quick_cases_are_right_and_launch_every_kernel():
         from gpu import trials
         for name, check in values.checks(only_quick=True):
             run(name, check)
-        wanted = [trial for trial in trials.listed() if trial.operators in values.OPERATORS]
+        wanted = list(filter(values.has_cases, trials.listed()))
         wanted = {name for trial in wanted for name in trial.launches if "cuDNN" not in name}
         missed = wanted - set(log.kernels(log.take()))
         assert len(wanted) > 400 and not missed, missed
@@ -122,7 +122,7 @@ def test_what_cudnn_does_not_support_is_still_right():
 # Only notes what would be launched, so the arrays need no values.
 LAUNCHES = """
     import numpy as np
-    from gpu.launch import PASSES
+    from specs import record_of
     device = Device()
 
     def launches(operator, shape, train=True, x=None, **arguments):
@@ -135,7 +135,7 @@ LAUNCHES = """
             arguments["fix_gamma"], ones = True, np.ones(shape[arguments.get("axis", 1)])
             for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
                 arrays[name] = device.array(ones, "float32")
-        step, passes = PASSES[operator](device, arrays, train, {}, arguments), []
+        step, passes = record_of(operator).gpu_pass(device, arrays, train, {}, arguments), []
         for backward in [False, True][: 1 + train]:
             log.take()
             step.queue(backward)

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from mxop._bench import families
-from mxop._bench.cases import COPY, SWEEP, TABLE, Case
+from mxop._bench.cases import Case
+from mxop._bench.table import COPY, SWEEP, TABLE
 from mxop._bench.workers import Worker, best, measure, started
 
 COLUMNS = ["case", "mxop ms", "stock ms", "PyTorch ms", "ratio", "median", "GB/s"]

@@ -9,10 +9,14 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, Case
+from mxop._bench.cases import Case
 from mxop._bench.families import family
+from mxop._records import RECORDS
 
 Step = Callable[[], object]
+
+VALUE_SIZES = {"huge values": 1e25, "largest values": 1e37, "NaN": np.nan}
+GRADIENT_SIZES = {"tiny gradients": 1e-35, "huge gradients": 1e25}
 
 
 def make_step(case: Case, preallocated: bool) -> Step:
@@ -39,14 +43,10 @@ def _random(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Any:
 def _data(case: Case, seed: int = 0) -> Any:
     x = _random(case.shape, case.dtype, seed)
     is_gradient = seed > 0
-    if case.data == "tiny gradients" and is_gradient:
-        x *= 1e-35
+    if size := (GRADIENT_SIZES if is_gradient else VALUE_SIZES).get(case.data):
+        x *= size
     elif case.data == "dead filters" and not is_gradient:
         x[:, ::16] = x[:, ::16] * 2e-38
-    elif case.data == "huge values" and not is_gradient:
-        x *= 1e25
-    elif case.data == "NaN" and not is_gradient:
-        x *= np.nan
     elif case.data == "zero rows" and not is_gradient:
         x[::8] = 0
     if not case.blocked:
@@ -64,34 +64,20 @@ def _copy_step(case: Case) -> Step:
     return lambda: list(pool.map(np.copyto, targets, sources))
 
 
-def _to_tensor_then_normalize(x: Any, out: Any = None, **arguments: object) -> Any:
-    return mx.nd.image.normalize(mx.nd.image.to_tensor(x, out=out), out=out, **arguments)
+def _ones(length: int, dtype: str) -> Any:
+    return mx.nd.ones(length, dtype=dtype)
 
 
 def _operator_step(case: Case, preallocated: bool) -> Step:
-    inputs = [_data(case)]
-    if case.operator == "batch_norm":
-        dtype = "float64" if case.dtype == "float64" else "float32"
-        inputs += [mx.nd.ones(case.parameter_length, dtype=dtype) for _ in range(4)]
-        if case.data == "denormal gammas":
-            inputs[1][::8] = 1e-41
-        elif case.data == "NaN variances":
-            inputs[4] = mx.nd.array(np.full(case.parameter_length, np.nan))
-    elif case.operator in SAMPLE_NORMS:
-        inputs += [mx.nd.ones(case.parameter_length, dtype=case.dtype) for _ in range(2)]
-    fused = getattr(mx.nd, "mxop_to_normalized_tensor", _to_tensor_then_normalize)
-    calls: dict[str, tuple[Any, dict[str, object]]] = {
-        "l2": (mx.nd.L2Normalization, {"mode": case.mode, "eps": 1e-20 if case.data else 1e-10}),
-        "batch_norm": (mx.nd.BatchNorm, {"axis": case.axis, "fix_gamma": False, "eps": 1e-5}),
-        "layer_norm": (mx.nd.LayerNorm, {"axis": case.axis}),
-        "instance_norm": (mx.nd.InstanceNorm, {}),
-        "group_norm": (mx.nd.GroupNorm, {"num_groups": case.groups}),
-        "normalize": (mx.nd.image.normalize, {"mean": MEAN, "std": STD}),
-        "to_tensor": (mx.nd.image.to_tensor, {}),
-        "to_tensor_then_normalize": (_to_tensor_then_normalize, {"mean": MEAN, "std": STD}),
-        "to_normalized_tensor": (fused, {"mean": MEAN, "std": STD}),
-    }
-    function, arguments = calls[case.operator]
+    record, arguments = RECORDS[case.record], case.arguments
+    parameters = record.unit_parameters(case.shape, case.dtype, arguments, _ones)
+    if case.data == "denormal gammas":
+        parameters["gamma"][::8] = 1e-41
+    elif case.data == "NaN variances":
+        parameters["moving_var"] *= np.nan
+    inputs, function = [_data(case), *parameters.values()], record.stock_function(mx.nd)
+    if case.explicit:
+        function = getattr(mx.nd, f"mxop_{record.name}", function)
     out = function(*inputs, **arguments) if preallocated else None
     if not case.train:
         return lambda: function(*inputs, out=out, **arguments)

@@ -7,14 +7,16 @@ import time
 
 import numpy as np
 
-from mxop._bench.cases import MEAN, SAMPLE_NORMS, STD, SWEEP, TABLE, TRANSPOSING, Case
+from mxop._bench.table import SWEEP, TABLE
 
-from accuracy import compute_dtype
 from gpu import stock_cudnn
-from gpu.launch import PASSES, Clip
+from gpu.launch import Clip
+from specs import record_of
 
 STEPS, ROUNDS = 5, 5
-REPAIRED = Case("batch_norm", (32, 64, 56, 56), data="one channel far from zero")
+REPAIRED = dataclasses.replace(
+    record_of("batch_norm").row((32, 64, 56, 56)), data="one channel far from zero"
+)
 
 
 class Timer:
@@ -64,29 +66,21 @@ def _arrays(device, case):
         x[:, 1] += 1e4
         arrays["x"].write(x)
     arrays["dx"] = device.empty(case.shape, case.dtype)
-    arrays["y"] = device.empty(
-        case.shape, "float32" if case.operator in TRANSPOSING else case.dtype
-    )
-    if case.operator in ("batch_norm", *SAMPLE_NORMS):
-        dtype = compute_dtype(case.dtype) if case.operator == "batch_norm" else case.dtype
-        for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
-            arrays[name] = device.array(np.ones(case.parameter_length), dtype)
+    record = record_of(case.record)
+    arrays["y"] = device.empty(*record.output(case.shape, case.dtype, case.arguments))
+
+    def ones(length, dtype):
+        return device.array(np.ones(length), dtype)
+
+    for prefix in "", "d":
+        parameters = record.unit_parameters(case.shape, case.dtype, case.arguments, ones)
+        arrays.update({prefix + name: array for name, array in parameters.items()})
     return arrays
 
 
-def _our_step(device, case, arrays, cudnn_off=False):
-    batch_norm = {"axis": case.axis, "eps": 1e-5, "fix_gamma": False, "cudnn_off": cudnn_off}
-    operator, arguments = {
-        "l2": ("l2_normalization", {"mode": case.mode}),
-        "batch_norm": ("batch_norm", batch_norm),
-        "normalize": ("normalize", {"mean": MEAN, "std": STD}),
-        "to_tensor": ("to_tensor", {}),
-        "to_normalized_tensor": ("to_normalized_tensor", {"mean": MEAN, "std": STD}),
-        "layer_norm": ("layer_norm", {"axis": case.axis}),
-        "instance_norm": ("instance_norm", {}),
-        "group_norm": ("group_norm", {"num_groups": case.groups}),
-    }[case.operator]
-    step = PASSES[operator](device, arrays, case.train, {}, arguments)
+def _our_step(device, case, arrays, **more):
+    arguments = {**case.arguments, **more}
+    step = record_of(case.record).gpu_pass(device, arrays, case.train, {}, arguments)
     return lambda: [step.queue(backward) for backward in [False, True][: 1 + case.train]]
 
 
@@ -104,11 +98,23 @@ def _torch_steps(on_host):
     return torch_steps
 
 
+def _is_one_call(case):
+    if not case.record:
+        return case.operator == "clip"
+    record = record_of(case.record)
+    return record.gpu_pass and (record.stock or case.explicit) and not (case.blocked or case.data)
+
+
 def _shrunk(case):
     if case.operator == "clip":
         return dataclasses.replace(case, shape=(3, 5), model="")
     shape = tuple(min(extent, 4) for extent in case.shape)
-    return dataclasses.replace(case, shape=shape, groups=min(case.groups, 2))
+    arguments = dict(case.arguments)
+    if "num_groups" in arguments:
+        arguments["num_groups"] = min(arguments["num_groups"], 2)
+    return record_of(case.record).row(
+        shape, case.dtype, train=case.train, data=case.data, **arguments
+    )
 
 
 def _time(device, case, timer, torch_steps):
@@ -137,8 +143,6 @@ def checks(device, on_host):
     timer, torch_steps = Timer(device, 2**10 if on_host else 2**30), _torch_steps(on_host)
     left_out = "" if torch_steps else ". Left out: PyTorch, which is not installed for this device"
     yield "a device copy", lambda _: f"{timer.copy_rate / 1e9:.0f} GB/s{left_out}"
-    known = ("l2", "batch_norm", "normalize", "clip", *SAMPLE_NORMS, *TRANSPOSING[:2])
-    cases = [case for case in TABLE + SWEEP if case.operator in known]
-    cases = [case for case in cases if not (case.blocked or case.data or case.family)] + [REPAIRED]
+    cases = [*filter(_is_one_call, TABLE + SWEEP), REPAIRED]
     for case in map(_shrunk, cases) if on_host else cases:
         yield case.label, functools.partial(_time, case=case, timer=timer, torch_steps=torch_steps)

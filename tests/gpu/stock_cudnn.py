@@ -12,7 +12,7 @@ def make_step(device, case, arrays):
         if status := getattr(device.libcudnn, name)(*arguments):
             raise RuntimeError(f"{name} gave status {status}")
 
-    shape, axis = case.shape, case.axis % len(case.shape)
+    shape, axis = case.shape, case.arguments["axis"] % len(case.shape)
     if (axis, len(shape)) != (1, 4):
         shape = math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])
     data, parameters = c_void_p(), c_void_p()

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import re
 
 import numpy as np
 
@@ -18,15 +19,16 @@ from accuracy import (
     widen,
 )
 from gpu.device import Array
-from gpu.launch import PASSES, Clip
-from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, spec
+from gpu.launch import Clip
+from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, record_of, spec
 
-SAMPLE_NORMS = [record.name for record in table.RECORDS if "std" in record.outputs]
-TRANSPOSING = ["to_tensor", "to_normalized_tensor"]
+RECORDS = [record for record in table.RECORDS if record.gpu_pass]
 
-# Those that have cases here, as their trials name them. Any other has only its trials.
-OPERATORS = ["L2Normalization", "BatchNorm", "LayerNorm, InstanceNorm and GroupNorm"]
-OPERATORS += ["normalize", "to_tensor", "clip_global_norm"]
+
+def has_cases(trial):
+    """Whether the checks here cover its operators. Any other has only its trials."""
+    names = [record.stock.rpartition(".")[2] for record in RECORDS if record.stock]
+    return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", trial.operators)))
 
 
 def upload(device, given, offset=0):
@@ -52,7 +54,9 @@ def _should_use_cudnn(given, arrays, arguments, backward):
 def _run(device, given, arrays, arguments, start):
     for name, values in start.items():
         arrays[name].write(values)
-    step = PASSES[given.operator](device, arrays, given.train, given.requests, arguments)
+    step = record_of(given.operator).gpu_pass(
+        device, arrays, given.train, given.requests, arguments
+    )
     for backward in False, True:
         step.queue(backward)
         should = may_use_cudnn(given.operator, arguments) and _should_use_cudnn(
@@ -108,7 +112,7 @@ def check_overlap(device, given, shift):
         expected = expected_results(given.operator, exact, dy, given.train, arguments, "float32")
         for name in exact.keys() & {"gamma", "beta"}:
             arrays[GRADIENTS[name]] = device.empty(exact[name].shape, "float32")
-        step = PASSES[given.operator](device, arrays, True, {}, arguments)
+        step = record_of(given.operator).gpu_pass(device, arrays, True, {}, arguments)
         if backward:
             step.queue(backward=False)
         values, memory = arrays[source].read(), device.empty((dy.size + 8,), "float32").memory
@@ -123,10 +127,10 @@ def check_integer_images(device):
     for operator, x, arguments, expected in table.integer_images():
         arrays = {"x": device.array(x, x.dtype), "y": device.empty(expected.shape, expected.dtype)}
         arrays.update(dx=device.array(x, x.dtype), dy=device.array(expected, expected.dtype))
-        step = PASSES[operator](device, arrays, True, {}, arguments)
+        step = record_of(operator).gpu_pass(device, arrays, True, {}, arguments)
         step.queue(backward=False)
         np.testing.assert_array_equal(arrays["y"].read(), expected)
-        if operator in TRANSPOSING:
+        if expected.dtype != x.dtype:  # it is transposed too
             arrays["dy"].write(np.moveaxis(x, -1, -3) * (255.0 * arguments.get("std", 1)))
             arrays["dx"].write(0)
             step.queue(backward=True)
@@ -144,25 +148,8 @@ def check_clip(device, values, max_norm, offset=0):
 
 def _launch_shapes():
     """Each kernel: along and across, whole and split, aligned or not, and folded."""
-    only_dx = {"gamma": "null", "beta": "null"}
-    for dtype, width in itertools.product(GPU_FLOATS, [16, 15]):
-        lanes = 16 // np.dtype(dtype).itemsize  # the long ones are just long enough to be split
-        shapes = [(3, 2, width), (5, width, 1), (3, 2, width * (93 * lanes + 1)), (2101, width, 1)]
-        for shape in [*shapes, *[(10_000, 3, 1)] * (width == 15)]:
-            yield spec("batch_norm", shape, dtype)
-            yield spec("batch_norm", shape, dtype, train=False, requests={"x": "add"})
-            yield spec("batch_norm", shape, dtype, train=False, requests=only_dx)
-            yield spec("normalize", (*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
-        yield spec("batch_norm", (3, 2, width), dtype, requests={"x": "add"})
-        yield spec("batch_norm", (3, 2, width), dtype, updates_in_backward=True)
-        for shape in (1, 2, width), (1, width, 1):
-            yield spec("group_norm", shape, dtype, per_channel=True)
-        yield from (spec(operator, (2, 100, width, 3), dtype) for operator in TRANSPOSING)
-        for shape in (3, width), (2, width * (275 * lanes + 1)):
-            yield from (spec(name, shape, dtype) for name in ("l2_normalization", "layer_norm"))
-        for shape in [(3, 5, width), (2, 2101, width), *[(2, 4200, 3)] * (width == 15)]:
-            yield spec("l2_normalization", shape, dtype, mode="channel")
-            yield spec("layer_norm", shape, dtype, axis=1)
+    for record, dtype, width in itertools.product(RECORDS, GPU_FLOATS, [16, 15]):
+        yield from record.launch_cases(dtype, width, lanes=16 // np.dtype(dtype).itemsize)
 
 
 def _with_one_extreme_channel(given):
@@ -187,7 +174,8 @@ def _corners():
     for shape, axis in ((0, 2), 1), ((3, 0), 1), ((2, 3, 0), 1):
         yield spec("batch_norm", shape, axis=axis, train=False)
     yield from (spec("l2_normalization", shape) for shape in [(0, 3), (3, 0)])
-    for operator, shape in itertools.product(SAMPLE_NORMS, [(0, 2, 3), (2, 3, 0), (2, 0, 3)]):
+    sample_norms = [record.name for record in RECORDS if "std" in record.outputs]
+    for operator, shape in itertools.product(sample_norms, [(0, 2, 3), (2, 3, 0), (2, 0, 3)]):
         yield spec(operator, shape)
     yield spec("batch_norm", (65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
     # Too large for cuDNN's persistent mode, and for its trust.
@@ -223,7 +211,7 @@ def _one_of_each_trouble(shape):
 
 
 def _has_kernels(given):
-    return given.dtype in GPU_FLOATS and given.operator in PASSES
+    return given.dtype in GPU_FLOATS and record_of(given.operator).gpu_pass
 
 
 def _passes(specs, label="", **options):

@@ -78,3 +78,17 @@ def extreme_gradients():
         # These sum to zero, or nearly leave the range when their mean is taken away.
         signs = [1, -1, 1, -1] if dy_size < 1 else [1, -1, -0.9, 0]
         yield x_size * np.array([[[1, -2, 3, 1]]]), dtype, dy_size * np.array([[signs]])
+
+
+def launch_shapes_by_axis(width, lanes):
+    """For a GPU. Here and below, the long ones are just long enough to be split."""
+    yield from [(3, 2, width), (5, width, 1), (3, 2, width * (93 * lanes + 1)), (2101, width, 1)]
+    yield from [(10_000, 3, 1)] * (width == 15)
+
+
+def launch_rows(width, lanes):
+    return [(3, width), (2, width * (275 * lanes + 1))]
+
+
+def launch_columns(width):
+    return [(3, 5, width), (2, 2101, width), *[(2, 4200, 3)] * (width == 15)]

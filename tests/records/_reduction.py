@@ -1,10 +1,12 @@
 """What the operators share that reduce any set of axes."""
 
 import itertools
+import math
 
 import numpy as np
 
 from accuracy import FLOATS
+from gpu.launch import dtype_number
 from records._data import SQUARES_OUT_OF_RANGE, scaled_at
 from specs import Record
 
@@ -38,7 +40,6 @@ def reduced_shape(shape, axes, keepdims):
 
 class Reduction(Record):
     stock_serves_gpus = True
-    axes = None  # the name of that argument
 
     def along(self, axes, *arguments, **named):
         return self.spec(*arguments, **{self.axes: axes}, **named)
@@ -47,6 +48,26 @@ class Reduction(Record):
         each = range(len(shape))
         sets = [axes for count in each for axes in itertools.combinations(each, count + 1)]
         return {self.axes: [(-1,), *sets], "keepdims": [False, True]}
+
+    def queue_on_gpu(self, device, given, arrays, results, arguments):
+        x = arrays["x"]
+        axes = axes_of(arguments.get(self.axes), len(x.shape))
+        runs = itertools.groupby(range(len(x.shape)), axes.__contains__)
+        extents = [math.prod(x.shape[axis] for axis in run) for _, run in runs]
+        extents += [1] * (len(x.shape) - 1 in axes)
+        shared = {f"extent{axis}": extent for axis, extent in enumerate(extents)}
+        shared.update(rank=len(extents), x=x, dtype=dtype_number(x), order=arguments.get("ord", 2))
+        shared.update(
+            result_dtype=dtype_number(results["y"]), out_adds=given.requests.get("x") == "add"
+        )
+        dy = arrays["dy"]
+        heads = [device.array(part, dy.dtype) for part in dy.read().reshape(self.heads, -1)]
+        for out, statistics in (None, list(map(results.get, self.outputs))), (results["dx"], heads):
+            device.run(
+                given.operator,
+                {**shared, "out": out, "first": statistics[0], "second": statistics[-1]},
+            )
+        results["dx"].read()  # before the heads are freed
 
     def shared_cases(self, **named):
         for (shape, axes), dtype in itertools.product(SHAPES, FLOATS):

@@ -6,6 +6,7 @@ import numpy as np
 
 from accuracy import LARGEST, compute_dtype
 from expected import Expected, exact, parameter_gradients
+from gpu.launch import Pass, View
 from records._data import EPS_SPELLINGS, SQUARES_OUT_OF_RANGE, UNCLEAR_EPS, named, normal, scaled_at
 from specs import Record
 
@@ -83,15 +84,36 @@ def _alternating(low, high, length):
     return named(f"{low}, {high} {length}", lambda _: np.resize([low, high], (1, 1, length)))
 
 
+class SampleNormPass(Pass):
+    weighted = False
+    group_size = 0
+
+    def divide(self, view, moments, eps):
+        self.view, self.eps = view, eps
+        for name in "mean", "std":
+            self.arrays[name] = self.device.empty(moments, self.arrays["x"].dtype).write(np.nan)
+
+    def divide_into_groups(self, groups, eps):
+        samples, *rest = self.shape
+        view = View(1, samples * groups, math.prod(rest) // max(groups, 1), 1)
+        if self.arrays["gamma"].size != groups and math.prod(self.shape):
+            view = View(1, samples * rest[0], math.prod(rest[1:]), 1)
+            self.group_size = rest[0] // groups
+        self.divide(view, (samples, groups), eps)
+
+    def queue(self, backward):
+        numbers = {**self.parameters(backward), **self.operands(self.view, backward)}
+        numbers.update(eps=self.eps, parameters=self.arrays["gamma"].size)
+        numbers.update(group_size=self.group_size, weighted=self.weighted)
+        self.run("sample_norm", backward, numbers)
+
+
 class SampleNorm(Record):
     ranks = (3, 5)
     learned = ("x", "gamma", "beta")
     outputs = ("y", "mean", "std")
     spellings = (EPS_SPELLINGS,)
     unclear = UNCLEAR_EPS
-
-    def parameter_length(self, shape, arguments):
-        raise NotImplementedError
 
     def spans_gammas(self, arguments):
         """Whether the elements of one normalized part have different gammas."""

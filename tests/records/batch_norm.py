@@ -3,8 +3,11 @@ import math
 
 import numpy as np
 
+from mxop._records import batch_norm as shipped
+
 from accuracy import FLOATS, GPU_FLOATS, LARGEST, SMALLEST, compute_dtype, least_normal
 from expected import Expected, exact, parameter_gradients
+from gpu.launch import Pass, axis_view
 from records._data import (
     AXIS_SPELLINGS,
     EPS_CHOICES,
@@ -13,6 +16,7 @@ from records._data import (
     UNCLEAR_EPS,
     extreme_gradients,
     flag_spellings,
+    launch_shapes_by_axis,
     normal,
     outlier_at_each_position,
     scaled_at,
@@ -63,11 +67,37 @@ ARGUMENTS = [
 ]
 
 
-class BatchNorm(Record):
-    stock = "BatchNorm"
+class BatchNormPass(Pass):
+    def prepare(self, axis=1, eps=1e-3, momentum=0.9, **flags):
+        self.view, self.eps, self.momentum = axis_view(self.shape, axis), eps, momentum
+        self.flags = flags
+        gamma = self.arrays["gamma"]
+        for name in "mean", "invstd":
+            self.arrays[name] = self.device.empty(gamma.shape, gamma.dtype).write(np.nan)
+
+    def queue(self, backward):
+        global_stats, fixed = self.flags.get("use_global_stats"), self.flags.get("fix_gamma", True)
+        gamma, updates_late = self.arrays["gamma"], self.flags.get("updates_in_backward")
+        numbers = {
+            **self.parameters(backward),
+            **self.operands(self.view, backward),
+            "eps": self.eps,
+            "momentum": 1 if updates_late and not backward else self.momentum,
+            "frozen": global_stats or not self.train,
+            "cudnn": not (global_stats or self.flags.get("cudnn_off")),
+            "gamma": None if fixed else gamma,
+            "fixed_gamma": gamma if fixed and not backward else None,
+        }
+        if backward and updates_late:
+            self.device.run("batch_norm update", numbers)
+        self.run("batch_norm", backward, numbers)
+
+
+class BatchNorm(Record, shipped.BatchNorm):
     learned = ("x", "gamma", "beta")
     outputs = ("y", "mean", "invstd")
     has_modes = True
+    gpu_pass = BatchNormPass
     samples = (((3, 4, 21), {}), ((300, 3), {}))
     requested = ({}, {"axis": -1}, {"fix_gamma": True}, {"use_global_stats": True})
     threaded = tuple(
@@ -171,7 +201,7 @@ class BatchNorm(Record):
         }
 
     def parameters(self, shape, dtype, arguments, rng):
-        channels = shape[arguments.get("axis", 1)]
+        channels = self.parameter_length(shape, arguments)
         arguments.setdefault("fix_gamma", False)
         return {
             name: (arguments.pop(name, rng.uniform(low, 2, channels)), compute_dtype(dtype))
@@ -204,6 +234,14 @@ class BatchNorm(Record):
 
     def huge(self, length):
         return (-1, 8), {"eps": 0}, HUGE_ROWS_NORMALIZED
+
+    def launch_cases(self, dtype, width, lanes):
+        for shape in launch_shapes_by_axis(width, lanes):
+            yield self.spec(shape, dtype)
+            for requests in {"x": "add"}, {"gamma": "null", "beta": "null"}:
+                yield self.spec(shape, dtype, train=False, requests=requests)
+        yield self.spec((3, 2, width), dtype, requests={"x": "add"})
+        yield self.spec((3, 2, width), dtype, updates_in_backward=True)
 
     def cases(self):
         norm = self.spec

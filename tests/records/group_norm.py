@@ -2,20 +2,27 @@ import itertools
 
 import numpy as np
 
+from mxop._records import group_norm as shipped
+
 from accuracy import FLOATS
 from records._data import EPS_CHOICES, HUGE_ROWS_NORMALIZED, flag_spellings
-from records._sample_norm import GROUPED_SHAPES, SampleNorm, normalized_in_groups
+from records._sample_norm import GROUPED_SHAPES, SampleNorm, SampleNormPass, normalized_in_groups
 
 
 def _per_channel(groups):
     return {"num_groups": groups, "per_channel": True}
 
 
-class GroupNorm(SampleNorm):
+class GroupNormPass(SampleNormPass):
+    def prepare(self, num_groups=1, eps=1e-5, output_mean_var=False):
+        self.divide_into_groups(num_groups, eps)
+
+
+class GroupNorm(SampleNorm, shipped.GroupNorm):
     """With `per_channel`, a spec has one gamma for each channel, and not for each group."""
 
-    stock = "GroupNorm"
     hidden = (("mean", 5), ("std", 5))
+    gpu_pass = GroupNormPass
     samples = (((3, 4, 21), {"num_groups": 2}), ((3, 4, 21), _per_channel(2)))
     requested = (_per_channel(2),)
     threaded = (((5, 6, 30_001), {"num_groups": 2}),)
@@ -38,7 +45,8 @@ class GroupNorm(SampleNorm):
         return normalized_in_groups(x, dy, gamma, beta, num_groups, eps)
 
     def parameter_length(self, shape, arguments):
-        return shape[1] if arguments.pop("per_channel", False) else arguments.get("num_groups", 1)
+        per_channel = arguments.pop("per_channel", False)
+        return shape[1] if per_channel else super().parameter_length(shape, arguments)
 
     def spans_gammas(self, arguments):
         return arguments["per_channel"]
@@ -53,6 +61,10 @@ class GroupNorm(SampleNorm):
 
     def huge(self, length):
         return (1, 3, -1), {}, HUGE_ROWS_NORMALIZED
+
+    def launch_cases(self, dtype, width, lanes):
+        for shape in (1, 2, width), (1, width, 1):
+            yield self.spec(shape, dtype, per_channel=True)
 
     def cases(self):
         for (shape, groups), dtype in itertools.product(GROUPED_SHAPES, FLOATS):

@@ -1,13 +1,20 @@
 import itertools
 
+from mxop._records import instance_norm as shipped
+
 from accuracy import FLOATS
 from records._data import EPS_CHOICES, extreme_gradients
-from records._sample_norm import GROUPED_SHAPES, SampleNorm, normalized_in_groups
+from records._sample_norm import GROUPED_SHAPES, SampleNorm, SampleNormPass, normalized_in_groups
 
 
-class InstanceNorm(SampleNorm):
-    stock = "InstanceNorm"
+class InstanceNormPass(SampleNormPass):
+    def prepare(self, eps=1e-3):
+        self.divide_into_groups(self.shape[1], eps)
+
+
+class InstanceNorm(SampleNorm, shipped.InstanceNorm):
     hidden = (("mean", 5), ("var", 25))
+    gpu_pass = InstanceNormPass
     samples = (((3, 4, 21), {}),)
     requested = lean = ({},)
     bad_calls = (
@@ -17,9 +24,6 @@ class InstanceNorm(SampleNorm):
 
     def formula(self, x, dy, gamma, beta, eps=1e-3):
         return normalized_in_groups(x, dy, gamma, beta, x.shape[1], eps)
-
-    def parameter_length(self, shape, arguments):
-        return shape[1]
 
     def choices(self, shape):
         return {"eps": EPS_CHOICES}

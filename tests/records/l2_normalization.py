@@ -1,15 +1,21 @@
 import itertools
+import math
 
 import numpy as np
 
+from mxop._records import l2_normalization as shipped
+
 from accuracy import FLOATS
 from expected import Expected, exact
+from gpu.launch import Pass, View
 from records._data import (
     EPS_CHOICES,
     EPS_SPELLINGS,
     SQUARES_OUT_OF_RANGE,
     UNCLEAR_EPS,
     extreme_gradients,
+    launch_columns,
+    launch_rows,
     normal,
     scaled_at,
     uniform,
@@ -48,8 +54,25 @@ ROWS_THAT_STOCK_GETS_WRONG = [
 ]
 
 
-class L2Normalization(Record):
-    stock = "L2Normalization"
+class L2NormalizationPass(Pass):
+    def prepare(self, mode="instance", eps=1e-10):
+        first, *rest = self.shape
+        if mode == "instance":
+            self.view = View(1, first, math.prod(rest), 1)
+        elif mode == "channel":
+            self.view = View(1, first, rest[0], math.prod(rest[1:]))
+        else:
+            self.view = View(1, first * rest[0], math.prod(rest[1:]), 1)
+        self.eps = eps
+        self.norm = self.device.empty((self.view.groups, self.view.lanes), self.arrays["x"].dtype)
+
+    def queue(self, backward):
+        numbers = {**self.operands(self.view, backward), "eps": self.eps, "norm": self.norm}
+        self.run("l2_normalization", backward, numbers)
+
+
+class L2Normalization(Record, shipped.L2Normalization):
+    gpu_pass = L2NormalizationPass
     samples = (((3, 70), {}), ((3, 5, 21), {"mode": "channel"}))
     threaded = (((1, 500_003), {}), ((3, 300, 333), {"mode": "channel"}))
     streamed = (
@@ -85,6 +108,10 @@ class L2Normalization(Record):
 
     def huge(self, length):
         return (3, -1), {}, [length**-0.5] * 3
+
+    def launch_cases(self, dtype, width, lanes):
+        yield from (self.spec(shape, dtype) for shape in launch_rows(width, lanes))
+        yield from (self.spec(shape, dtype, mode="channel") for shape in launch_columns(width))
 
     def cases(self):
         for (mode, shape), dtype in itertools.product(SHAPES, FLOATS):

@@ -3,17 +3,22 @@ import math
 
 import numpy as np
 
+from mxop._records import layer_norm as shipped
+
 from accuracy import FLOATS, SMALLEST, compute_dtype, least_normal
+from gpu.launch import View, axis_view
 from records._data import (
     AXIS_SPELLINGS,
     EPS_CHOICES,
     HUGE_ROWS_NORMALIZED,
     extreme_gradients,
     flag_spellings,
+    launch_columns,
+    launch_rows,
     normal,
     outlier_at_each_position,
 )
-from records._sample_norm import SampleNorm, normalized, rearranged
+from records._sample_norm import SampleNorm, SampleNormPass, normalized, rearranged
 
 # Between them, these take every branch of the CPU's plan for weights.
 SHAPES = [
@@ -35,10 +40,19 @@ SHAPES = [
 ]
 
 
-class LayerNorm(SampleNorm):
-    stock = "LayerNorm"
+class LayerNormPass(SampleNormPass):
+    weighted = True
+
+    def prepare(self, axis=-1, eps=1e-5, output_mean_var=False):
+        around, moments = axis_view(self.shape, axis), list(self.shape)
+        moments[axis] = 1
+        self.divide(View(1, around.outer, around.groups, around.inner), tuple(moments), eps)
+
+
+class LayerNorm(SampleNorm, shipped.LayerNorm):
     ranks = (1, 5)
     hidden = (("mean", 5), ("std", 5))
+    gpu_pass = LayerNormPass
     samples = (((9, 70), {}), ((3, 5, 21), {"axis": 1}))
     requested = lean = ({},)
     threaded = (((3001, 70), {}), ((3, 200_003), {}), ((2, 300, 1333), {"axis": 1}))
@@ -69,9 +83,6 @@ class LayerNorm(SampleNorm):
         results = normalized(x.reshape(rows), dy.reshape(rows), gamma, beta, eps, 2)
         return rearranged(results, restore, restore)
 
-    def parameter_length(self, shape, arguments):
-        return shape[arguments.get("axis", -1)]
-
     def spans_gammas(self, arguments):
         return True
 
@@ -89,6 +100,10 @@ class LayerNorm(SampleNorm):
 
     def huge(self, length):
         return (3, -1), {"axis": 0}, HUGE_ROWS_NORMALIZED
+
+    def launch_cases(self, dtype, width, lanes):
+        yield from (self.spec(shape, dtype) for shape in launch_rows(width, lanes))
+        yield from (self.spec(shape, dtype, axis=1) for shape in launch_columns(width))
 
     def cases(self):
         for (shape, axis), dtype in itertools.product(SHAPES, FLOATS):

@@ -1,12 +1,13 @@
 import numpy as np
 
+from mxop._records import log_softmax as shipped
+
 from accuracy import LARGEST, compute_dtype
 from expected import Expected
 from records.softmax import Softmax
 
 
-class LogSoftmax(Softmax):
-    stock = "log_softmax"
+class LogSoftmax(Softmax, shipped.LogSoftmax):
     samples = Softmax.samples[:2]
     threaded = Softmax.threaded[:1]
     streamed = (((3001, 1008), "float32", {}),)

@@ -2,16 +2,16 @@ import math
 
 import numpy as np
 
+from mxop._records import moments as shipped
+
 from expected import Expected, exact
 from records._data import HUGE_ROWS, normal
 from records._reduction import Reduction, axes_of, reduced_shape
 
 
-class Moments(Reduction):
+class Moments(Reduction, shipped.Moments):
     """y is the mean."""
 
-    stock = "moments"
-    axes = "axes"
     outputs = ("y", "var")
     heads = 2
     required = (("axes", (1,)),)

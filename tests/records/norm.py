@@ -2,15 +2,15 @@ import itertools
 
 import numpy as np
 
+from mxop._records import norm as shipped
+
 from accuracy import EPSILON, GPU_FLOATS, LARGEST, compute_dtype, least_normal
 from expected import Expected
 from records._data import HUGE_ROWS, flag_spellings, scaled_at
 from records._reduction import Reduction, axes_of, reduced_shape
 
 
-class Norm(Reduction):
-    stock = "norm"
-    axes = "axis"
+class Norm(Reduction, shipped.Norm):
     samples = (((3, 70), {"axis": 1}), ((3, 5, 4, 2), {"axis": (0, 2), "ord": 1}))
     threaded = (((500_003,), {}), ((9, 50, 7, 30), {"axis": (0, 2)}))
     blocked = ({"axis": 1},)

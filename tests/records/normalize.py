@@ -2,9 +2,12 @@ import itertools
 
 import numpy as np
 
+from mxop._records import normalize as shipped
+
 from accuracy import FLOATS, INTEGERS
 from expected import exact
-from records._data import TWO, normal
+from gpu.launch import Pass, axis_view
+from records._data import TWO, launch_shapes_by_axis, normal
 from specs import Record
 
 SHAPES = [
@@ -32,10 +35,28 @@ def mean_and_std_choices(channels):
     return {"mean": [0.0, 0.7, each], "std": [0.25, -3.0, each]}
 
 
-class Normalize(Record):
-    stock = "image.normalize"
+class NormalizePass(Pass):
+    def prepare(self, mean=0, std=1):
+        self.lists = [np.array(values, np.float64, ndmin=1) for values in (mean, 0, std)]
+
+    def scaling(self, backward):
+        mean, std = self.lists[backward], self.lists[-1]
+        return {
+            "mean": mean.ctypes.data,
+            "means": mean.size,
+            "std": std.ctypes.data,
+            "stds": std.size,
+        }
+
+    def queue(self, backward):
+        operands = self.operands(axis_view(self.shape, -3), backward, only_dy=True)
+        self.device.run("normalize", {**operands, **self.scaling(backward)})
+
+
+class Normalize(Record, shipped.Normalize):
     ranks = (3, 4)
     takes_integers = True
+    gpu_pass = NormalizePass
     samples = (((2, 3, 5, 7), {"mean": (1, 2, 3), "std": (4, 5, 6)}),)
     threaded = (((3, 200, 201), {"mean": 0.3, "std": 0.7}),)
     streamed = (((5, 3, 317, 319), "float64", {"mean": (1, 2, 3), "std": (4, 5, 6)}),)
@@ -76,6 +97,10 @@ class Normalize(Record):
 
     def huge(self, length):
         return (3, -1, 1), {"mean": (0, 1, 3), "std": (1, 2, 4)}, [1, 0.5, 0.75]
+
+    def launch_cases(self, dtype, width, lanes):
+        for shape in launch_shapes_by_axis(width, lanes):
+            yield self.spec((*shape, 1), dtype, mean=0.3, std=tuple(range(1, shape[1] + 1)))
 
     def cases(self):
         rng = np.random.default_rng(0)

@@ -1,9 +1,13 @@
 import itertools
+import math
 
 import numpy as np
 
+from mxop._records import softmax as shipped
+
 from accuracy import ARITHMETIC_EPSILONS, EPSILON, FLOATS, GPU_FLOATS, SMALLEST
 from expected import Expected
+from gpu.launch import dtype_number
 from records._data import AXIS_SPELLINGS, HUGE_ROWS, TWO, named, normal, scaled_at
 from specs import Record
 
@@ -38,10 +42,9 @@ def _every_exponent(least):
     return named(f"0 and 0..{least}", lambda _: np.linspace([0, 0], [0, least], 20_001))
 
 
-class Softmax(Record):
+class Softmax(Record, shipped.Softmax):
     """A spec gives the `dtype` argument as `out_dtype`. With use_length, lengths may be random."""
 
-    stock = "softmax"
     stock_serves_gpus = True
     samples = (
         ((3, 70), {}),
@@ -124,6 +127,30 @@ class Softmax(Record):
     def make_ordinary(self, spec):
         spec.arguments["axis"] %= spec.x.ndim  # or stock expects the wrong shape of lengths
         spec.arguments["temperature"] = np.clip(spec.arguments["temperature"], 1, 7)
+
+    def queue_on_gpu(self, device, given, arrays, results, arguments):
+        x, length, y = arrays["x"], arrays.get("length"), results["y"]
+        axis = arguments.get("axis", -1) % len(x.shape)
+        shared = {
+            "outer": 1,
+            "groups": math.prod(x.shape[:axis]),
+            "inner": x.shape[axis],
+            "lanes": math.prod(x.shape[axis + 1 :]),
+            "lengths": length,
+            "lengths_dtype": length and dtype_number(length),
+            "temperature": arguments.get("temperature", 1),
+            "is_log": given.operator == "log_softmax",
+        }
+        for name, first, second, out in [
+            ("forward", x, x, y),
+            ("backward", y, arrays["dy"], results["dx"]),
+        ]:
+            adds = name == "backward" and given.requests.get("x") == "add"
+            numbers = {"x": first, "dy": second, "out": out, "out_adds": adds, **shared}
+            device.run(
+                f"softmax {name}",
+                {**numbers, "dtype": dtype_number(first), "out_dtype": dtype_number(out)},
+            )
 
     def huge(self, length):
         return (3, -1), {"axis": 0}, self.forward(HUGE_ROWS - 6.0).value

@@ -2,15 +2,17 @@ import itertools
 
 import numpy as np
 
+from mxop._records import to_normalized_tensor as shipped
+
 from accuracy import FLOATS
 from expected import Expected, exact
 from records._data import normal, uniform
 from records.normalize import Normalize, mean_and_std_choices
-from records.to_tensor import SHAPES, ToTensor
+from records.to_tensor import SHAPES, ToTensor, TransposingPass
 
 
-class ToNormalizedTensor(ToTensor):
-    stock = None
+class ToNormalizedTensor(ToTensor, shipped.ToNormalizedTensor):
+    gpu_pass = TransposingPass
     samples = (((3, 3, 3), {"mean": (1, 2, 3), "std": (4, 5, 6)}),)
     threaded = (((200, 201, 3), {"mean": 0.3, "std": 0.7}),)
     spellings = Normalize.spellings

@@ -3,7 +3,7 @@
     CASES                the rows of its table, whose `family` is the module's name
     SWEEP                optionally, other kinds of shape
     mxnet_step(case)     one step, the same with and without mxop; the caller waits for it
-    torch_step(case)     the same in PyTorch, if a case is `against_torch`
+    torch_step(case)     the same in PyTorch, if a case is `against_torch` and has no record
 
 It imports MXNet and PyTorch only inside these functions, as no process has both.
 """

@@ -15,7 +15,7 @@ def _case(optimizer: str, shape: tuple[int, ...] = (), dtype: str = "float32") -
         optimizer,
         shape or (sum(resnet50_sizes()),),
         dtype,
-        data="" if shape else RESNET50,
+        detail="" if shape else RESNET50,
         family="updates",
         passes=7 if optimizer == "adam" else 5,
         against_torch=dtype != "float16",
@@ -35,7 +35,7 @@ SWEEP = [
 
 
 def _sizes(case: Case) -> list[int]:
-    return resnet50_sizes() if case.data == RESNET50 else [case.shape[1]] * case.shape[0]
+    return resnet50_sizes() if case.detail == RESNET50 else [case.shape[1]] * case.shape[0]
 
 
 def mxnet_step(case: Case) -> Callable[[], object]:
