@@ -37,7 +37,7 @@ class Backend {
   }
 
   template <class V>
-  V* Allocate(int64_t count) {
+  [[gnu::noinline]] V* Allocate(int64_t count) {
     return reinterpret_cast<V*>(scratch_.emplace_back(new char[count * sizeof(V)]).get());
   }
 
@@ -69,14 +69,7 @@ class Backend {
   template <class T, class Pass>
   void Sweep(const Operands& operands, const Pass& pass, const SweepOptions& options = {}) const {
     static constexpr auto kLoops = LoopsOf<T, Pass>();
-    const auto loops = operands.activation ? WithActivation(kLoops, operands.dtype) : kLoops;
-    const WeightTotals totals = cpu::Sweep(operands, loops, &pass, options, threads_);
-    if constexpr (std::is_same_v<typename decltype(Pass::formula)::Map, MapWeightedGradient>) {
-      for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
-        Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));
-        Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
-      }
-    }
+    SweepWith<T>(operands, kLoops, &pass, options);
   }
 
   template <class Formula>
@@ -99,6 +92,18 @@ class Backend {
   }
 
  private:
+  // Not inlined, since a copy for each pass would only slow the build.
+  template <class T, class A>
+  [[gnu::noinline]] void SweepWith(const Operands& operands, const Loops<A>& own, const void* pass,
+                                   const SweepOptions& options) const {
+    const Loops<A> loops = operands.activation ? WithActivation(own, operands.dtype) : own;
+    const WeightTotals totals = cpu::Sweep(operands, loops, pass, options, threads_);
+    for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
+      Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));
+      Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
+    }
+  }
+
   template <class T, class S>
   static void Put(const Output& out, int64_t index, S value) {
     if (!out.wanted()) return;

@@ -20,7 +20,7 @@ struct ReducedShape {
   bool has_view() const { return rank < 4 || (rank == 4 && FromEnd(0) == 1); }
 
   // Without a view, it is that of the array with its reduced axes brought together.
-  View view() const {
+  [[gnu::noinline]] View view() const {
     if (has_view()) return {FromEnd(3), FromEnd(2), FromEnd(1), FromEnd(0)};
     View joined{1, 1, 1, FromEnd(0)};
     for (int count = 1; count < rank; ++count) {
@@ -30,7 +30,8 @@ struct ReducedShape {
   }
 
   // The copy that brings them together, or its reverse.
-  CopyArgs Joining(const void* in, void* out, DType dtype, bool reverse) const {
+  [[gnu::cold, gnu::noinline]] CopyArgs Joining(const void* in, void* out, DType dtype,
+                                                bool reverse) const {
     int order[kMostAxes], count = 0;
     for (int axis = (rank + 1) % 2; axis < rank - 1; axis += 2) order[count++] = axis;
     for (int axis = rank % 2; axis < rank; axis += 2) order[count++] = axis;
@@ -76,7 +77,8 @@ struct StatisticSink {
   }
 };
 
-// One pass over data of type T. The statistics of a forward pass are complete after Sweep.
+// One pass over data of type T. The statistics of a forward pass are complete after Sweep. Here and
+// above, what runs once per call is not inlined, which shortens the build.
 template <class T, class Backend>
 class Reduction {
  public:
@@ -87,7 +89,7 @@ class Reduction {
 
   double count() const { return view_.channel_size(); }
 
-  Sink SinkOf(int index) {
+  [[gnu::noinline]] Sink SinkOf(int index) {
     const Statistic& statistic = args_.statistics[index];
     if (!statistic.array.wanted()) return {};
     if (statistic.dtype == args_.operands.dtype && !statistic.array.adds() &&
@@ -97,7 +99,7 @@ class Reduction {
     return {{}, staged_[index] = backend_.template Allocate<double>(view_.channels())};
   }
 
-  const Compute<T>* HeadGradient(int index) {
+  [[gnu::noinline]] const Compute<T>* HeadGradient(int index) {
     using A = Compute<T>;
     const Statistic& given = args_.statistics[index];
     const DType dtype = ComputeDType(args_.operands.dtype);
@@ -135,7 +137,7 @@ class Reduction {
     return Overlap(small, view_.channels() * element_bytes, full, view_.size() * sizeof(T));
   }
 
-  void Convert(const void* in, DType in_dtype, Output out, DType out_dtype) {
+  [[gnu::noinline]] void Convert(const void* in, DType in_dtype, Output out, DType out_dtype) {
     if (view_.channels()) backend_.Copy({in, in_dtype, out, out_dtype, 1, {view_.channels()}, {1}});
   }
 
