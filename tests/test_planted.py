@@ -67,8 +67,26 @@ FAULTS = {
     ),
     "a denormal slope held in one factor": (
         "ops/l2_normalization.h",
-        "(abs(slope) < std::numeric_limits<A>::min())",
-        "(abs(slope) < 0)",
+        "abs(slope) < least",
+        "abs(slope) < 0",
+        "table",
+    ),
+    "a denormal second factor": (
+        "ops/l2_normalization.h",
+        "abs(length) < least",
+        "abs(length) < 0",
+        "table",
+    ),
+    "a slope that overflows": (
+        "ops/l2_normalization.h",
+        "(abs(slope) <= std::numeric_limits<A>::max())",
+        "(abs(slope) >= 0)",
+        "table",
+    ),
+    "a huge gradient that is not shrunk": (
+        "ops/moments.h",
+        "split(scale, is_huge)",
+        "split(scale, false)",
         "table",
     ),
     "a shrunk sum trusted at any size": ("cpu/shrunk.h", "> 0x1p114", ">= 0", "table"),

@@ -89,18 +89,18 @@ bool Survives(S a, S b) {
 }
 
 // A scale as the product of two. Trained models have denormal gammas, and in float32 the first
-// keeps such a channel off the slow path.
+// keeps such a channel off the slow path. It does the same for one that `needs_headroom`.
 template <class A>
 struct SplitScale {
   using S = Total<A>;
   S first = 1;
   S second;
 
-  explicit SplitScale(S scale) : second(scale) {
+  explicit SplitScale(S scale, bool needs_headroom = false) : second(scale) {
     if constexpr (std::is_same_v<A, float>) {
-      const bool is_denormal = abs(scale) < std::numeric_limits<A>::min();
-      first = is_denormal ? 1 / kLift<A> : 1;
-      second = is_denormal ? scale * kLift<A> : scale;
+      const bool shrinks = needs_headroom | (abs(scale) < std::numeric_limits<A>::min());
+      first = shrinks ? 1 / kLift<A> : 1;
+      second = shrinks ? scale * kLift<A> : scale;
     }
   }
 };

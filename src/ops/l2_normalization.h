@@ -45,13 +45,25 @@ struct L2BackwardFormula {
     const auto scale = 1 / sqrt(squares);
     const auto along = s.sums[1] * (scale * (1 / kLift<A>));  // dy's length in x's direction
     const auto slope = along * scale * scale;
-    // A denormal slope is applied in two steps, of which the first gives y.
-    const bool splits = std::is_same_v<A, float> & (abs(slope) < std::numeric_limits<A>::min());
     s.factors[0] = scale;
-    s.factors[1] = splits ? Total<A>(scale) : Total<A>(slope);
-    s.factors[2] = splits ? along * scale : Total<A>(1);
-    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & Held<A>(along, s.sums[1]) &
-                   Held<A>(slope, s.sums[1]));
+    bool held;
+    if constexpr (std::is_same_v<A, float>) {
+      // A denormal slope is applied in two steps. The first gives y, or less if the second would
+      // be denormal too.
+      const double least = std::numeric_limits<A>::min(), length = along * scale;
+      const bool splits = abs(slope) < least, lifts = abs(length) < least;
+      const double first = scale * (lifts ? 0x1p-16 : 1), second = length * (lifts ? 0x1p16 : 1);
+      s.factors[1] = splits ? first : slope;
+      s.factors[2] = splits ? second : 1;
+      // Up to this length, x * slope is below the last digit of any dy * scale that overflows.
+      held =
+          (abs(length) <= 0x1p102) & (abs(slope) <= std::numeric_limits<A>::max()) & Fits<A>(first);
+    } else {
+      s.factors[1] = slope;
+      s.factors[2] = 1;
+      held = Moderate<A>(along, s.sums[1]) & Moderate<A>(slope, s.sums[1]);
+    }
+    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & held);
   }
 };
 

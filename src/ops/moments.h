@@ -65,19 +65,20 @@ struct Projection {
     shift = dbeta / count;
     tilt = dgamma * (1 / count);
     slope = tilt * invstd;
-    held = Held<A>(shift, dbeta) & Held<A>(tilt, lifted) & Held<A>(slope, lifted);
     moderate = Moderate<A>(shift, dbeta) & Moderate<A>(tilt, lifted) & Moderate<A>(slope, lifted);
+    held = std::is_same_v<A, float> ? Fits<S>(shift) & Fits<S>(tilt) : moderate;
   }
 
   // Sets the factors of MapGradient, and says whether A holds them.
   bool SetGradient(A* factors, S scale, S offset, S invstd) const {
-    SplitScale<A> split(scale);
+    const bool is_huge = !(Bounded<A>(shift) & Bounded<A>(tilt) & Bounded<A>(slope));
+    SplitScale<A> split(scale, is_huge);
     bool fits = true;
     if constexpr (std::is_same_v<A, float>) {
       // If dy may be denormal, a large scale must come before anything is rounded.
       const S larger = abs(scale) > 1 ? scale : split.first,
               rest = abs(scale) > 1 ? 1 : split.second;
-      const bool is_tiny = abs(shift) < 0x1p-118;
+      const bool is_tiny = !is_huge & (abs(shift) < 0x1p-118);
       split.first = is_tiny ? larger : split.first;
       split.second = is_tiny ? rest : split.second;
       // A slope that underflows loses nothing that matters, unless d is huge.

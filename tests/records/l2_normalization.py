@@ -127,6 +127,8 @@ class L2Normalization(Record, shipped.L2Normalization):
                 yield self.spec(scaled_at((3, 5, 40), (1, 2, 3), poison), mode=mode)
         # The norm is above 65504, and the gradient still far from zero.
         yield self.spec(uniform(-6e4, 6e4, (3, 5000)), "float16", dy=normal(0, 1e4, (3, 5000)))
+        # Every dx is denormal, and must be right to its last place.
+        yield self.spec(normal(0, 1e30, (3000, 4)), dy=normal(0, 1e-12, (3000, 4)))
         for given in extreme_gradients():
             yield self.spec(*given, eps=0, mode="spatial")
 
