@@ -71,7 +71,7 @@ def extreme_gradients():
         ("float32", 1, 1e25),
         ("float32", 1e-8, 1e20),
         ("float32", 1e6, 1e30),
-        ("float32", 1e-9, 1e22),  # dx is in range, and the slope is not
+        ("float32", 1e-9, 1e23),  # dx is in range, and the slope is not
         # dx is normal, but the slope along x, about dy / x^2, is denormal or less.
         ("float32", 1e3, 1e-34),
         ("float32", 1e15, 1e-20),

@@ -279,7 +279,7 @@ class BatchNorm(Record, shipped.BatchNorm):
         for given in extreme_gradients():
             yield norm(*given, eps=0, cudnn_off=True)
         # Only the mean of dy is huge.
-        yield norm([[1], [-1], [0]], dy=[[1e30], [1e30], [0]], cudnn_off=True)
+        yield norm([[1], [1], [1]], dy=[[1e30], [1e30], [0]], cudnn_off=True)
         # A sum overflows for a deviation that has no gradient, and shrunk, the other would vanish.
         frozen = {"train": False, "moving_mean": [0], "cudnn_off": True}
         yield norm([[1e25], [1e-30]], dy=[[0], [1e10]], **frozen)
