@@ -104,21 +104,23 @@ def compare_with_one():
     check(train_module([mx.cpu(0), mx.cpu(1)]), train_module([mx.cpu()]))
 
 
-def print_errors():
-    def forward(*parts):
-        xs, ys = [mx.nd.array(part, mx.cpu(index)) for index, part in enumerate(parts)], []
-        for x in xs:
-            rest = [mx.nd.full(x.shape[1], value, x.context) for value in (1, 0, 0, 1)]
-            with mx.autograd.record():
-                ys.append(mx.nd.contrib.SyncBatchNorm(x, *rest, key="k", ndev=2, eps=1e-12))
-        try:
-            print([row for y in ys for row in y.asnumpy().tolist()])
-        except mx.MXNetError as error:
-            print(str(error).strip().splitlines()[-1])
+def print_forward(*parts):
+    xs, ys = [mx.nd.array(part, mx.cpu(index)) for index, part in enumerate(parts)], []
+    for x in xs:
+        rest = [mx.nd.full(x.shape[1], value, x.context) for value in (1, 0, 0, 1)]
+        with mx.autograd.record():
+            ys.append(mx.nd.contrib.SyncBatchNorm(x, *rest, key="k", ndev=2, eps=1e-12))
+    try:
+        print([row for y in ys for row in y.asnumpy().tolist()])
+    except mx.MXNetError as error:
+        print(str(error).strip().splitlines()[-1])
 
-    forward([[1]], [[1, 2]])
+
+def print_errors():
+    for _ in range(20):  # both contexts fail at once, which can corrupt the engine's heap
+        print_forward([[1]], [[1, 2]])
     os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"
-    forward([[1]])
+    print_forward([[1]])
     del os.environ["MXNET_ENGINE_TYPE"]
-    forward([[1]])
-    forward([[9999]], [[10001]])
+    print_forward([[1]])
+    print_forward([[9999]], [[10001]])

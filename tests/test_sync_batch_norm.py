@@ -51,8 +51,10 @@ def test_several_contexts_train_as_one_does_on_the_whole_batch(engine):
 
 @pytest.mark.slow
 def test_contexts_that_cannot_meet_get_an_error():
-    lines = run_python("import contexts; contexts.print_errors()").stdout.splitlines()
-    assert "data must differ between contexts only in its first axis" in lines[0]
-    assert "ndev is 2, but NaiveEngine" in lines[1]
-    assert "ndev is 2, but after 20 seconds" in lines[2] and "key 'k'" in lines[2]
-    assert lines[3] == "[[-1.0], [1.0]]"
+    printed = run_python("import contexts; contexts.print_errors()").stdout
+    *mismatches, naive, alone, result = printed.splitlines()
+    cause = "data must differ between contexts only in its first axis"
+    assert [cause in line for line in mismatches] == [True] * 20
+    assert "ndev is 2, but NaiveEngine" in naive
+    assert "ndev is 2, but after 20 seconds" in alone and "key 'k'" in alone
+    assert result == "[[-1.0], [1.0]]"

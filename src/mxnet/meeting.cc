@@ -18,6 +18,7 @@ struct Meeting {
 
 // Never freed, since the engine's threads outlive static objects.
 std::mutex& meetings_mutex = *new std::mutex;
+std::mutex& failures_mutex = *new std::mutex;
 auto& open_meetings = *new std::list<std::shared_ptr<Meeting>>;
 
 std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
@@ -25,6 +26,18 @@ std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
   meeting->is_closed = true;
   meeting->closed.notify_all();
   return std::move(meeting->participants);
+}
+
+// The engine adds each error to a list that has no lock, so two at once corrupt the heap. A waiting
+// thread hands over its error after it has left our code, where only time can keep them apart.
+void FailInTurn(const std::vector<Participant>& participants, const dmlc::Error& error) {
+  constexpr std::chrono::milliseconds kPause(20);
+  const std::lock_guard lock(failures_mutex);
+  std::this_thread::sleep_for(kPause);
+  for (const Participant& participant : participants) {
+    participant.finish(&error);
+    std::this_thread::sleep_for(kPause);
+  }
 }
 
 void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
@@ -40,7 +53,7 @@ void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
       meeting->key + " was " + std::to_string(participants.size()) +
       ". Run the pass on each context before you wait for any result, or lower ndev (num_devices "
       "in Gluon)");
-  for (const Participant& participant : participants) participant.finish(&error);
+  FailInTurn(participants, error);
 }
 
 // Returns everybody once they are complete. A replica that runs twice goes to two meetings.
@@ -71,13 +84,12 @@ void Meet(const std::string& key, size_t count, Participant participant,
   std::stable_sort(all.begin(), all.end(), [](const Participant& a, const Participant& b) {
     return a.context.run_ctx.ctx.dev_id < b.context.run_ctx.ctx.dev_id;
   });
-  std::optional<dmlc::Error> error;
   try {
     work(all);
   } catch (const std::exception& failure) {
-    error.emplace(failure.what());
+    return FailInTurn(all, dmlc::Error(failure.what()));
   }
-  for (const Participant& each : all) each.finish(error ? &*error : nullptr);
+  for (const Participant& each : all) each.finish(nullptr);
 }
 
 }  // namespace mxop
