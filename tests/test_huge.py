@@ -76,11 +76,13 @@ BELOW, ABOVE = 715_827_872, 715_827_904  # three rows of these lie on either sid
 
 
 def run_capped(check, *arguments):
+    """Skips Python's shutdown, which aborts if MXNet's engine frees an imported array meanwhile."""
     run_python(f"""
-        import mxop, resource, test_huge
+        import mxop, os, resource, test_huge
         mxop.load()
         resource.setrlimit(resource.RLIMIT_DATA, (20 << 30, 20 << 30))
         test_huge.{check.__name__}(*{arguments})
+        os._exit(0)
     """)
 
 
