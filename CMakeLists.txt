@@ -74,7 +74,6 @@ set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # ---- The binding to MXNet
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/mxnet/*.cc)
-file(GLOB python_patches CONFIGURE_DEPENDS src/python/*.py)
 add_library(binding OBJECT ${binding_sources} ${MXNET_FOLDER}/src/lib_api.cc)
 target_include_directories(binding SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNET_FOLDER}/include/mkldnn)
 # As libmxnet was built, wherever it matters to the layout of a class.
@@ -84,21 +83,22 @@ target_compile_definitions(binding PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0
 target_compile_options(binding PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
 target_precompile_headers(binding PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
 set_source_files_properties(src/mxnet/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
-set_source_files_properties(src/mxnet/python.cc PROPERTIES
-  COMPILE_OPTIONS -Wa,-I${CMAKE_SOURCE_DIR} OBJECT_DEPENDS "${python_patches}")
 set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
   COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
-# share are compiled as one, and so are those for the rest of a training step. Any other operator's
+# share are compiled as one, and so are those for graphs and for the rest of a training step. Any other operator's
 # file is not, and may use any private names.
-set(shared arguments arrays call concat_guard cpu_call cpu_resources gpu gpu_call initialize layout
+set(shared arguments arrays call cpu_call cpu_resources gpu gpu_call initialize layout
   meeting memory_pool reduction registry settings usage)
 list(TRANSFORM shared REPLACE .+ src/mxnet/\\0.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
 set(step clip_global_norm clip_group copies elementwise update_model updates)
 list(TRANSFORM step REPLACE .+ src/mxnet/\\0.cc)
 set_source_files_properties(${step} PROPERTIES UNITY_GROUP step)
+set(rewrites fusion graph layout_rules non_affine_norms rewrite)
+list(TRANSFORM rewrites REPLACE .+ src/mxnet/\\0.cc)
+set_source_files_properties(${rewrites} PROPERTIES UNITY_GROUP rewrites)
 set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
 # ---- The library

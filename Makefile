@@ -73,7 +73,7 @@ $(BIN)/python:
 	@touch $@
 
 # pip uses one core, so it works beside the compiler.
-.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py src/python/*.py) mxop/_enqueue.pyx | .venv/tools
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py) mxop/_enqueue.pyx | .venv/tools
 	@$(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,--jobs=2) .venv/installed
 	@touch $@
 

@@ -10,6 +10,7 @@ import os
 import sys
 from collections import Counter
 
+import mxop
 from mxop._bench.cases import Case
 from mxop._bench.families import models
 
@@ -42,9 +43,7 @@ def main(text: str = "") -> None:
     # Or the profiler would name whole runs of operators.
     os.environ["MXNET_EXEC_BULK_EXEC_TRAIN"] = "0"
     os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
-    from mxop._run import patches  # imports MXNet, which reads those two
-
-    patches.install()
+    mxop.load()  # imports MXNet, which reads those two
     print("| model | ms | convolutions and matrix products | the largest of the rest |")
     print("|---|--:|--:|---|")
     for case in models.CASES + models.SWEEP:

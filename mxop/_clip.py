@@ -10,6 +10,7 @@ from array import array
 from typing import Any, Iterable, Mapping, SupportsFloat
 
 import mxnet as mx
+import numpy as np
 from mxnet.gluon import Parameter, ParameterDict
 from mxnet.gluon.utils import clip_global_norm as _stock_clip_global_norm
 from mxnet.ndarray import NDArray
@@ -49,7 +50,7 @@ def clip_global_norm(
         handle = enqueue_clip(_native_clip(), arrays, NDArray, limit, bool(check_isfinite))
     if not handle:
         from_stock = _stock_clip_global_norm(arrays, _as_limit(name, limit, True), check_isfinite)
-        return float(from_stock) if check_isfinite else from_stock
+        return np.float64(from_stock) if check_isfinite else from_stock
     norm = _as_array(handle, arrays[0])
     return warn_unless_finite(norm) if check_isfinite else norm
 
@@ -99,7 +100,7 @@ def clip_parameters(parameters: Any, max_norm: Any, may_wait: bool, float64: boo
 
 def warn_unless_finite(norm: NDArray) -> float:
     """Waits for the norm, and returns it. The warning points to the caller's caller."""
-    value = float(norm.asnumpy()[0])
+    value = np.float64(norm.asnumpy()[0])  # a float that also has the methods of stock's result
     if not math.isfinite(value):
         message = "nan or inf is detected. Clipping results will be undefined."
         warnings.warn(message, UserWarning, stacklevel=3)

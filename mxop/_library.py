@@ -7,6 +7,8 @@ import functools
 import os
 from pathlib import Path
 
+_loaded_path: str | None = None
+
 
 def library_path() -> str:
     """Return the absolute path of the library, for ``mx.library.load``."""
@@ -19,6 +21,13 @@ def library_path() -> str:
     return str(path)
 
 
+def use_library(path: str) -> None:
+    """The one that MXNet has loaded may be a copy of the package's."""
+    global _loaded_path
+    _loaded_path = path
+    open_library.cache_clear()
+
+
 @functools.lru_cache(maxsize=None)
 def open_library() -> ctypes.CDLL:
     """Give access to the library's C functions, without taking over any operator."""
@@ -26,7 +35,7 @@ def open_library() -> ctypes.CDLL:
     # ctypes binds every symbol at once, and would fail on a build that the library can refuse.
     dlopen = ctypes.CDLL(None).dlopen
     dlopen.restype = ctypes.c_void_p
-    path = library_path()
+    path = _loaded_path or library_path()
     return ctypes.CDLL(path, handle=dlopen(os.fsencode(path), os.RTLD_LAZY))
 
 

@@ -38,7 +38,7 @@ void Normalize() {
   Print(outputs[0], 2);
 }
 
-// Prints the moving mean after a training forward pass of BatchNorm(x) * weight.
+// Prints the moving mean after a training step of BatchNorm(x) * weight.
 void Train(bool frozen) {
   SymbolHandle symbol;
   Check(MXSymbolCreateFromJSON(R"({"nodes": [
@@ -60,6 +60,8 @@ void Train(bool frozen) {
   ExecutorHandle executor;
   Check(MXExecutorBind(symbol, 1, 0, 4, arguments, gradients, requests, 2, states, &executor));
   Check(MXExecutorForward(executor, 1));
+  NDArrayHandle head = Array({2, 1}, {1, 1});
+  Check(MXExecutorBackward(executor, 1, &head));
   Check(MXNDArrayWaitAll());
   Print(states[0], 1);
 }

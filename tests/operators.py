@@ -54,11 +54,14 @@ class Case:
     def expected(self):
         values = {name: from_mx(array) for name, array in self.inputs.items()}
         dy, dtype = from_mx(self.dy), dtype_name(self.dy)
-        return expected_results(self.operator, values, dy, self.train, self.arguments, dtype)
+        arguments = {**self.arguments, "unbiased": True} if self.uses_cudnn() else self.arguments
+        return expected_results(self.operator, values, dy, self.train, arguments, dtype)
+
+    def uses_cudnn(self):
+        return on_gpu() and self.record.may_use_cudnn(self.arguments)
 
     def epsilons(self):
-        cudnn = on_gpu() and self.record.may_use_cudnn(self.arguments)
-        return CUDNN_EPSILONS if cudnn else ARITHMETIC_EPSILONS
+        return CUDNN_EPSILONS if self.uses_cudnn() else ARITHMETIC_EPSILONS
 
 
 def _listed(outputs):
@@ -149,6 +152,11 @@ def start_gradients(case):
 def check(case, front_end="imperative", requests=None, gradients=None, poisoned=False):
     """If the case is `poisoned` with NaN or infinity, either may stand for the other."""
     expected = case.expected()
+    has_backward = any(
+        (requests or {}).get(name) != "null" for name in GRADIENTS.keys() & case.inputs
+    )
+    if not (has_backward or case.uses_cudnn()):  # so the moving statistics stay
+        expected = {name: each for name, each in expected.items() if "moving" not in name}
     read_only = case.inputs.keys() - expected.keys() - {"gamma"}  # which fix_gamma overwrites
     inputs, dy = {name: from_mx(case.inputs[name]) for name in read_only}, from_mx(case.dy)
     gradients = gradients or start_gradients(case)

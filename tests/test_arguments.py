@@ -49,8 +49,10 @@ def test_symbol_files_of_old_versions(key):
     moving = {f"norm_{name}": case.inputs[name] for name in ("moving_mean", "moving_var")}
     expected = case.expected()
     given = {name: case.inputs[name] for name in names}
-    executor = mx.sym.load_json(text).bind(mx.cpu(), given, aux_states=moving)
+    executor = mx.sym.load_json(text).bind(mx.cpu(), given, {"x": case.dy * 0}, aux_states=moving)
     assert_close(executor.forward(is_train=True)[0], expected["y"])
+    executor.backward(case.dy)
+    mx.nd.waitall()  # executors do not tell the engine that they write auxiliary states
     assert_close(moving["norm_moving_var"], expected["moving_var"])
 
 

@@ -22,16 +22,20 @@ def test_gamma_is_fixed_by_default_and_becomes_ones():
     assert case.inputs["gamma"].asnumpy().tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("backward_passes", [0, 1, 3])
-def test_moving_statistics_change_once_per_forward_pass(backward_passes):
+@pytest.mark.parametrize(
+    ("backward_passes", "expected"), [(0, (1, 0.5)), (1, (2, 2)), (2, (2.5, 2.75))]
+)
+def test_moving_statistics_change_in_each_backward_pass(backward_passes, expected):
     x = mx.nd.array([[1], [2], [3], [6]])
     x.attach_grad()
     mean, var = mx.nd.array([1]), mx.nd.array([0.5])
     with mx.autograd.record():
-        y = mx.nd.BatchNorm(x, mx.nd.array([1]), mx.nd.zeros(1), mean, var, momentum=0.5)
+        y = mx.nd.BatchNorm(
+            x, mx.nd.array([1]), mx.nd.zeros(1), mean, var, momentum=0.5, cudnn_off=True
+        )
     for _ in range(backward_passes):
         y.backward(x, retain_graph=True)
-    assert (mean.asscalar(), var.asscalar()) == (2, 2)
+    assert (mean.asscalar(), var.asscalar()) == pytest.approx(expected, 1e-6)
 
 
 def test_a_mirrored_forward_pass_does_not_count(monkeypatch):

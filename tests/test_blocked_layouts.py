@@ -41,7 +41,8 @@ def test_batch_norm_on_every_axis(shape, train):
     for axis in range(len(shape)):
         case = make_case("batch_norm", shape, train=train, axis=axis)
         case.inputs["x"], case.dy = blocked(case.inputs["x"]), blocked(case.dy)
-        assert is_blocked(check(case)["y"])
+        results, as_in_stock = check(case), (len(shape), axis) == (4, 1)
+        assert is_blocked(results["y"]) == is_blocked(results["dx"]) == as_in_stock
 
 
 @pytest.mark.parametrize("size", [1e25, 1e37])

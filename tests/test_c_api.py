@@ -70,8 +70,8 @@ def test_loading_before_python_imports_mxnet():
     code = f"""if True:
         import ctypes
         assert ctypes.CDLL("{MXNET}/libmxnet.so").MXLoadLib(b"{mxop.library_path()}", 0) == 0
-        import mxop, test_moving_statistics
+        import mxop, mxnet
         mxop.load()
-        test_moving_statistics.test_a_frozen_layer_keeps_its_statistics(None, {{}})
+        assert mxnet.gluon.utils.clip_global_norm.__module__.startswith("mxop")
     """
     subprocess.run([sys.executable, "-c", code], cwd=TESTS, check=True)

@@ -21,7 +21,7 @@ def test_gluons_own_example(check_isfinite):
     arrays = [mx.nd.array(np.ones((size, size))) for size in (3, 4)]
     norm = clip_global_norm(arrays, 1, check_isfinite)
     if check_isfinite:
-        assert type(norm) is float
+        assert isinstance(norm, float) and norm.item() == norm
     else:
         assert (type(norm), norm.shape, norm.dtype) == (mx.nd.NDArray, (1,), np.float32)
     assert (norm if check_isfinite else norm.asscalar()) == 5

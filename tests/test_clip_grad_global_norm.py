@@ -41,7 +41,7 @@ def test_mixed_dtypes_sparse_rows_and_a_frozen_parameter(collect, check_isfinite
     rows = parameter_with([[0], [4], [0]], grad_stype="row_sparse")
     half, frozen = parameter_with([3], "float16"), parameter_with([9], grad_req="null")
     norm = clip_grad_global_norm(collect([rows, half, frozen]), 2.5, check_isfinite)
-    assert type(norm) is (float if check_isfinite else mx.nd.NDArray)
+    assert type(norm) is (np.float64 if check_isfinite else mx.nd.NDArray)
     assert (norm if check_isfinite else norm.asscalar()) == 5
     assert gradients_of(rows, half) == [[0, 2, 0], [1.5]]
     assert rows.grad().indices.asnumpy().tolist() == [1]

@@ -208,7 +208,7 @@ def test_stocks_timing_of_the_moving_statistics(cudnn_off, after_forward, after_
     y.backward(x)
     np.testing.assert_allclose(states(), {after_backward}, 1e-6)
     """
-    run_python(code, MXOP_MOVING_STATISTICS="stock")
+    run_python(code)
 
 
 @pytest.fixture

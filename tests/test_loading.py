@@ -61,7 +61,7 @@ BARE_LOAD = "mx.library.load(sys.argv[1], verbose=False)\n"
     ],
 )
 def test_a_bare_load_replaces_what_is_asked(replace, expected):
-    code = BARE_LOAD + WHICH_ARE_OURS + "assert 'mxop' not in sys.modules"
+    code = BARE_LOAD + WHICH_ARE_OURS
     assert run_python(code, LIBRARY, MXOP_REPLACE=replace).stdout.strip() == expected
 
 
@@ -69,6 +69,67 @@ def test_loading_many_times_and_from_two_copies(tmp_path):
     copy = shutil.copy(LIBRARY, tmp_path)
     code = "import mxop\n" + ("mxop.load()\n" + BARE_LOAD) * 4 + WHICH_ARE_OURS
     assert run_python(code, copy).stdout.strip() == ALL
+
+
+def test_a_copy_that_is_loaded_first_is_the_one_that_python_talks_to(tmp_path):
+    code = f"{BARE_LOAD}import mxop; mxop.load()\n{WHICH_ARE_OURS}\nassert mxop.status()['ran']"
+    assert run_python(code, shutil.copy(LIBRARY, tmp_path)).stdout.strip() == ALL
+
+
+def test_without_the_package_the_kernels_still_load():
+    result = run_python("sys.modules['mxop'] = None\n" + BARE_LOAD + WHICH_ARE_OURS, LIBRARY)
+    assert result.stdout.strip() == ALL and "cannot import the mxop package" in result.stderr
+
+
+@pytest.mark.parametrize("load", [BARE_LOAD, "mxop.load()"])
+@pytest.mark.parametrize("imports_first", [True, False])
+def test_any_load_does_all_that_run_does(load, imports_first):
+    imports = """
+        from mxnet.gluon.utils import clip_global_norm as clip
+        from gluonnlp.utils import clip_grad_global_norm
+    """
+    before, after = (imports, "") if imports_first else ("", imports)
+    run_python(
+        f"""
+        import mxop
+        {before}
+        net = mx.gluon.nn.Dense(1, in_units=1)
+        net.initialize()
+        trainer = mx.gluon.Trainer(net.collect_params(), "sgd")
+        {load}
+        {after}
+        with mx.autograd.record():
+            y = net(mx.nd.mxop_l2_normalization(mx.nd.ones((1, 1))))
+        y.backward()
+        clip([net.weight.grad()], 1), clip_grad_global_norm([net.weight], 1)
+        trainer.step(1)
+        ran = mxop.status()["ran"]
+        assert (ran["clip_global_norm"], ran["Trainer.step"]) == (2, 1), ran
+        """,
+        LIBRARY,
+    )
+
+
+def test_a_program_may_choose_the_engine_after_the_load():
+    code = """
+        import mxop, os
+        mxop.load()
+        os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"
+        mx.nd.ones(1).wait_to_read()
+    """
+    assert "start using engine: NaiveEngine" in run_python(code).stderr
+
+
+def test_a_load_waits_for_work_that_is_queued():
+    code = """
+        import mxop
+        y = mx.nd.random.normal(mx.nd.zeros(1), -mx.nd.ones(1)) + mx.nd.random.normal(0, -1, 1)
+        try:
+            mxop.load()
+        except mx.MXNetError as error:
+            print(error)
+    """
+    assert "an earlier operation failed" in run_python(code).stdout
 
 
 def test_load_prints_nothing():

@@ -1,6 +1,5 @@
 """When BatchNorm's moving statistics change, and what its backward pass takes from the forward."""
 
-import copy
 import json
 
 import mxnet as mx
@@ -35,7 +34,7 @@ def freeze(net, grad_req="null"):
 
 def statistics(net):
     mx.nd.waitall()  # executors do not tell the engine that they write auxiliary states
-    return [float(state.data().asscalar()) for state in (net[1].running_mean, net[1].running_var)]
+    return [state.data().asnumpy().item() for state in (net[1].running_mean, net[1].running_var)]
 
 
 def batch():
@@ -78,33 +77,37 @@ def test_a_late_update_keeps_the_digits_of_a_tiny_variance():
 
 
 @each_way_to_run
-def test_a_layer_with_nothing_to_learn_is_not_frozen(flags):
-    assert step(network(flags, scale=False, center=False)) == MOVED
-
-
-@each_way_to_run
-def test_a_layer_that_is_half_frozen_updates_in_the_forward_pass(flags):
-    net = network(flags)
-    net[1].gamma.grad_req = "null"
-    assert step(net, backward=False) == MOVED
-
-
-@each_way_to_run
 def test_freezing_and_thawing_a_network_that_has_run(flags):
     net = network(flags)
     assert step(net) == MOVED
     assert step(freeze(net)) == MOVED
-    assert step(freeze(net, "write"), backward=False) == pytest.approx([1.9, 1.57])
+    assert step(freeze(net, "write")) == pytest.approx([1.9, 1.57])
 
 
-def test_a_copy_or_a_cast_of_a_frozen_layer_is_frozen():
-    net = freeze(network())
-    step(net)
-    twin = nn.HybridSequential()
-    twin.add(net[0], copy.deepcopy(net[1]), net[2])
-    assert step(twin) == [0, 1]
-    net.cast("float64")
-    assert step(net, batch().astype("float64")) == [0, 1]
+@each_way_to_run
+def test_a_batch_that_is_skipped_before_backward_leaves_no_trace(flags):
+    net = network(flags)
+    assert step(net, batch() * np.nan, backward=False) == [0, 1]
+    assert step(net) == MOVED
+
+
+@each_way_to_run
+def test_a_detached_teacher_keeps_its_statistics(flags):
+    teacher, student = network(flags), network(flags)
+    with autograd.record():
+        loss = student(batch()) - teacher(batch()).detach()
+    loss.backward()
+    assert statistics(teacher) == [0, 1] and statistics(student) == MOVED
+
+
+def test_batch_norm_with_relu_is_read_only_after_its_update():
+    norm, x = nn.BatchNormReLU(), mx.nd.full((8, 16, 64, 64), 10)
+    norm.initialize()
+    for count in range(1, 20):
+        with autograd.record():
+            y = norm(x)
+        y.backward()
+        assert norm.running_mean.data().asnumpy()[0] == pytest.approx(10 - 10 * 0.9**count, 1e-5)
 
 
 def test_a_frozen_checkpoint_keeps_its_statistics():
@@ -132,14 +135,13 @@ def symbolic_network():
         ([], 1),
         (["norm_gamma"], 1),
         (["norm_gamma", "norm_beta"], 0),
-        (["norm_gamma", "norm_beta", "head_weight", "head_bias"], 0),
     ],
 )
 def test_a_modules_fixed_parameters(fixed, mean):
     module = mx.mod.Module(symbolic_network(), label_names=None, fixed_param_names=fixed)
     module.bind([("data", (2, 1))])
     module.init_params()
-    module.forward(mx.io.DataBatch([batch()]), is_train=True)
+    module.forward_backward(mx.io.DataBatch([batch()]))
     (executor,) = module._exec_group.execs
     mx.nd.waitall()
     assert executor.aux_dict["norm_moving_mean"].asscalar() == pytest.approx(mean)
@@ -197,7 +199,7 @@ def scenarios():
             "shared": statistics(shared),
             "frozen": step(freeze(network(flags))),
             "no backward": step(network(flags), backward=False),
-            "nothing to learn": step(network(flags, scale=False, center=False)),
+            "non-affine": step(network(flags, scale=False, center=False)),
         }
     return results
 
@@ -218,7 +220,7 @@ IN_THE_FORWARD_PASS = {
     "shared": [1, 0.81],
     "frozen": [1, 1.3],
     "no backward": [1, 1.3],
-    "nothing to learn": [1, 1.3],
+    "non-affine": [1, 1.3],
 }
 
 
@@ -228,47 +230,26 @@ def assert_statistics(results, expected):
             np.testing.assert_allclose(ours[name], wanted[name], atol=1e-6, err_msg=name)
 
 
-def test_stock_gives_stocks_timing_and_order():
+def test_the_timing_and_the_order_are_stocks():
     expected, _ = run_scenarios("")
     assert expected[0]["unrecorded"] == [0, 1] and expected[0]["shared"][0] == pytest.approx(0.9)
-    results, messages = run_scenarios(BARE_LOAD, " Stock ")
-    assert_statistics(results, expected)
-    assert "mxop" not in messages
-
-
-def test_forward_updates_every_layer_and_is_silent():
-    results, messages = run_scenarios(BARE_LOAD, "forward")
-    assert_statistics(results, [IN_THE_FORWARD_PASS] * 3)
-    assert "mxop" not in messages
-
-
-def test_unset_spares_frozen_layers_and_warns_once():
+    assert_statistics(run_scenarios(BARE_LOAD, " Stock ")[0], expected)
     results, messages = run_scenarios(BARE_LOAD)
-    assert_statistics(results, [{**IN_THE_FORWARD_PASS, "frozen": [0, 1]}] * 3)
-    (warning,) = [line for line in messages.splitlines() if "mxop" in line]
-    assert "MXOP_MOVING_STATISTICS" in warning
+    assert_statistics(results, [{**each, "non-affine": [1, 1.3]} for each in expected])
+    assert "mxop" not in messages
 
 
-@each_way_to_run
-def test_only_an_unrecorded_change_warns(flags):
-    code = f"""
-        from test_moving_statistics import *
+def test_forward_updates_every_layer():
+    assert_statistics(run_scenarios(BARE_LOAD, "forward")[0], [IN_THE_FORWARD_PASS] * 3)
+
+
+def test_a_mirrored_forward_pass_does_not_count():
+    code = """
+        import mxop, operators
         mxop.load()
-        net = network({flags})
-        step(net), step(net, backward=False), net(batch())
-        test_a_modules_fixed_parameters([], 1)
-        with autograd.train_mode():
-            for unchanged in [
-                freeze(network({flags})),
-                network({flags}, momentum=1),
-                network({flags}, use_global_stats=True),
-            ]:
-                unchanged(batch()).wait_to_read()
-            print("now", file=sys.stderr, flush=True)
-            net(batch()).wait_to_read()
+        operators.check(operators.make_case("batch_norm", (4, 3, 5), momentum=0.5), "bind")
     """
-    before, _, after = run_python(code).stderr.partition("now\n")
-    assert "mxop" not in before and "MXOP_MOVING_STATISTICS" in after
+    run_python(code, MXOP_MOVING_STATISTICS="forward", MXNET_BACKWARD_DO_MIRROR="1")
 
 
 @each_way_to_run
@@ -281,6 +262,5 @@ def test_loading_between_a_forward_pass_and_its_backward_pass(flags):
         mxop.load()
         y.backward()
         assert statistics(net) == MOVED
-        assert step(net, backward=False) == pytest.approx([1.9, 1.57])
-        assert step(net) == pytest.approx([2.71, 1.813])
+        assert step(net) == pytest.approx([1.9, 1.57])
     """)

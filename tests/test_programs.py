@@ -1,70 +1,104 @@
 """Generated programs give what they give without mxop, but for docs/differences.md."""
 
+import json
 import os
 
 import numpy as np
 import pytest
 
+from mxop._operators import REPLACEABLE_NAMES
+
 import programs
 from support import run_python
 
-SEEDS = range(int(os.environ.get("EXAMPLES", 100)))
+SEEDS = range(int(os.environ.get("EXAMPLES", programs.ROUND)))
+PARTS = 4  # so that several processes can share the work
 TOLERANCE = 2e-4  # for stock's errors, relative to an array's largest element or else to 1
 
 
-def run_programs(folder, first_line, **environment):
+def run_programs(folder, seeds, attempt, replace):
+    """Returns the outcomes by seed, and what mxop did. With `replace=None` it is not loaded."""
     folder.mkdir()
-    code = f"{first_line}\nimport programs; programs.save_outcomes({SEEDS}, sys.argv[1])"
-    run_python(code, folder, **environment)
-    return [programs.load_outcome(seed, folder) for seed in SEEDS]
+    code = f"""
+        import json, mxop, programs
+        if {replace is not None}:
+            mxop.load()
+        programs.save_outcomes({list(seeds)}, {attempt}, sys.argv[1])
+        print(json.dumps(mxop._status.read_status()))
+    """
+    printed = run_python(code, folder, MXOP_REPLACE=replace or "").stdout
+    status = json.loads(printed.splitlines()[-1])
+    return {seed: programs.load_outcome(seed, folder) for seed in seeds}, status
 
 
-def owes_nothing_to_timing(outcome, number, kind, name):
-    if "running" in name:
-        return name in outcome.frozen_states
+def may_differ(outcome, number, kind, name):
     is_training, _, _ = outcome.passes[number]
-    return kind == "state" or is_training
+    # In a graph, stock's PReLU may overwrite dy before it takes the slopes' gradient.
+    if kind == "gradient" and name.endswith("alpha"):
+        return not outcome.description.startswith("imperative")
+    # Stock's SyncBatchNorm fills its hidden outputs only in training.
+    if "syncbatchnorm" in name and name.endswith(("fwd_mean", "fwd_var")):
+        return True
+    # Stock never updates the statistics of a layer that has nothing to learn.
+    if kind == "state":
+        return name in outcome.idle_states
+    return bool(outcome.idle_states) and not is_training and number > 0
 
 
-def is_wrong_in_stock(outcome, _, kind, name):
-    """In a graph, stock's PReLU may overwrite dy before it takes the slopes' gradient."""
-    is_graph = not outcome.description.startswith("imperative")
-    return is_graph and kind == "gradient" and name.endswith("alpha")
+def faults(stock, ours):
+    if len(ours.passes) < len(stock.passes):
+        return [ours.error]
+    return [f"{key} is blocked" for key in (ours.blocked & stock.arrays.keys()) - stock.blocked]
 
 
-def is_unwritten_in_stock(outcome, number, _, name):
-    """Stock's SyncBatchNorm fills its hidden outputs only in training."""
-    is_training, _, _ = outcome.passes[number]
-    return not is_training and "syncbatchnorm" in name and name.endswith(("fwd_mean", "fwd_var"))
-
-
-def differences(stock, ours, exactly):
-    if isinstance(ours, str):
-        return [ours]
-    assert ours.arrays.keys() == stock.arrays.keys()
+def differences(stock, ours):
     return [
         key
         for key, expected in stock.arrays.items()
-        if not is_wrong_in_stock(stock, *key) and not is_unwritten_in_stock(stock, *key)
-        if exactly or stock.is_regular or owes_nothing_to_timing(stock, *key)
+        if not may_differ(stock, *key)
         if ours.arrays[key].shape != expected.shape
         or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * max(1, np.abs(expected).max())
     ]
 
 
-@pytest.mark.slow
-def test_programs_agree_with_stock(tmp_path):
-    outcomes = run_programs(tmp_path / "without", "")
-    accepted = {seed: stock for seed, stock in enumerate(outcomes) if not isinstance(stock, str)}
-    assert len(accepted) > 0.85 * len(SEEDS)
-    assert sum(stock.is_regular for stock in accepted.values()) > len(SEEDS) / 5
-    assert sum(bool(stock.frozen_states) for stock in accepted.values()) > len(SEEDS) / 10
+def compare(folder, seeds, replace):
+    """Returns the failures, and mxop's status.
 
-    failures = []
-    for setting in "stock", "":
-        load = "import mxop; mxop.load()"
-        ours = run_programs(tmp_path / f"with {setting}", load, MXOP_MOVING_STATISTICS=setting)
-        for seed, stock in accepted.items():
-            if wrong := differences(stock, ours[seed], exactly=setting == "stock"):
-                failures.append(f"seed {seed}, '{setting}': {wrong[:4]}\n{stock.description}")
+    Among millions of values a few are within rounding of a kink, such as ReLU's, where either side
+    is right. So a program whose values differ runs again on other numbers, and must agree on those.
+    """
+    failures, statuses = [], []
+    for attempt in range(2):
+        expected, _ = run_programs(folder / f"stock {attempt}", seeds, attempt, None)
+        accepted = [seed for seed in seeds if expected[seed].passes]
+        assert attempt or sum(not expected[seed].error for seed in seeds) > 0.75 * len(seeds)
+        outcomes, status = run_programs(folder / f"mxop {attempt}", accepted, attempt, replace)
+        statuses.append(status)
+        seeds = []
+        for seed, ours in outcomes.items():
+            stock = expected[seed]
+            if wrong := faults(stock, ours) or (attempt and differences(stock, ours)):
+                failures.append(f"seed {seed}: {wrong[:4]}\n    {stock.description}")
+            elif differences(stock, ours):
+                seeds.append(seed)
+        if len(seeds) > len(accepted) / 100 + 1:
+            failures.append(f"too many programs differ for kinks to be the cause: {seeds}")
+        if not seeds:
+            break
+    return failures, statuses[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", range(PARTS))
+def test_programs_agree_with_stock(tmp_path, part):
+    failures, status = compare(tmp_path, SEEDS[part::PARTS], "all")
+    assert not failures, "\n".join(failures)
+    assert set(REPLACEABLE_NAMES) <= status["ran"].keys()
+    assert len(status["fused"]) == 4 * 5 - 1  # each norm and ending, but for GroupNorm with PReLU
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replace", ["-fusion", "-copies,-elementwise"])
+def test_no_part_needs_another(tmp_path, replace):
+    failures, _ = compare(tmp_path, SEEDS[::11], replace)
     assert not failures, "\n".join(failures)

@@ -10,9 +10,7 @@ from mxop._operators import REPLACEABLE_NAMES
 from copies import ROOT
 from support import run_python
 
-KEPT_BY_A_LIST = {"clip_global_norm", "gluon_blocks", "memory_pool"}
-
-# Loads as `mxop run` does, and prints what then differs from stock.
+# Loads mxop, and prints what then differs from stock.
 TRY_EACH = """
     import json, multiprocessing, os, mxop
 
@@ -25,11 +23,10 @@ TRY_EACH = """
         return found
 
     def load(value):
-        from mxop._run import patches
         os.environ["MXOP_REPLACE"] = value
         before = functions()
         try:
-            patches.install()
+            mxop.load()
         except mx.MXNetError as error:
             return {"error": str(error)}
         after = functions()
@@ -47,6 +44,7 @@ TRY_EACH = """
 # A value, and the names that it turns off.
 ALL_BUT = {
     "": [],
+    " ": [],
     "all": [],
     " ALL ": [],
     "-BatchNorm,-fusion": ["BatchNorm", "fusion"],
@@ -58,10 +56,10 @@ ALL_BUT = {
 }
 # A value, and the names that it leaves on.
 ONLY = {
-    "none": KEPT_BY_A_LIST,
-    " ": KEPT_BY_A_LIST,
-    "BatchNorm LayerNorm": {"BatchNorm", "LayerNorm", *KEPT_BY_A_LIST},
-    "L2Normalization,-gluon_blocks": {"L2Normalization", "clip_global_norm", "memory_pool"},
+    "none": set(),
+    "BatchNorm LayerNorm": {"BatchNorm", "LayerNorm"},
+    "L2Normalization,memory_pool": {"L2Normalization", "memory_pool"},
+    "clip_global_norm,gluon_blocks,-gluon_blocks": {"clip_global_norm"},
     "-all": set(),
     "-all,L2Normalization": {"L2Normalization"},
 }
@@ -75,7 +73,7 @@ def outcomes():
 
 def test_each_value_turns_off_what_it_says(outcomes):
     names = set(outcomes["-all"]["turned_off"])
-    assert names > {*REPLACEABLE_NAMES, *KEPT_BY_A_LIST}
+    assert names > {*REPLACEABLE_NAMES, "clip_global_norm", "gluon_blocks", "memory_pool"}
     expected = {**ALL_BUT, **{value: names - kept for value, kept in ONLY.items()}}
     for value, turned_off in expected.items():
         assert outcomes[value]["turned_off"] == sorted(turned_off), value
@@ -83,8 +81,9 @@ def test_each_value_turns_off_what_it_says(outcomes):
         assert outcomes[value]["ran"].keys() & {"L2Normalization", "clip_global_norm"} == ran, value
 
 
-def test_minus_all_leaves_a_program_to_stock(outcomes):
-    assert outcomes["-all"]["ran"] == {} and outcomes["-all"]["patched"] == []
+def test_none_leaves_a_program_to_stock(outcomes):
+    for value in "none", "-all":
+        assert outcomes[value]["ran"] == {} and outcomes[value]["patched"] == []
     for name, function in [
         ("gluon_blocks", "mxnet.gluon.nn.GroupNorm.__init__"),
         ("clip_global_norm", "mxnet.gluon.utils.clip_global_norm"),

@@ -74,8 +74,7 @@ def test_trainings_agree_with_stock(tmp_path):
 def test_it_can_be_left_out(setting, ran, reasons):
     code = f"""
         import mxop
-        from mxop._run import patches
-        patches.install()
+        mxop.load()
         weight = mx.gluon.Parameter("weight", shape=1)
         weight.initialize(init="ones")
         with mx.autograd.record():

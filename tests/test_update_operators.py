@@ -7,32 +7,9 @@ import pytest
 import mxop
 
 from support import blocked, from_mx, to_mx
-from updates import SIZES, step
+from updates import BETAS, MIXED_RULES, RULES, SIZES, STATES, function_of, step
 
 pytestmark = pytest.mark.kernels
-
-RULES = {
-    "sgd_update": "sgd",
-    "sgd_mom_update": "momentum",
-    "nag_mom_update": "nag",
-    "adam_update": "adam",
-    "_adamw_update": "adamw",
-    "multi_sgd_update": "sgd",
-    "multi_sgd_mom_update": "momentum",
-    "_multi_adamw_update": "adamw",
-}
-MIXED_RULES = {
-    "mp_sgd_update": "sgd",
-    "mp_sgd_mom_update": "momentum",
-    "mp_nag_mom_update": "nag",
-    "_mp_adamw_update": "adamw",
-    "multi_mp_sgd_update": "sgd",
-    "multi_mp_sgd_mom_update": "momentum",
-    "_multi_mp_adamw_update": "adamw",
-}
-STATES = {"sgd": 0, "adam": 2, "adamw": 2}
-# All are exact in float32, in which stock holds them.
-BETAS = [{}, {"momentum": 0.875}, {"beta1": 0.75, "beta2": 0.9375, "epsilon": 2**-7}]
 
 FORMS = [(name, "float32") for name in RULES] + [(name, "float16") for name in MIXED_RULES]
 FORMS += [(name, "float64") for name, rule in RULES.items() if rule != "adamw"]
@@ -76,8 +53,7 @@ def test_each_operator(rng, name, dtype, clip):
     if rule == "adamw":
         flat.append(mx.nd.array([shared.pop("rescale_grad")]))
     before = served(name)
-    function = getattr(mx.nd._internal if name[0] == "_" else mx.nd, name)
-    function(*flat, out=[arrays[0] for arrays in inputs], **arguments, **shared)
+    function_of(name)(*flat, out=[arrays[0] for arrays in inputs], **arguments, **shared)
     assert served(name) == before + 1
     for arrays, values in zip(inputs, expected):
         for array, value in zip(arrays, values):

@@ -40,9 +40,9 @@ def start(library: str) -> tuple[str, Callable[[Case, bool], Step]]:
     if library == "stock":
         return f"MXNet {mx.__version__}", mxnet_steps.make_step
     from mxop._library import instruction_set
-    from mxop._run import patches
+    from mxop._load import load
 
-    patches.install()
+    load()
     return f"mxop on {instruction_set()}", mxnet_steps.make_step
 
 

@@ -1,4 +1,4 @@
-"""Run an unchanged Python program with mxop loaded, and with its clip_global_norm as Gluon's."""
+"""Run an unchanged Python program with mxop loaded."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ void PlayBatchNorm(Fixture& fixture) {
   args.operands = fixture.Forward(dtype, view);
   args.eps = 1e-5, args.momentum = 0.75;
   args.frozen = fixture.Either();
-  args.cudnn = fixture.Either();
+  args.unbiased = args.cudnn = fixture.Either();
   args.gamma = fixture.Parameters(statistic, channels);
   args.beta = fixture.Parameters(statistic, channels);
   args.moving_mean = fixture.Data(statistic, {1, channels});

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 
 // Exported by libmxnet, but missing from the headers that it ships.
@@ -34,6 +35,39 @@ namespace {
 // What libmxnet's std::unordered_map lacks.
 constexpr size_t kSingleBucketBytes = sizeof(void*);
 
+// The members that we need of the classes in MXNet's src/engine/threaded_engine.h.
+struct ThreadedOpr {
+  std::function<void()> function;
+  std::vector<void*> read, written;
+  mxnet::FnProperty property;
+  std::string name;
+  bool is_temporary, waits;
+  EngineError error;
+};
+
+struct OprBlock {
+  int dependencies;
+  ThreadedOpr* operation;
+};
+
+struct VersionedVarBlock {
+  VersionedVarBlock* next;
+  OprBlock* trigger;
+};
+
+struct ThreadedVar {
+  const void* virtual_functions;
+  size_t version;
+  EngineError error;
+  std::mutex mutex;
+  int pending_reads;
+  VersionedVarBlock *head, *pending_write;
+};
+
+// The C++ runtime sets this flag when a threaded engine makes its pool of variables.
+constexpr const char* kEngineHasStarted =
+    "_ZGVZN5mxnet6common10ObjectPoolINS_6engine11ThreadedVarEE13_GetSharedRefEvE8inst_ptr";
+
 // Symbols that only a build like the wheels has. They are bound lazily, so a missing one would end
 // the process at its first use.
 constexpr const char* kTelltaleSymbols[] = {
@@ -41,6 +75,7 @@ constexpr const char* kTelltaleSymbols[] = {
     "_ZN5mxnet12MKLDNNStream6SubmitEb",
     "_ZN5mxnet7NDArray16CreateMKLDNNDataERKN4dnnl6memory4descE",
     "_ZNK5mxnet6engine6OpenMP28GetRecommendedOMPThreadCountEb",
+    kEngineHasStarted,
 };
 
 // Since GCC 4.9, the buckets of an empty map are inside the map itself.
@@ -148,6 +183,20 @@ const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array) {
 void MakePlainInPlace(const mxnet::NDArray& array) { array.ptr_->Reorder2Default(); }
 
 void FlushMkldnn() { mxnet::MKLDNNStream::Get()->Submit(true); }
+
+bool HasThreadedEngine() {
+  static const auto* flag =
+      static_cast<const volatile char*>(dlsym(RTLD_DEFAULT, kEngineHasStarted));
+  return *flag;
+}
+
+EngineError& ErrorOf(mxnet::engine::VarHandle variable) {
+  return reinterpret_cast<ThreadedVar*>(variable)->error;
+}
+
+EngineError& ErrorOfWriter(mxnet::engine::VarHandle written) {
+  return reinterpret_cast<ThreadedVar*>(written)->pending_write->trigger->operation->error;
+}
 
 int ThreadCount() { return mxnet::engine::OpenMP::Get()->GetRecommendedOMPThreadCount(true); }
 

@@ -17,6 +17,7 @@
 #include <nnvm/op_attr_types.h>
 
 #include <cstring>
+#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -199,6 +200,20 @@ struct GpuStream {
 inline const GpuStream& GpuStreamOf(const mxnet::RunContext& run) {
   return *static_cast<const GpuStream*>(run.stream);
 }
+
+// ---- The engine
+
+// Whether work may be queued. Asking the engine itself would start it, and so settle
+// MXNET_ENGINE_TYPE before the program has had its say.
+bool HasThreadedEngine();
+
+// An error that the engine passes from operations to the variables that they write, and from those
+// to the operations that use them. It is emptied, for all its holders, when it has been thrown.
+using EngineError = std::shared_ptr<std::exception_ptr>;
+
+// These two need a threaded engine, and an operation that is running with the variable.
+EngineError& ErrorOf(mxnet::engine::VarHandle variable);
+EngineError& ErrorOfWriter(mxnet::engine::VarHandle written);
 
 // ---- Threads
 

@@ -25,9 +25,10 @@ double Float(const nnvm::NodeAttrs& attrs, const char* name, double fallback = 0
 
 // Stock's ReLU and leaky ReLU then run in MKLDNN.
 bool SuitsMkldnn(Call::Array data) {
+  static const bool is_enabled = dmlc::GetEnv("MXNET_MKLDNN_ENABLED", true);
   const bool has_dtype =
       DType(data.dtype) == DType::kFloat32 || DType(data.dtype) == DType::kBfloat16;
-  return has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
+  return is_enabled && has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
 }
 
 // Calls visit with an element of MXNet's own type, which can do arithmetic.
@@ -51,13 +52,7 @@ void Forward(StockActivation kind, Call& call) {
   if (!call.Wants(0)) return;
   const Call::Array data = call.Input(0);
   const ActivationArgs args(kind, call, data, 1);
-  const bool has_channels = args.activation.slope_count > 1;
-  // Blocked only where stock's is, since DLPack and slices cannot take such an array.
-  Operands operands = kind == StockActivation::kLeaky
-                          ? Arrange(call, 0, 0, has_channels)
-                          : call.Plain(has_channels ? AxisView(data.shape, 1)
-                                                    : View{1, 1, int64_t(data.shape.Size()), 1},
-                                       0, 0);
+  Operands operands = Arrange(call, 0, 0, args.activation.slope_count > 1);
   operands.activation = &args.activation;
   call.Run<ActivationForward>(operands);
 }
@@ -66,7 +61,11 @@ void Backward(StockActivation kind, Call& call) {
   const Call::Array data = call.Input(1);
   call.CheckGradient(data.shape, data.dtype);
   ActivationArgs args(kind, call, data, 2);
-  Operands operands = Arrange(call, 1, 0, args.activation.slope_count > 1);
+  // Outside MKLDNN stock reads the output, so a program may have overwritten the input by now.
+  // Their signs are the same unless the slope is negative.
+  const bool reads_output =
+      kind == StockActivation::kLeaky && !SuitsMkldnn(data) && args.activation.slopes[0] >= 0;
+  Operands operands = Arrange(call, reads_output ? 2 : 1, 0, args.activation.slope_count > 1);
   operands.activation = &args.activation;
   const bool learns = kind == StockActivation::kPrelu && call.Wants(1);
   if (learns) args.AskForSlopeGradients(operands.view.channels());
@@ -86,9 +85,9 @@ void DefineClip(Definition& definition) {
   definition.on_gpus = false;
 }
 
-std::string ActType(const Call& call) {
-  const std::string* text = FindArgument(call.attrs, "act_type");
-  return text ? *text : "leaky";
+std::string_view ActType(const Call& call) {
+  const std::string_view text = Text(call.attrs, "act_type");
+  return text.empty() ? "leaky" : text;
 }
 
 StockActivation LeakyKind(const Call& call) {

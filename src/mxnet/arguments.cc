@@ -62,6 +62,11 @@ const std::string* FindArgument(const NodeAttrs& attrs, std::string_view name) {
   return nullptr;
 }
 
+std::string_view Text(const NodeAttrs& attrs, std::string_view name) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? *text : std::string_view();
+}
+
 bool IsGiven(const NodeAttrs& attrs, std::string_view name) {
   const std::string* text = FindArgument(attrs, name);
   return text && text->find("None") == std::string::npos;

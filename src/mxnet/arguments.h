@@ -27,6 +27,9 @@ std::string DTypeName(int dtype);
 
 const std::string* FindArgument(const nnvm::NodeAttrs& attrs, std::string_view name);
 
+// Empty if the argument is not there.
+std::string_view Text(const nnvm::NodeAttrs& attrs, std::string_view name);
+
 // Whether an optional argument is there, and is not None.
 bool IsGiven(const nnvm::NodeAttrs& attrs, std::string_view name);
 

@@ -1,6 +1,8 @@
 #include "mxnet/batch_norm.h"
 
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "core/visit.h"
 #include "mxnet/arguments.h"
@@ -55,12 +57,49 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
+// The statistics of one batch on a CPU, until backward passes add them to the moving ones.
+class PendingUpdate {
+ public:
+  // Has the forward pass write its variance here.
+  explicit PendingUpdate(BatchNormArgs& forward)
+      : channels_(forward.operands.view.channels()), memory_(3 * channels_), args_(forward) {
+    forward.variance = args_.variance = memory_.data();
+    args_.mean = memory_.data() + channels_;
+    args_.invstd = memory_.data() + 2 * channels_;
+  }
+
+  void KeepResultsOf(const BatchNormArgs& forward) {
+    const size_t bytes = channels_ * SizeOf(ComputeDType(args_.operands.dtype));
+    std::memcpy(args_.mean, forward.mean, bytes);
+    std::memcpy(args_.invstd, forward.invstd, bytes);
+  }
+
+  // Several nodes may ask in one backward pass, each once. So a node that has now asked more often
+  // than any other is the first of a new pass.
+  void Apply(Call& call, int moving_mean) {
+    const std::lock_guard lock(mutex_);
+    if (++requests_by_node_[call.attrs.name] <= updates_) return;
+    ++updates_;
+    args_.moving_mean = call.State(moving_mean);
+    args_.moving_var = call.State(moving_mean + 1);
+    call.Run<BatchNormUpdate>(args_);
+  }
+
+ private:
+  const int64_t channels_;
+  std::vector<double> memory_;  // each third holds one statistic, in the dtype of the parameters
+  BatchNormArgs args_;
+  std::mutex mutex_;
+  std::map<std::string, int> requests_by_node_;
+  int updates_ = 0;
+};
+
 // What a backward pass needs to know of its forward pass. It is noted on the saved mean, since the
 // mode that backward() is called in may be another.
 struct Record {
   bool frozen;
   Update update;
-  std::shared_ptr<double[]> variance = {};  // in the dtype of the statistics
+  std::shared_ptr<PendingUpdate> pending = {};
 };
 
 // Never freed, since the engine's threads outlive static objects.
@@ -88,26 +127,21 @@ void Forward(Call& call, void* variance) {
   // Stock does this under the same condition, and tools that read checkpoints count on it.
   if (!args.gamma && call.Wants(kMean)) args.fixed_gamma = call.Parameter(kGamma);
 
-  const BatchNormPass pass{call.attrs,
-                           call.context,
-                           call.on_gpu(),
-                           args.cudnn,
-                           call.Wants(kMean) && call.Wants(kInvstd),
-                           args.gamma ? call.AddressOf(kGamma) : nullptr,
-                           call.AddressOf(kBeta)};
-  const Update update = ChooseUpdate(pass, !args.frozen && args.momentum != 1);
-  args.unbiased = update == Update::kForwardUnbiased;
-  if (update != Update::kForward && !args.unbiased) args.momentum = 1;
+  args.unbiased = args.cudnn;
   args.operands = call.ByAxis(AxisOf(call.attrs, call.Input(kData).shape), kData, kData);
-  Record record{args.frozen, update};
-  if (IsRecorded(pass)) {
-    if (update == Update::kBackward && args.uses_batch() && !call.on_gpu()) {
-      record.variance.reset(new double[args.operands.view.channels()]);
-    }
-    records.Write(call.MemoryOfResult(kMean), record);
+  args.variance = variance;
+
+  Record record{args.frozen, args.frozen ? Update::kNever : ChooseUpdate(call.attrs, args.cudnn)};
+  // Only the nodes of a graph have names, and only they leave out what no backward pass reads.
+  const bool is_recorded = call.attrs.name.empty() ? call.context.need_grad : call.Wants(kMean);
+  if (is_recorded && record.update == Update::kBackward && args.uses_batch() && !call.on_gpu()) {
+    record.pending = std::make_shared<PendingUpdate>(args);
   }
-  args.variance = record.variance ? record.variance.get() : variance;
+  if (record.update != Update::kForward) args.momentum = 1;
   call.Run<BatchNormForward>(args);
+  if (record.pending) record.pending->KeepResultsOf(args);
+  if (is_recorded) records.Write(call.MemoryOfResult(kMean), record);
+
   const void* used = args.uses_batch() ? args.variance : args.moving_var;
   if (variance && used != variance) {
     std::memcpy(variance, used,
@@ -125,13 +159,13 @@ void Backward(Call& call) {
   const Record record = records.Read(call.AddressOf(kSavedMean)).value_or(of_stock);
   const bool updates = record.update == Update::kBackward && !args.frozen;
   args.frozen = record.frozen;
-  args.variance = record.variance.get();
   args.mean = call.Parameter(kSavedMean);
   args.invstd = call.Parameter(kSavedInvstd);
   args.dgamma = call.SmallOutput(kGamma);
   args.dbeta = call.SmallOutput(kBeta);
   args.operands = call.ByAxis(AxisOf(call.attrs, shape), kX, kDy);
-  if (updates) call.Run<BatchNormUpdate>(args);
+  if (updates && record.pending) record.pending->Apply(call, kForwardInputs + kMovingMean);
+  if (updates && !record.pending) call.Run<BatchNormUpdate>(args);
   call.Run<BatchNormBackward>(args);
 }
 
@@ -147,6 +181,11 @@ void DefineBatchNorm(Definition& definition) {
 
 Pass BatchNormGivingVariance(void* variance) {
   return [=](Call& call) { Forward(call, variance); };
+}
+
+void UpdateMovingStatistics(Call& call, int mean) {
+  const std::optional<Record> record = records.Read(call.AddressOf(mean));
+  if (record && record->pending && call.context.is_train) record->pending->Apply(call, mean + 1);
 }
 
 const Listed kBatchNorm(

@@ -47,6 +47,9 @@ class Call {
   virtual const void* AddressOf(int input) const = 0;
   virtual abi::Memory MemoryOfResult(int output) const = 0;
 
+  // Whether an input is in one of MKLDNN's layouts.
+  virtual bool IsBlocked(int /*input*/) const { return false; }
+
   // A small input, such as gamma, in the plain layout.
   virtual void* Parameter(int input) = 0;
 
@@ -63,7 +66,8 @@ class Call {
   // The full-size arrays: two inputs, which may be the same, and the first output.
   virtual Operands Plain(const View& view, int x, int dy) = 0;
 
-  // Channels are the indices of `axis`, and the output takes the layout of x where it can.
+  // Channels are the indices of `axis`, and the output takes the layout of x where layout_rules.h
+  // allows it.
   virtual Operands ByAxis(int axis, int x, int dy) = 0;
 
   // For a kernel that moves elements, and so cannot work in place. The view is left unset.

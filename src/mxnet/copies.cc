@@ -23,12 +23,25 @@ Call::Array PartOf(const Call& call, int part) {
   return kIsBackward ? call.Result(part) : call.Input(part);
 }
 
+// Stock's backward pass ends the process if a part begins or ends inside one of MKLDNN's blocks.
+bool CutsABlock(const Call& call) {
+  constexpr int kWidestBlock = 16;  // channels
+  if (!call.IsBlocked(0) || call.Input(0).shape.ndim() < 2) return false;
+  for (size_t part = 0; part < call.requests.size(); ++part) {
+    const int64_t channels = call.Result(part).shape[1];
+    if (channels != call.Input(0).shape[1] && channels % kWidestBlock != 0) return true;
+  }
+  return false;
+}
+
 template <bool kIsBackward>
 bool SupportsConcat(const Call& call, int) {
   const Call::Array whole = WholeOf<kIsBackward>(call);
   const DType dtype = DType(whole.dtype);
   const int rank = whole.shape.ndim();
-  if ((rank == 2 || rank == 4) && (dtype == DType::kFloat32 || dtype == DType::kBfloat16)) {
+  const bool suits_mkldnn =
+      (rank == 2 || rank == 4) && (dtype == DType::kFloat32 || dtype == DType::kBfloat16);
+  if (suits_mkldnn && !(kIsBackward && CutsABlock(call))) {
     return call.Decline("MKLDNN is as fast on two or four axes");
   }
   if (!HasKnownDType(whole) || rank < 1 || whole.shape.Size() == 0) return false;

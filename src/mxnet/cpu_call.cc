@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "mxnet/arrays.h"
+#include "mxnet/layout_rules.h"
 
 namespace mxop {
 namespace {
@@ -41,6 +42,22 @@ std::vector<TBlob> BlobsOf(const std::vector<NDArray>& arrays) {
   std::vector<TBlob> blobs;
   for (const NDArray& array : arrays) blobs.push_back(array.data());
   return blobs;
+}
+
+// Calls a kernel that takes blobs, as MXNet does. A blocked array that is written in place is first
+// copied, and is then no longer both input and output.
+void RunOnBlobs(const mxnet::FCompute& kernel, const NodeAttrs& attrs, const OpContext& context,
+                const std::vector<NDArray>& inputs, std::vector<OpReqType> requests,
+                const std::vector<NDArray>& outputs) {
+  const std::vector<NDArray> plain = PlainInputs(attrs, inputs);
+  std::vector<bool> was_blocked;
+  for (const NDArray& output : outputs) was_blocked.push_back(output.IsMKLDNNData());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!was_blocked[i] || requests[i] != mxnet::kWriteInplace) continue;
+    requests[i] = mxnet::kWriteTo;
+    if (!outputs[i].IsView()) NDArray(outputs[i]).InvalidateMKLDNNData();
+  }
+  kernel(attrs, context, BlobsOf(plain), requests, BlobsOf(MadePlain(outputs)));
 }
 
 std::vector<int> StoragesOf(const std::vector<NDArray>& arrays) {
@@ -80,6 +97,7 @@ class CpuCall final : public Call {
     return {outputs_[output].shape(), outputs_[output].dtype()};
   }
   const void* AddressOf(int input) const override { return DataOf(inputs_[input]); }
+  bool IsBlocked(int input) const override { return At(input).IsMKLDNNData(); }
   abi::Memory MemoryOfResult(int output) const override { return abi::MemoryOf(outputs_[output]); }
 
   void* Parameter(int input) override {
@@ -91,7 +109,7 @@ class CpuCall final : public Call {
   void* State(int input) override { return OutputOf(inputs_[input], mxnet::kAddTo).data; }
 
   Operands Plain(const View& view, int x, int dy) override {
-    if (adaptation_.layout == OutputLayout::kOfTheData && IsByInstance(view, At(x))) {
+    if (KeepsLayout(x, dy) && IsByInstance(view, At(x))) {
       Operands operands = ByAxis(1, x, dy);
       operands.view.groups *= std::exchange(operands.view.outer, 1);
       return operands;
@@ -100,8 +118,7 @@ class CpuCall final : public Call {
   }
 
   Operands ByAxis(int axis, int x, int dy) override {
-    if (adaptation_.layout == OutputLayout::kPlain)
-      return Plain(AxisView(At(x).shape(), axis), x, dy);
+    if (!KeepsLayout(x, dy)) return Plain(AxisView(At(x).shape(), axis), x, dy);
     return Keep(Arrangement::ByAxis(axis, At(x), Second(dy), outputs_[0], requests[0]));
   }
 
@@ -112,8 +129,7 @@ class CpuCall final : public Call {
   void RunStock(const StockKernels& stock, int inputs) override {
     std::vector<NDArray> given;
     for (int i = 0; i < inputs; ++i) given.push_back(At(i));
-    stock.cpu(attrs, context, BlobsOf(PlainInputs(attrs, given)), requests,
-              BlobsOf(MadePlain(outputs_)));
+    RunOnBlobs(stock.cpu, attrs, context, given, requests, outputs_);
   }
 
  private:
@@ -121,6 +137,11 @@ class CpuCall final : public Call {
     return input == 0 && gradient_ ? *gradient_ : inputs_[input];
   }
   const NDArray& Second(int dy) const { return adaptation_.addend ? *adaptation_.addend : At(dy); }
+  bool KeepsLayout(int x, int dy) const {
+    // Without an output, the layout of x only saves reordering it.
+    if (!Wants(0)) return At(x).IsMKLDNNData();
+    return MayStayBlocked(attrs, At(x), Second(dy), adaptation_.writes_addend_gradient);
+  }
   Operands Keep(Arrangement arrangement) {
     Operands operands = arrangement_.emplace(std::move(arrangement)).operands();
     operands.activation = adaptation_.activation;
@@ -171,11 +192,11 @@ class StockDispatch {
     std::vector<int> in = StoragesOf(inputs), out = StoragesOf(outputs);
     const bool takes_arrays =
         Infer(attrs, mshadow::cpu::kDevMask, &in, &out) == DispatchMode::kFComputeEx;
-    if (takes_arrays && reads_blocked_)
-      return on_arrays_(attrs, context, inputs, requests, outputs);
-    const std::vector<NDArray> plain = PlainInputs(attrs, inputs);
-    if (takes_arrays) return on_arrays_(attrs, context, plain, requests, MadePlain(outputs));
-    on_blobs(attrs, context, BlobsOf(plain), requests, BlobsOf(MadePlain(outputs)));
+    if (!takes_arrays) return RunOnBlobs(on_blobs, attrs, context, inputs, requests, outputs);
+    if (reads_blocked_) return on_arrays_(attrs, context, inputs, requests, outputs);
+    // These insist on working in place, so an input that is also an output must stay that.
+    MadePlain(outputs);
+    on_arrays_(attrs, context, PlainInputs(attrs, inputs), requests, outputs);
   }
 
   const mxnet::FCompute on_blobs;

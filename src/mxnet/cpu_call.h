@@ -11,17 +11,11 @@ struct CpuArrays {
   std::vector<mxnet::NDArray> outputs;
 };
 
-enum class OutputLayout {
-  kOfThePass,
-  kPlain,
-  kOfTheData,  // also where the pass would take each channel of each sample in the plain layout
-};
-
 // What a pass finds in its operands, unknown to itself.
 struct Adaptation {
   const Activation* activation = nullptr;
   const mxnet::NDArray* addend = nullptr;  // takes the place of a forward pass's second input
-  OutputLayout layout = OutputLayout::kOfThePass;
+  bool writes_addend_gradient = false;
 };
 
 // The call must be on a CPU.

@@ -1,11 +1,13 @@
 // A fused operator takes its normalization's inputs and arguments, and runs that one's passes.
 // These arguments come on top, with the activation's own:
 //
+//   norm         the normalization's operator
+//   addition     the addition's operator, if there is one
 //   activation   Activation, relu, clip, leaky or prelu
-//   extra        "last" or "first": there is one more input there, PReLU's slopes or else an addend
-//   plain        the output is never blocked
+//   extra        "last" or "first": where the addend is among the inputs. PReLU's slopes come last
+//   hides_*      see layout_rules.h
 //
-// Its fourth output holds the Gates. BatchNormWithReLU is such an operator with none of the three.
+// Its fourth output holds the Gates. BatchNormWithReLU is such an operator with none of these.
 #include "mxnet/fused_norms.h"
 
 #include <algorithm>
@@ -15,6 +17,7 @@
 #include "mxnet/arrays.h"
 #include "mxnet/batch_norm.h"
 #include "mxnet/cpu_call.h"
+#include "mxnet/layout_rules.h"
 
 namespace mxop {
 namespace {
@@ -27,7 +30,7 @@ using nnvm::Op;
 
 enum Input { kData, kGamma, kBeta, kMovingMean, kMovingVar };
 enum ForwardOutput { kOut, kMean, kSpread, kGates, kOutputCount };
-// Then come the normalization's inputs, the gates, and the slopes or else the output.
+// Then come the normalization's inputs, the gates, and the slopes or else perhaps the output.
 enum BackwardInput { kDy, kSavedMean, kSavedSpread, kNormInputs };
 constexpr int kExtraGradient = 3;  // after those of data, gamma and beta
 
@@ -80,8 +83,9 @@ bool InferShape(const Norm& norm, const NodeAttrs& attrs, mxnet::ShapeVector* gi
   if (!norm.definition.infer_shape(attrs, &in, out)) return false;
   const TShape& data = in[kData];
   if (form.has_addend()) AssignShape(attrs, "the addend", &in.back(), data);
-  if (form.has_slopes() && in.back() != TShape(1, 1)) {
-    AssignShape(attrs, "the slopes", &in.back(), in[kGamma]);
+  if (form.has_slopes() && !mxnet::shape_is_known(in.back())) in.back() = in[kGamma];
+  if (form.has_slopes() && mxnet::shape_is_known(data) && !FusedSlopesFit(attrs, data, in.back())) {
+    Refuse(attrs, "slopes of shape ", in.back(), " do not fit data of shape ", data);
   }
   const int64_t samples = norm.has_moving_statistics() ? 1 : data[0];
   const bool is_known = samples != -1 && in[kGamma][0] != -1;
@@ -112,10 +116,8 @@ void Forward(const Norm& norm, Call& call) {
   ActivationArgs args(form.activation, call, call.Input(form.extra_is_first), norm.inputs);
   args.activation.gates = static_cast<Gate*>(call.HiddenOutput(kGates));
   args.activation.has_addend = form.has_addend();
-  PerformOnCpu(
-      norm.definition.forward, call.attrs, call.context, arrays,
-      {&args.activation, form.has_addend() ? &arrays.inputs.back() : nullptr,
-       Flag(call.attrs, "plain", false) ? OutputLayout::kPlain : OutputLayout::kOfTheData});
+  PerformOnCpu(norm.definition.forward, call.attrs, call.context, arrays,
+               {&args.activation, form.has_addend() ? &arrays.inputs.back() : nullptr});
 }
 
 void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
@@ -125,23 +127,22 @@ void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
   context.is_train &= call.Wants(kData) || call.Wants(kGamma) || call.Wants(kBeta);
   const auto inputs = arrays.inputs.begin();
   arrays.inputs.erase(inputs + norm.definition.backward_data, inputs + kNormInputs);
-  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays,
-               {activation, nullptr, OutputLayout::kOfTheData});
+  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays, {activation});
 }
 
 // The gradient of the sum is the addend's, so it is written out, and the output says where it
 // flows.
 NDArray GradientOfSum(const Call& call, const CpuArrays& arrays, const Activation& activation) {
   const NDArray &dy = arrays.inputs[kDy], &y = arrays.inputs.back();
-  const auto gate = [&](mxnet::OpReqType request, const NDArray& into) {
+  const auto gate = [&](mxnet::OpReqType request, const NDArray& into, bool is_the_addends) {
     PerformOnCpu(GateGradient, call.attrs, call.context, {{dy, y}, {request}, {into}},
-                 {&activation});
+                 {&activation, nullptr, is_the_addends});
     return into;
   };
   const mxnet::OpReqType request = arrays.requests[kExtraGradient];
-  if (request != mxnet::kNullOp) gate(request, arrays.outputs[kExtraGradient]);
+  if (request != mxnet::kNullOp) gate(request, arrays.outputs[kExtraGradient], true);
   if (RequestOf(request) == Request::kWrite) return arrays.outputs[kExtraGradient];
-  return gate(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()));
+  return gate(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()), false);
 }
 
 void Backward(const Norm& norm, Call& call) {
@@ -171,8 +172,9 @@ std::vector<NodeEntry> Gradient(const Norm& norm, const Op& backward, const nnvm
   links.inputs = {dy, {node, kMean, 0}, {node, kSpread, 0}};
   links.inputs.insert(links.inputs.end(), inputs.begin(), inputs.begin() + norm.inputs);
   links.inputs.emplace_back(node, kGates, 0);
-  if (form.has_extra)
-    links.inputs.push_back(form.has_slopes() ? inputs.back() : NodeEntry(node, kOut, 0));
+  if (form.has_slopes()) links.inputs.push_back(inputs.back());
+  if (form.has_addend() || FollowsStocksLayout(node->attrs))
+    links.inputs.emplace_back(node, kOut, 0);
 
   std::vector<NodeEntry> gradients = {{result, kData, 0}, {result, kGamma, 0}, {result, kBeta, 0}};
   if (norm.has_moving_statistics()) {
@@ -203,11 +205,17 @@ std::function<uint32_t(const NodeAttrs&)> CountWithExtra(uint32_t least) {
       [=](const NodeAttrs& attrs) -> uint32_t { return least + Form(attrs).has_extra; }));
 }
 
+void DeclareStatisticsUpdate(const Op& backward) {
+  abi::SetAttribute<nnvm::FMutateInputs>(backward, "FMutateInputs", [](const NodeAttrs&) {
+    return std::vector<uint32_t>{kNormInputs + kMovingMean, kNormInputs + kMovingVar};
+  });
+}
+
 void RegisterFused(const std::string& norm_name) {
   const Norm norm = NormNamed(norm_name);
   Definition definition;
   Define(norm, definition);
-  const std::string name = "_mxop_fused_" + norm_name;
+  const std::string name = kFusedPrefix + norm_name;
   Op& forward = dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(name);
   Op& backward = dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__("_backward" + name);
 
@@ -226,7 +234,9 @@ void RegisterFused(const std::string& norm_name) {
         return Gradient(norm, backward, node, dy.front());
       });
 
-  backward.get_num_inputs = CountWithExtra(kNormInputs + norm.inputs + 1);
+  backward.get_num_inputs = abi::ForMxnet(std::function([norm](const NodeAttrs& attrs) -> uint32_t {
+    return kNormInputs + norm.inputs + 1 + (Form(attrs).has_extra || FollowsStocksLayout(attrs));
+  }));
   backward.get_num_outputs = CountWithExtra(kExtraGradient);
   abi::SetAttribute(backward, "TIsBackward", true);
 
@@ -235,9 +245,7 @@ void RegisterFused(const std::string& norm_name) {
       const uint32_t first = Form(attrs).extra_is_first;
       return std::vector{first + kMovingMean, first + kMovingVar};
     });
-    abi::SetAttribute<nnvm::FMutateInputs>(backward, "FMutateInputs", [](const NodeAttrs&) {
-      return std::vector<uint32_t>{kNormInputs + kMovingMean, kNormInputs + kMovingVar};
-    });
+    DeclareStatisticsUpdate(backward);
   }
 
   Service service{definition.forward, nullptr};
@@ -257,9 +265,17 @@ void DefineBatchNormWithRelu(Definition& definition) {
     return data == 0 || DType(call.Input(gates).dtype) == DType::kFloat64 ||
            call.Decline("its forward pass ran before mxop was loaded");
   };
+  // Stock forgets to, so that reading the statistics after backward() races with their update.
+  definition.adjust = [](Op&, Op& backward) { DeclareStatisticsUpdate(backward); };
 }
 
 }  // namespace
+
+bool FusedSlopesFit(const NodeAttrs& norm, const TShape& data, const TShape& slopes) {
+  if (slopes == TShape(1, 1)) return true;
+  const int axis = Number(norm, "axis", 1);
+  return data.ndim() > 1 && (axis == 1 || axis == 1 - data.ndim()) && slopes == TShape(1, data[1]);
+}
 
 void RegisterFusedNorms() {
   for (const char* name : {"BatchNorm", "InstanceNorm", "GroupNorm"}) RegisterFused(name);

@@ -9,11 +9,11 @@
 #include <mutex>
 #include <thread>
 
-#include "mxnet/concat_guard.h"
 #include "mxnet/fused_norms.h"
 #include "mxnet/gpu.h"
 #include "mxnet/memory_pool.h"
 #include "mxnet/moving_statistics.h"
+#include "mxnet/non_affine_norms.h"
 #include "mxnet/python.h"
 #include "mxnet/registry.h"
 #include "mxnet/settings.h"
@@ -46,13 +46,13 @@ bool RegisterOnce() {
   UsesGpus();
   cpu::ActiveKernels();
   // The engine's threads read the registry without a lock.
-  if (MXNDArrayWaitAll() != 0) {
+  if (abi::HasThreadedEngine() && MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
   for (const Operator& op : Operators())
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   RegisterFusedNorms();
-  if (IsReplaced("fusion")) GuardConcatGradient();
+  RegisterStatisticsTracker();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   return registered = true;
 }

@@ -15,7 +15,8 @@ namespace mxop {
 // Queues work(run_context). No variable may be listed twice. The profiler and errors show `name`.
 template <class Work>
 void PushJob(const char* name, mxnet::Context context, std::vector<mxnet::engine::VarHandle> read,
-             std::vector<mxnet::engine::VarHandle> written, Work work) {
+             std::vector<mxnet::engine::VarHandle> written, Work work,
+             mxnet::FnProperty property = mxnet::FnProperty::kNormal) {
   struct Job {
     const char* name;
     Work work;
@@ -24,13 +25,15 @@ void PushJob(const char* name, mxnet::Context context, std::vector<mxnet::engine
     const Job& job = *static_cast<Job*>(pointer);
     try {
       job.work(*static_cast<mxnet::RunContext*>(run_context));
+    } catch (const dmlc::Error&) {
+      throw;
     } catch (const std::exception& error) {
       throw dmlc::Error(job.name + std::string(": ") + error.what());
     }
   };
   const auto destroy = [](void* pointer) { delete static_cast<Job*>(pointer); };
   if (MXEnginePushSync(run, new Job{name, std::move(work)}, destroy, &context, read.data(),
-                       read.size(), written.data(), written.size(), nullptr, 0, name) != 0) {
+                       read.size(), written.data(), written.size(), &property, 0, name) != 0) {
     throw std::runtime_error(MXGetLastError());
   }
 }

@@ -1,12 +1,18 @@
 #include <mxnet/imperative.h>
 
+#include <cstring>
+
 #include "mxnet/arguments.h"
+#include "mxnet/array_notes.h"
+#include "mxnet/arrays.h"
+#include "mxnet/cpu_call.h"
 #include "mxnet/layout.h"
 #include "mxnet/registry.h"
 
 namespace mxop {
 namespace {
 
+using mxnet::NDArray;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -14,9 +20,10 @@ constexpr const char* kName = "L2Normalization";
 constexpr const char* kBackwardName = "_backward_L2Normalization";
 constexpr double kDefaultEps = 1e-10;
 
-// Stock's backward node has the inputs (dy, y, norm). Ours has (dy, x), or (dy, y, norm, x) if
-// it may have to fall back on stock's GPU kernel.
-constexpr int kStockBackwardInputs = 3;
+// Stock's backward node has the first three inputs. Ours has all four if it may have to fall back
+// on stock's kernel, and otherwise only dy and x.
+enum BackwardInput { kDy, kY, kNorm, kX };
+constexpr int kStockBackwardInputs = kX;
 
 enum class Mode { kInstance, kChannel, kSpatial };
 
@@ -65,8 +72,37 @@ L2NormalizationArgs ArgsOf(Call& call, int x, int dy, void* norm) {
   return {call.Plain(view, x, dy), Epsilon(call.attrs, kDefaultEps), norm};
 }
 
-void Forward(Call& call) {
+void Normalize(Call& call) {
   call.Run<L2NormalizationForward>(ArgsOf(call, 0, 0, call.HiddenOutput(1)));
+}
+
+// How often x had been written when the forward pass read it. It is noted on the norm, and never
+// freed, since the engine's threads outlive static objects.
+ArrayNotes<size_t>& versions = *new ArrayNotes<size_t>;
+
+void Forward(Call& call) {
+  Normalize(call);
+  if (call.on_gpu() || !call.Wants(1)) return;
+  versions.Write(call.MemoryOfResult(1), ArraysOf(call).inputs[0].version());
+}
+
+// Stock does not keep x, so a program may have put other values there since the forward pass.
+bool DataWasOverwritten(Call& call) {
+  if (call.on_gpu()) return false;
+  const std::vector<NDArray> saved = ArraysOf(call).inputs;
+  if (versions.Read(call.AddressOf(kNorm)) == saved[kX].version()) return false;
+  // The count also moves when the operation that produced x ends, which in a bulk is later.
+  const auto like = [&](int input) {
+    return NDArray(saved[input].shape(), saved[input].ctx(), false, saved[input].dtype());
+  };
+  const NDArray y = like(kY), norm = like(kNorm);
+  PerformOnCpu(Normalize, call.attrs, call.context,
+               {{saved[kX]}, {mxnet::kWriteTo, mxnet::kWriteTo}, {y, norm}});
+  const auto differs = [&](const NDArray& again, int input) {
+    const size_t bytes = again.shape().Size() * SizeOf(DTypeOf(again));
+    return bytes && std::memcmp(DataOf(again), call.Parameter(input), bytes) != 0;
+  };
+  return differs(y, kY) || differs(norm, kNorm);
 }
 
 void Backward(const StockKernels& stock, Call& call) {
@@ -78,6 +114,10 @@ void Backward(const StockKernels& stock, Call& call) {
   }
   const int x = call.input_count - 1;
   call.CheckGradient(call.Input(x).shape, call.Input(x).dtype);
+  if (x == kX && DataWasOverwritten(call)) {
+    call.Decline("its input was overwritten after the forward pass");
+    return call.RunStock(stock, kStockBackwardInputs);
+  }
   call.Run<L2NormalizationBackward>(ArgsOf(call, x, 0, nullptr));
 }
 
@@ -97,8 +137,11 @@ void Define(Definition& definition) {
     std::vector<nnvm::NodeEntry> gradients = stock(node, output_gradients);
     if (RecordedBeforeLoading(abi::LinksOf(*node))) return gradients;
     std::vector<nnvm::NodeEntry>& inputs = abi::LinksOf(*gradients[0].node).inputs;
-    if (!has_gpu) inputs.resize(1);
-    inputs.push_back(abi::LinksOf(*node).inputs[0]);
+    // Autograd first asks with an x that has no node, to learn which arrays it must keep.
+    const nnvm::NodeEntry& x = abi::LinksOf(*node).inputs[0];
+    const bool user_holds_x = !x.node || x.node->is_variable() || !abi::LinksOf(*node).info.empty();
+    if (!has_gpu && !user_holds_x) inputs.resize(1);
+    inputs.push_back(x);
     return gradients;
   };
 

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "mxnet/jobs.h"
+
 namespace mxop {
 namespace {
 
@@ -28,16 +30,11 @@ std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
   return std::move(meeting->participants);
 }
 
-// The engine adds each error to a list that has no lock, so two at once corrupt the heap. A waiting
-// thread hands over its error after it has left our code, where only time can keep them apart.
-void FailInTurn(const std::vector<Participant>& participants, const dmlc::Error& error) {
-  constexpr std::chrono::milliseconds kPause(20);
-  const std::lock_guard lock(failures_mutex);
-  std::this_thread::sleep_for(kPause);
-  for (const Participant& participant : participants) {
-    participant.finish(&error);
-    std::this_thread::sleep_for(kPause);
-  }
+void Fail(const std::vector<Participant>& participants, const dmlc::Error& error) {
+  std::vector<mxnet::engine::VarHandle> written;
+  for (const Participant& participant : participants) written.push_back(participant.written);
+  AnnounceFailure(written, error);
+  for (const Participant& participant : participants) participant.finish(&error);
 }
 
 void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
@@ -53,7 +50,7 @@ void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
       meeting->key + " was " + std::to_string(participants.size()) +
       ". Run the pass on each context before you wait for any result, or lower ndev (num_devices "
       "in Gluon)");
-  FailInTurn(participants, error);
+  Fail(participants, error);
 }
 
 // Returns everybody once they are complete. A replica that runs twice goes to two meetings.
@@ -77,6 +74,24 @@ std::vector<Participant> Join(const std::string& key, size_t count, Participant 
 
 }  // namespace
 
+// The engine only reads its list for an error that is already there. So each operation's error is
+// added beforehand, under our lock, by an operation that fails on this thread.
+void AnnounceFailure(const std::vector<mxnet::engine::VarHandle>& written,
+                     const dmlc::Error& error) {
+  if (!abi::HasThreadedEngine()) return;
+  const std::lock_guard lock(failures_mutex);
+  for (const mxnet::engine::VarHandle variable : written) {
+    const mxnet::NDArray witness(mxnet::TShape(1, 1), mxnet::Context::CPU(), true);
+    const auto fail = [error](const mxnet::RunContext&) { throw error; };
+    PushJob("mxop_failure", witness.ctx(), {}, {witness.var()}, fail, mxnet::FnProperty::kAsync);
+    // As the operation fails, the engine assigns it a new error. That frees this placeholder, whose
+    // deleter puts the listed error in the new one's place.
+    abi::EngineError& own = abi::ErrorOfWriter(variable);
+    own.reset(static_cast<std::exception_ptr*>(nullptr),
+              [&own, listed = abi::ErrorOf(witness.var())](std::exception_ptr*) { own = listed; });
+  }
+}
+
 void Meet(const std::string& key, size_t count, Participant participant,
           const std::function<void(const std::vector<Participant>&)>& work) {
   std::vector<Participant> all = Join(key, count, std::move(participant));
@@ -87,7 +102,7 @@ void Meet(const std::string& key, size_t count, Participant participant,
   try {
     work(all);
   } catch (const std::exception& failure) {
-    return FailInTurn(all, dmlc::Error(failure.what()));
+    return Fail(all, dmlc::Error(failure.what()));
   }
   for (const Participant& each : all) each.finish(nullptr);
 }

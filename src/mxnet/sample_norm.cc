@@ -165,6 +165,12 @@ constexpr const char* kInstanceBackwardName = "_backward_InstanceNorm";
 
 void DefineInstanceNorm(Definition& definition) {
   Define<kInstance>(definition);
+  // Stock's is an older kind of operator, for which an unknown dtype is float32.
+  definition.infer_type = [](const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
+    if (InferType(attrs, in, out)) return true;
+    in->at(kData) = mshadow::kFloat32;
+    return InferType(attrs, in, out);
+  };
   if (!abi::HasFeature("CUDA")) return;
   constexpr const char* kKey = "FStatefulCompute<gpu>";
   definition.stock_gpu_forward = StockStatefulKernel(kInstanceName, kInstanceName, kKey);

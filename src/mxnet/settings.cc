@@ -14,9 +14,8 @@ namespace {
 using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
-constexpr const char* kFeatures[] = {"copies", "elementwise", "fusion", "optimizers"};
-// These replace no kernel. `none` and a list of operators leave them on.
-constexpr const char* kNonKernelFeatures[] = {"clip_global_norm", "gluon_blocks", "memory_pool"};
+constexpr const char* kFeatures[] = {"clip_global_norm", "copies",      "elementwise", "fusion",
+                                     "gluon_blocks",     "memory_pool", "optimizers"};
 
 Names& replaced = *new Names;
 auto& turned_off = *new std::vector<std::string>;
@@ -28,7 +27,6 @@ std::string Lowered(std::string text) {
 
 Names AllNames() {
   Names names(std::begin(kFeatures), std::end(kFeatures));
-  names.insert(std::begin(kNonKernelFeatures), std::end(kNonKernelFeatures));
   for (const Operator& op : Operators()) {
     if (op.replaces_stock) names.insert(op.stock_name);
   }
@@ -72,9 +70,7 @@ void ReadReplaceSetting() {
   const char* variable = std::getenv("MXOP_REPLACE");
   std::string list = variable ? variable : "";
   const size_t first = list.find_first_not_of(", \t\r\n");
-  const bool leaves_out = list.empty() || (first != std::string::npos && list[first] == '-');
-  Names chosen =
-      leaves_out ? AllNames() : Names(std::begin(kNonKernelFeatures), std::end(kNonKernelFeatures));
+  Names chosen = first == std::string::npos || list[first] == '-' ? AllNames() : Names();
   std::replace(list.begin(), list.end(), ',', ' ');
   std::istringstream words(list);
   for (std::string word; words >> word;) {

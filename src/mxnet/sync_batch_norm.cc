@@ -75,15 +75,22 @@ std::vector<Array> WithBeta(std::vector<Array> inputs) {
   return inputs;
 }
 
+// Stock's writes ones into a fixed gamma in every forward pass. BatchNorm's does if its mean is
+// read.
+std::vector<OpReqType> FillingGamma(std::vector<OpReqType> requests) {
+  requests[kMean] = mxnet::kWriteTo;
+  return requests;
+}
+
 // ---- One context
 
 void Forward(Replica& replica, const OpContext& context, CpuArrays arrays) {
   const NDArray variance = arrays.outputs[kInvstd];
   replica.invstd = arrays.outputs[kInvstd] =
       NDArray(variance.shape(), variance.ctx(), false, variance.dtype());
-  // Plain as stock's is, since DLPack and slices cannot take a blocked array.
+  arrays.requests = FillingGamma(arrays.requests);
   PerformOnCpu(BatchNormGivingVariance(OutputOf(variance, mxnet::kWriteTo).data),
-               replica.node->attrs, context, arrays, {nullptr, nullptr, OutputLayout::kPlain});
+               replica.node->attrs, context, arrays);
 }
 
 void Backward(const Replica& replica, const OpContext& context, CpuArrays arrays) {
@@ -198,9 +205,14 @@ void BackwardTogether(const Participants& all) {
 }
 
 void JoinOthers(const OpStatePtr& state, bool is_forward, const OpContext& context,
-                const CpuArrays& arrays) {
+                const CpuArrays& arrays, bool are_lent) {
   const Replica& replica = *Replica::In(state);
   const NodeAttrs& attrs = replica.node->attrs;
+  if (are_lent) {
+    const dmlc::Error error(attrs.op->name + ": data must be dense when ndev is above 1");
+    AnnounceFailure({state.get_var()}, error);
+    throw error;
+  }
   if (dmlc::GetEnv("MXNET_ENGINE_TYPE", std::string()) == "NaiveEngine") {
     Refuse(attrs, "ndev is ", ContextCount(attrs), ", but NaiveEngine runs one context at a time");
   }
@@ -210,6 +222,7 @@ void JoinOthers(const OpStatePtr& state, bool is_forward, const OpContext& conte
   const void* identity = DataOf(arrays.inputs[(is_forward ? 0 : kForwardInputs) + kMovingMean]);
   Participant participant{identity,
                           &attrs,
+                          state.get_var(),
                           context,
                           arrays,
                           context.async_on_complete,
@@ -240,8 +253,7 @@ void RunOnCpu(const OpStatePtr& state, bool is_forward, const OpContext& context
   const bool shares = is_forward ? ContextCount(attrs) > 1 && context.is_train &&
                                        !Flag(attrs, "use_global_stats", false)
                                  : replica.meeting != 0;
-  if (shares && are_lent) Refuse(attrs, "data must be dense when ndev is above 1");
-  if (shares) return JoinOthers(state, is_forward, context, arrays);
+  if (shares) return JoinOthers(state, is_forward, context, arrays, are_lent);
   is_forward ? Forward(replica, context, arrays) : Backward(replica, context, arrays);
   if (FinishesLater(attrs)) context.async_on_complete();
 }
@@ -292,8 +304,8 @@ void SetKernels(const Op& op, bool is_forward) {
                     : UsesGpus() ? "it spans several GPUs, or gives its variance on one"
                                  : "MXOP_GPU is off");
         if (!replica) return stock_gpu(state, context, inputs, requests, outputs);
-        own_gpu(replica->node->attrs, context, is_forward ? inputs : WithBeta(inputs), requests,
-                outputs);
+        own_gpu(replica->node->attrs, context, is_forward ? inputs : WithBeta(inputs),
+                is_forward ? FillingGamma(requests) : requests, outputs);
       });
   RequestGpuWorkspace(op);
 

@@ -1,11 +1,12 @@
-// The C entry points behind mxop/_run/optimizers.py: one job that updates all of a model's weights.
+// The C entry points behind mxop/_patches/optimizers.py: one job that updates all of a model's
+// weights.
 #include "mxnet/arrays.h"
 #include "mxnet/jobs.h"
 #include "mxnet/updates.h"
 
 namespace mxop {
 
-// Laid out as in mxop/_run/optimizers.py.
+// Laid out as in mxop/_patches/optimizers.py.
 struct ModelStep {
   UpdateSettings settings;
   int multi_precision;
@@ -17,6 +18,8 @@ struct ModelStep {
 namespace {
 
 using mxnet::NDArray;
+
+constexpr size_t kGradient = 1;  // the only array of a parameter that is not written
 
 const NDArray& ArrayAt(NDArrayHandle handle) { return *static_cast<const NDArray*>(handle); }
 
@@ -53,18 +56,38 @@ const char* WhyStock(const ModelStep& step, size_t parameter) {
   return fits ? nullptr : "mxop does not serve a parameter's dtype or states";
 }
 
+bool HasFailed(const NDArray& array) {
+  if (array.is_none() || !abi::HasThreadedEngine()) return false;
+  const abi::EngineError& error = abi::ErrorOf(array.var());
+  return error && *error;
+}
+
+struct Parameter {
+  TensorUpdate tensor;  // without its memory, which only the running job may take
+  bool has_master;
+  std::vector<NDArray> arrays;  // in the order of ModelStep::parameters
+
+  // What the engine does in place of an operation that uses a failed array. False if there is none.
+  bool PassOnFailure(const NDArray& rescale) const {
+    const auto own = std::find_if(arrays.begin(), arrays.end(), HasFailed);
+    const NDArray& cause = own == arrays.end() ? rescale : *own;
+    if (!HasFailed(cause)) return false;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (i != kGradient) abi::ErrorOf(arrays[i].var()) = abi::ErrorOf(cause.var());
+    }
+    return true;
+  }
+};
+
+// The engine would skip the whole job if one gradient had failed. Stock updates the other weights,
+// so the job runs anyway, and gives the error only to the parameters that it concerns.
 struct Job {
   UpdateSettings settings;
   NDArray rescale;
-  std::vector<TensorUpdate> tensors;  // without their memory, which only the running job may take
-  std::vector<bool> has_master;
-  std::vector<NDArray> arrays;
+  std::vector<Parameter> parameters;
 
   void operator()(const mxnet::RunContext&) const {
-    UpdateWeights::Args args{settings, nullptr, int64_t(tensors.size())};
-    if (!rescale.is_none()) args.settings.rescale = *rescale.Reorder2Default().data().dptr<float>();
-    if (SkipsStep(args.settings)) return;
-
+    if (abi::HasThreadedEngine()) abi::ErrorOfWriter(parameters[0].arrays[0].var()).reset();
     // Inference leaves a convolution's weights in an MKLDNN layout.
     const auto written = [](const NDArray& array) { return OutputOf(array, mxnet::kAddTo).data; };
     std::vector<NDArray> plain_copies;
@@ -72,23 +95,29 @@ struct Job {
       return DataOf(array.IsMKLDNNData() ? plain_copies.emplace_back(array.Reorder2Default())
                                          : array);
     };
-    std::vector<TensorUpdate> placed = tensors;
-    auto next = arrays.begin();
-    for (size_t k = 0; k < placed.size(); ++k) {
-      placed[k].weight = placed[k].out = written(*next++);
-      placed[k].gradient = read(*next++);
-      for (int i = 0; i < StateCount(settings.rule); ++i) placed[k].states[i] = written(*next++);
-      if (has_master[k]) placed[k].master = static_cast<float*>(written(*next++));
+    std::vector<TensorUpdate> tensors;
+    tensors.reserve(parameters.size());
+    for (const Parameter& parameter : parameters) {
+      if (parameter.PassOnFailure(rescale)) continue;
+      TensorUpdate& tensor = tensors.emplace_back(parameter.tensor);
+      auto next = parameter.arrays.begin();
+      tensor.weight = tensor.out = written(*next++);
+      tensor.gradient = read(*next++);
+      for (int i = 0; i < StateCount(settings.rule); ++i) tensor.states[i] = written(*next++);
+      if (parameter.has_master) tensor.master = static_cast<float*>(written(*next++));
     }
-    args.tensors = placed.data();
+    if (tensors.empty()) return;
+    UpdateWeights::Args args{settings, tensors.data(), int64_t(tensors.size())};
+    if (!rescale.is_none()) args.settings.rescale = *static_cast<const float*>(read(rescale));
+    if (SkipsStep(args.settings)) return;
     cpu::ActiveKernels().run(kIndexOf<UpdateWeights>, &args, abi::ThreadCount());
   }
 };
 
 void Push(const ModelStep& step, const int* chosen, const float* lrs, const float* wds,
           size_t count) {
-  Job job{step.settings, step.rescale ? ArrayAt(step.rescale) : NDArray(), {}, {}, {}};
-  job.arrays.reserve(count * (3 + StateCount(step.settings.rule)));
+  Job job{step.settings, step.rescale ? ArrayAt(step.rescale) : NDArray(), {}};
+  job.parameters.reserve(count);
   std::vector<mxnet::engine::VarHandle> read, written;
   if (step.rescale) read.push_back(job.rescale.var());
   for (size_t k = 0; k < count; ++k) {
@@ -96,16 +125,19 @@ void Push(const ModelStep& step, const int* chosen, const float* lrs, const floa
     const NDArray& weight = ArrayAt(handles[0]);
     // GluonNLP gives its learning rate as eta.
     const bool as_eta = step.settings.rule == UpdateRule::kAdamW;
-    job.tensors.push_back({DTypeOf(weight), int64_t(weight.shape().Size()), as_eta ? 1 : lrs[k],
-                           wds[k], as_eta ? lrs[k] : 1});
-    job.has_master.push_back(HasMaster(step, weight));
+    const TensorUpdate tensor{DTypeOf(weight), int64_t(weight.shape().Size()), as_eta ? 1 : lrs[k],
+                              wds[k], as_eta ? lrs[k] : 1};
+    std::vector<NDArray> arrays;
+    arrays.reserve(2 + StateCount(step.settings.rule));
     for (size_t i = 0; i < std::size(handles) && handles[i]; ++i) {
-      (i == 1 ? read : written).push_back(job.arrays.emplace_back(ArrayAt(handles[i])).var());
+      (i == kGradient ? read : written).push_back(arrays.emplace_back(ArrayAt(handles[i])).var());
     }
+    job.parameters.push_back({tensor, HasMaster(step, weight), std::move(arrays)});
   }
   mxnet::Engine::Get()->DeduplicateVarHandle(&read, &written);
-  const auto context = mxnet::Context::CPU(job.arrays.front().ctx().dev_id);
-  PushJob("mxop_update", context, std::move(read), std::move(written), std::move(job));
+  const auto context = mxnet::Context::CPU(job.parameters[0].arrays[0].ctx().dev_id);
+  PushJob("mxop_update", context, std::move(read), std::move(written), std::move(job),
+          mxnet::FnProperty::kNoSkip);
 }
 
 }  // namespace

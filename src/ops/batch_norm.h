@@ -70,17 +70,19 @@ struct Statistics {
     if (fixed_gamma) fixed_gamma[channel] = 1;
   }
 
+  // The batch's variance is `variance * unit`, which itself may be beyond the range of S.
   template <class S>
-  void Move(int64_t channel, S batch_mean, S batch_variance) const {
-    moving_mean[channel] = double(Average<S>(moving_mean[channel], batch_mean));
-    moving_var[channel] = double(Average<S>(moving_var[channel], batch_variance));
+  void Move(int64_t channel, S batch_mean, S variance, S unit = S(1)) const {
+    moving_mean[channel] = double(Average<S>(moving_mean[channel], batch_mean, S(1)));
+    moving_var[channel] = double(Average<S>(moving_var[channel], variance, unit));
   }
 
  private:
   // A term with no weight is left out, so that it cannot turn an infinity into NaN.
   template <class S>
-  S Average(S moving, S batch) const {
-    return (momentum == 0 ? 0 : moving * momentum) + (momentum == 1 ? 0 : batch * (1 - momentum));
+  S Average(S moving, S batch, S unit) const {
+    return (momentum == 0 ? 0 : moving * momentum) +
+           (momentum == 1 ? 0 : batch * (1 - momentum) * unit);
   }
 };
 
@@ -298,13 +300,13 @@ struct BatchNormUpdate {
 
     // invstd has lost the digits of a variance far below eps, but holds one beyond the range of P.
     void operator()(int64_t channel) const {
-      const double invstd = statistics.invstd[channel];
-      const double derived = invstd == 0 ? 0 : 1 / invstd / invstd - eps;
-      const bool is_known = exact && std::isfinite(exact[channel]);
-      statistics.template Move<double>(channel, statistics.mean[channel],
-                                       is_known      ? exact[channel]
-                                       : derived < 0 ? 0
-                                                     : derived);
+      const double mean = statistics.mean[channel], invstd = statistics.invstd[channel];
+      if (exact && std::isfinite(exact[channel])) {
+        return statistics.template Move<double>(channel, mean, exact[channel]);
+      }
+      // The variance is std^2 - eps, and std^2 alone may overflow.
+      const double std = invstd == 0 ? 0 : 1 / invstd, factor = std - eps * invstd;
+      statistics.template Move<double>(channel, mean, factor < 0 ? 0 : factor, std);
     }
   };
 

@@ -31,6 +31,7 @@ inline void Fill(BatchNormArgs& args, const Given& given) {
   args.momentum = given["momentum"];
   args.frozen = given["frozen"];
   args.cudnn = given["cudnn"];
+  args.unbiased = given["unbiased"];
   args.gamma = given["gamma"];
   args.beta = given["beta"];
   args.moving_mean = given["moving_mean"];

@@ -85,6 +85,7 @@ class BatchNormPass(Pass):
             "momentum": 1 if updates_late and not backward else self.momentum,
             "frozen": global_stats or not self.train,
             "cudnn": not (global_stats or self.flags.get("cudnn_off")),
+            "unbiased": self.flags.get("unbiased"),
             "gamma": None if fixed else gamma,
             "fixed_gamma": gamma if fixed and not backward else None,
         }
@@ -145,12 +146,14 @@ class BatchNorm(Record, shipped.BatchNorm):
         momentum=0.9,
         fix_gamma=True,
         use_global_stats=False,
+        unbiased=False,
     ):
         x, dy = np.moveaxis(x, axis, 0), np.moveaxis(dy, axis, 0)
         shape = x.shape
         count = math.prod(shape[1:])
         x, dy = x.reshape(shape[0], count), dy.reshape(shape[0], count)
         frozen = use_global_stats or not train or count == 0
+        corrects = unbiased and count > 1
         if fix_gamma:
             gamma = np.ones_like(gamma)
         mean = moving_mean if frozen else x.mean(1)
@@ -197,7 +200,7 @@ class BatchNorm(Record, shipped.BatchNorm):
             "moving_mean": Expected(
                 moved(moving_mean, mean), moved(abs(moving_mean), abs(mean) + spread)
             ),
-            "moving_var": exact(moved(moving_var, var)),
+            "moving_var": exact(moved(moving_var, var * count / (count - 1) if corrects else var)),
         }
 
     def parameters(self, shape, dtype, arguments, rng):
@@ -242,6 +245,7 @@ class BatchNorm(Record, shipped.BatchNorm):
                 yield self.spec(shape, dtype, train=False, requests=requests)
         yield self.spec((3, 2, width), dtype, requests={"x": "add"})
         yield self.spec((3, 2, width), dtype, updates_in_backward=True)
+        yield self.spec((3, 2, width), dtype, unbiased=True)
 
     def cases(self):
         norm = self.spec

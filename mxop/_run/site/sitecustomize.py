@@ -13,44 +13,17 @@ import sys
 
 TYPE_CHECKING = False  # importing typing would slow the start of every child
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-
-
-class AfterImport:
-    """A finder that leaves the finding to the others, and adds a step to some imports."""
-
-    searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in STEPS or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.searching = False
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            run_module = loader.exec_module
-
-            def run_and_load(module: ModuleType) -> None:
-                run_module(module)
-                STEPS[name](module)
-
-            loader.exec_module = run_and_load
-        return spec
 
 
 def load_mxop(_: ModuleType) -> None:
     if importlib.util.find_spec("mxop") is None:  # it was run from a checkout
         sys.path.append(os.path.normpath(os.path.join(FOLDER, "../../..")))
-    from mxop._run import patches
+    from mxop import load
 
-    patches.install()
+    load()
     if "_MXOP_REPORT" in os.environ:
         from mxop._run import report
 
@@ -69,13 +42,15 @@ def report_no_mxnet() -> None:
         print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
 
 
-def patch_gluonnlp(module: ModuleType) -> None:
-    from mxop._run import patches
-
-    patches.install_in_gluonnlp(module)
-
-
-STEPS = {"mxnet": load_mxop, "gluonnlp.utils.parameter": patch_gluonnlp}
+def load_mxop_after_mxnet() -> None:
+    """Reads the file by its path, since the program's sys.path need not lead to the package."""
+    spec = importlib.util.spec_from_file_location(
+        "mxop._after_import", os.path.join(FOLDER, "../../_after_import.py")
+    )
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.after_import("mxnet", load_mxop)
 
 
 def run_hidden_sitecustomize() -> None:
@@ -91,7 +66,7 @@ def run_hidden_sitecustomize() -> None:
 sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
 if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
-    sys.meta_path.insert(0, AfterImport())
+    load_mxop_after_mxnet()
 if is_the_program():
     atexit.register(report_no_mxnet)
 run_hidden_sitecustomize()

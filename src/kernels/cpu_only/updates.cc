@@ -45,7 +45,8 @@ void UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor, i
     g = g > bound ? bound : g;  // NaN stays
     g = g < -bound ? -bound : g;
     if constexpr (kRule == Rule::kSgd) {
-      w -= lr * (g + wd * w);
+      // An infinite weight, as in a mask, stays infinite. Its own decay would make it NaN.
+      w -= lr * (g + wd * (w - w == 0 ? w : V{}));
     } else if constexpr (kStates == 1) {
       const V kept = beta1 * Load<A>(first + i, extent), step = lr * (g + wd * w);
       V m = kept - step;

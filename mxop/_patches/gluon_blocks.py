@@ -1,7 +1,4 @@
-"""Lets stock's Gluon blocks reach all that the new kernels do.
-
-The library carries this source and runs it as it loads, so it cannot import mxop.
-"""
+"""Lets stock's Gluon blocks reach all that the new kernels do."""
 
 from __future__ import annotations
 
@@ -30,7 +27,9 @@ def _allow_numpy_mode(block: Any) -> None:
         is_classic = all(x.as_nd_ndarray() is x for x in (*inputs, *named.values()))
         named = {name: x.as_nd_ndarray() for name, x in named.items()}
         y = stock_forward(self, F, *(x.as_nd_ndarray() for x in inputs), **named)
-        return y if is_classic else y.as_np_ndarray()
+        if is_classic:
+            return y
+        return [each.as_np_ndarray() for each in y] if isinstance(y, list) else y.as_np_ndarray()
 
     block.hybrid_forward = hybrid_forward
 
@@ -42,7 +41,11 @@ def _keep_the_relu_in_numpy_mode() -> None:
     @functools.wraps(stock_forward)
     def hybrid_forward(self: Any, F: Any, *inputs: Any, **named: Any) -> Any:
         y = stock_forward(self, F, *inputs, **named)
-        return F.npx.activation(y, act_type="relu") if is_np_array() else y
+        if not is_np_array():
+            return y
+        if isinstance(y, (list, tuple)):  # with the mean and the variance
+            return [F.npx.activation(y[0], act_type="relu"), *y[1:]]
+        return F.npx.activation(y, act_type="relu")
 
     nn.BatchNormReLU.hybrid_forward = hybrid_forward
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from types import ModuleType
 from typing import Any
@@ -19,8 +18,7 @@ MODELS = {**STOCK_NAMES, FUSED_NAME: "_image_to_tensor"}
 _wrap_functions = amp._wrap_symbol_functions
 
 
-@functools.lru_cache(maxsize=None)
-def list_explicit_operators() -> None:
+def install() -> None:
     for names in (
         symbol_fp16.FP16_FP32_FUNCS,
         symbol_fp16.FP32_FUNCS,

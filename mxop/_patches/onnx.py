@@ -12,7 +12,7 @@ from mxnet.onnx.mx2onnx._op_translations._op_translations_opset12 import create_
 from mxop._operators import FUSED_NAME, STOCK_NAMES
 
 
-def register_explicit_operators() -> None:
+def install() -> None:
     """The registry has a table per opset, and is empty if onnx is not installed."""
     for converters in MXNetGraph.registry_.values():
         converters.update(

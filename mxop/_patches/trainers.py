@@ -11,7 +11,7 @@ from typing import Any
 import mxnet as mx
 
 from mxop._library import open_library
-from mxop._run.optimizers import address, count, update, why_stock
+from mxop._patches.optimizers import address, count, update, why_stock
 
 
 def _why_stock(trainer: Any) -> str | None:

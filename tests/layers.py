@@ -1,0 +1,185 @@
+"""What the generated programs are made of. Each function takes a random generator and the shape of
+the data, (batch, channels, ...), and returns a Gluon block."""
+
+import functools
+import math
+
+import mxnet as mx
+from mxnet.gluon import nn
+
+EPS = 0.05  # large, so that stock's rounding errors stay small
+BROADCASTING = "broadcast_add", "broadcast_sub", "broadcast_mul"
+
+
+class Formula(nn.HybridBlock):
+    """Computes function(F, x, *blocks)."""
+
+    def __init__(self, function, *blocks):
+        super().__init__()
+        self.function = function
+        for block in blocks:
+            self.register_child(block)
+
+    def hybrid_forward(self, F, x):
+        return self.function(F, x, *self._children.values())
+
+
+def formula(function, *layers):
+    def build(draw, shape):
+        return Formula(function, *(layer(draw, shape) for layer in layers))
+
+    return build
+
+
+def detached(x):
+    """In imperative code, stop_gradient can end stock's process in the backward pass."""
+    return x.detach() if isinstance(x, mx.nd.NDArray) else mx.sym.stop_gradient(x)
+
+
+def of_rank(name, shape):
+    return getattr(nn, name.format(f"{len(shape) - 2}D"))
+
+
+def convolution(draw, shape, channels=None):
+    size = draw.choice([1, 3])
+    return of_rank("Conv{}", shape)(channels or shape[1], size, padding=size // 2)
+
+
+def convolution_to(channels):
+    return functools.partial(convolution, channels=channels)
+
+
+def batch_norm(draw, _, kind=nn.BatchNorm, **arguments):
+    scale, center = draw.choice([(True, True)] * 5 + [(False, True), (True, False), (False, False)])
+    flags = {"scale": scale, "center": center, "use_global_stats": draw.random() < 0.15}
+    return kind(momentum=draw.choice([0.5, 0.9]), epsilon=EPS, **flags, **arguments)
+
+
+def sync_batch_norm(draw, shape):
+    block = batch_norm(draw, shape, mx.gluon.contrib.nn.SyncBatchNorm, num_devices=1)
+    block._kwargs["key"] = f"key {shape[1]}"  # stock keeps arrays of one size for each key
+    return block
+
+
+def recurrent(_, shape):
+    def function(F, x, cell):
+        return F.reshape_like(cell(x.reshape((0, 0, -1))), x)
+
+    width = math.prod(shape[2:])
+    layer = mx.gluon.rnn.RNN(width, activation="tanh", layout="NTC", input_size=width)
+    return Formula(function, layer)
+
+
+def l2_normalization(draw, _):
+    mode = draw.choice(["instance", "channel", "spatial"])
+    return Formula(lambda F, x: F.L2Normalization(x, mode=mode, eps=EPS))
+
+
+def numpy_norm(F, x):
+    return F.np.linalg.norm((x + 1).as_np_ndarray(), axis=(1, 2), keepdims=True).as_nd_ndarray()
+
+
+def channel_slice(begin, end):
+    return formula(lambda F, x: F.slice(x, (None, begin), (None, end)))
+
+
+def with_channel_means(name):
+    return formula(lambda F, x: getattr(F, name)(x, F.mean(x, 1, keepdims=True, exclude=True)))
+
+
+def with_a_convolution(name):
+    """Both operands have the same shape, and may be blocked."""
+    return formula(lambda F, x, other: getattr(F, name)(x, other(x)), convolution)
+
+
+NORMS = {
+    "BatchNorm": batch_norm,
+    "SyncBatchNorm": sync_batch_norm,
+    "InstanceNorm": lambda *_: nn.InstanceNorm(epsilon=EPS, scale=True),
+    "GroupNorm": lambda _, shape: nn.GroupNorm(2 - shape[1] % 2, epsilon=EPS),
+}
+ACTIVATIONS = {
+    "Activation": lambda *_: nn.Activation("relu"),
+    "relu": formula(lambda F, x: F.relu(x)),
+    "clip": formula(lambda F, x: F.clip(x, -0.5, 1)),
+    "leaky": lambda *_: nn.LeakyReLU(0.2),
+    "prelu": lambda _, shape: nn.PReLU(in_channels=shape[1]),
+}
+RESIDUALS = {
+    "add": lambda F, y, shortcut: F.Activation(F.elemwise_add(y, shortcut), act_type="relu"),
+    "broadcast_add": lambda F, y, shortcut: F.relu(F.broadcast_add(shortcut, y)),
+}
+
+
+def residual(norm, join):
+    return formula(lambda F, x, conv, norm: join(F, norm(conv(x)), x), convolution, norm)
+
+
+# Every operator that mxop replaces in a network, and every chain that it fuses.
+REPLACED = {
+    **NORMS,
+    **{name: ACTIVATIONS[name] for name in ("clip", "leaky", "prelu")},
+    **{
+        f"{first} + {second}": formula(lambda _, x, norm, then: then(norm(x)), norm, activation)
+        for first, norm in NORMS.items()
+        for second, activation in ACTIVATIONS.items()
+        if (first, second) != ("GroupNorm", "prelu")
+    },
+    **{
+        f"{first} + {second}": residual(norm, join)
+        for first, norm in NORMS.items()
+        for second, join in RESIDUALS.items()
+    },
+    "one BatchNorm in both terms": formula(
+        lambda F, x, norm, conv: F.relu(norm(x) + conv(norm(2 * x + 1))), batch_norm, convolution
+    ),
+    "BatchNorm on the last axis": functools.partial(batch_norm, axis=-1),
+    "BatchNormWithReLU": functools.partial(batch_norm, kind=nn.BatchNormReLU),
+    "LayerNorm": lambda draw, _: nn.LayerNorm(draw.choice([1, -1]), epsilon=EPS),
+    "L2Normalization": l2_normalization,
+    "GELU": lambda *_: nn.GELU(),
+    "sigmoid": formula(lambda F, x: F.sigmoid(x)),
+    "tanh": formula(lambda F, x: F.tanh(x)),
+    "softmax": formula(lambda F, x: F.softmax(x, axis=1)),
+    "log_softmax": formula(lambda F, x: F.log_softmax(x, axis=1)),
+    "norm": formula(lambda F, x: F.norm(x + 1, axis=2, keepdims=True)),
+    "np.linalg.norm": formula(lambda F, x: F.broadcast_div(x, numpy_norm(F, x))),
+    "moments": formula(lambda F, x: F.add_n(*F.moments(x, axes=2, keepdims=True))),
+    "pick": formula(lambda F, x: F.pick(x, F.zeros_like(x.sum(2)), axis=2, keepdims=True)),
+    "normalize": formula(
+        lambda F, x, conv: F.image.normalize(conv(x), (0.1, 0.2, 0.3), 2), convolution_to(3)
+    ),
+    "to_tensor": formula(lambda F, x: x * F.reshape_like(detached(F.image.to_tensor(x)), x) + x),
+    "RNN's parameters": recurrent,
+    **{name: with_channel_means(name) for name in BROADCASTING},
+    "concat": formula(lambda F, x, conv: F.concat(x, conv(x), dim=1), convolution_to(8)),
+}
+
+# Common operators that stay stock's, or that mxop hands back.
+STOCK = {
+    "nothing": formula(lambda _, x: x),
+    "slice 0:3": channel_slice(0, 3),
+    "slice 2:10": channel_slice(2, 10),
+    "slice_axis": formula(lambda F, x: F.slice_axis(x, 1, 1, None)),
+    "split": formula(lambda F, x: F.split(F.tile(x, 2), 2, axis=-1)[1]),
+    "scale and slice": formula(lambda F, x: F.slice(x * 2, (None, 0), (None, 3))),
+    "reshape": formula(lambda F, x: F.reshape_like(F.flatten(x), x)),
+    "swapaxes": formula(lambda F, x: F.swapaxes(x, 0, 2)),
+    "concat": formula(lambda F, x: F.concat(x, -x, dim=1)),
+    "concat of 8 and 24": formula(
+        lambda F, x, few, many: F.concat(few(x), many(x), dim=1),
+        convolution_to(8),
+        convolution_to(24),
+    ),
+    "stack": formula(lambda F, x: F.stack(x, x * x).sum(0)),
+    **{f"{name} of equal shapes": with_a_convolution(name) for name in BROADCASTING},
+    "elemwise_add": with_a_convolution("elemwise_add"),
+    "max pooling": lambda _, shape: of_rank("MaxPool{}", shape)(3, 1, 1),
+    "average pooling": lambda _, shape: of_rank("AvgPool{}", shape)(3, 1, 1),
+    "convolution": convolution,
+    "depthwise convolution": lambda _, shape: of_rank("Conv{}", shape)(
+        shape[1], 3, padding=1, groups=shape[1]
+    ),
+    "deconvolution": lambda _, shape: of_rank("Conv{}Transpose", shape)(shape[1], 1),
+    "dropout": lambda *_: nn.Dropout(0.25),
+}
