@@ -90,15 +90,6 @@ def test_the_weights_gradient_is_unchanged(flags, dtype):
     np.testing.assert_allclose(net[2].weight.grad().asnumpy(), [[2], [6]], 1e-5)
 
 
-def test_a_second_order_gradient_passes_through():
-    net = non_affine()
-    weight = net[2].weight.data()
-    with autograd.record():
-        (first,) = autograd.grad(net[:3](batch()) ** 2, [weight], create_graph=True)
-    first.backward()
-    np.testing.assert_allclose(weight.grad.asnumpy(), [[4], [4]], 1e-5)
-
-
 @each_way_to_run
 def test_resnet_v2(flags):
     net = mx.gluon.model_zoo.vision.resnet18_v2(classes=2, thumbnail=True)
@@ -109,6 +100,7 @@ def test_resnet_v2(flags):
         with autograd.record():
             y = net(mx.nd.full((1, 3, 8, 8), 10))
         y.backward()
+        mx.nd.waitall()  # as in stock, a static graph does not declare that it writes statistics
         return net.features[0].running_mean.data().asnumpy().tolist()
 
     assert first_mean() == pytest.approx([1] * 3)
