@@ -98,9 +98,9 @@ def clip_parameters(parameters: Any, max_norm: Any, may_wait: bool, float64: boo
     return _as_array(handle, arrays[0]) if handle else _clip_by_stock(gradients, limit)
 
 
-def warn_unless_finite(norm: NDArray) -> float:
+def warn_unless_finite(norm: NDArray) -> Any:
     """Waits for the norm, and returns it. The warning points to the caller's caller."""
-    value = np.float64(norm.asnumpy()[0])  # a float that also has the methods of stock's result
+    value: Any = np.float64(norm.asnumpy()[0])  # a float that has the methods of stock's result
     if not math.isfinite(value):
         message = "nan or inf is detected. Clipping results will be undefined."
         warnings.warn(message, UserWarning, stacklevel=3)

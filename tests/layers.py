@@ -61,6 +61,14 @@ def sync_batch_norm(draw, shape):
     return block
 
 
+def batch_norm_with_relu(draw, shape):
+    """Stock's gradients are wrong if the data is plain and dy is blocked."""
+    norm = batch_norm(draw, shape, nn.BatchNormReLU)
+    if draw.random() < 0.5:
+        return Formula(lambda F, x, norm: F.tile(norm(x), 1), norm)
+    return Formula(lambda _, x, norm, conv: norm(conv(x)), norm, convolution(draw, shape, 16))
+
+
 def recurrent(_, shape):
     def function(F, x, cell):
         return F.reshape_like(cell(x.reshape((0, 0, -1))), x)
@@ -134,7 +142,7 @@ REPLACED = {
         lambda F, x, norm, conv: F.relu(norm(x) + conv(norm(2 * x + 1))), batch_norm, convolution
     ),
     "BatchNorm on the last axis": functools.partial(batch_norm, axis=-1),
-    "BatchNormWithReLU": functools.partial(batch_norm, kind=nn.BatchNormReLU),
+    "BatchNormWithReLU": batch_norm_with_relu,
     "LayerNorm": lambda draw, _: nn.LayerNorm(draw.choice([1, -1]), epsilon=EPS),
     "L2Normalization": l2_normalization,
     "GELU": lambda *_: nn.GELU(),

@@ -1,7 +1,7 @@
 """Other people's training recipes: the transform, a few steps and an evaluation.
 
 It knows nothing of mxop, and saves the weights, the statistics and the predictions. The variant
-"nudged" changes the last bit of the first weights, and "float64" computes in that dtype.
+"nudged" changes the last bit of the first weights.
 """
 
 import random
@@ -15,29 +15,43 @@ import numpy as np
 from mxnet import autograd, gluon
 
 STEPS, BATCH = 3, 4
+NUDGED = "nudged" in sys.argv
 
 
-def prepare(net, variant):
-    if variant == "float64":
-        net.cast("float64")
-    if variant == "nudged":
-        rng = np.random.default_rng(0)
-        for parameter in net.collect_params(".*weight").values():
+class History:
+    """Make it before the first step, and call `record` after each."""
+
+    def __init__(self, net):
+        self.net, self.weights, rng = net, [], np.random.default_rng(0)
+        for parameter in net.collect_params(".*weight").values() if NUDGED else ():
             values = parameter.data().asnumpy()
-            parameter.set_data(
-                np.nextafter(values, values * rng.choice(np.float32([0, 2]), values.shape))
-            )
+            towards = values * rng.choice(np.float32([0, 2]), values.shape)
+            mx.nd.array(np.nextafter(values, towards)).copyto(parameter.data())
+        self.record()
+
+    def record(self):
+        parameters = self.net.collect_params().values()
+        self.weights.append(joined(p.data() for p in parameters if p.grad_req != "null"))
+
+    def results(self, predictions):
+        # Later steps of an untrained detector are chaotic, so the first is also seen by itself.
+        results = {"first step": self.weights[1] - self.weights[0], "weights": self.weights[STEPS]}
+        if statistics := self.net.collect_params(".*(running|moving)_").values():
+            results["statistics"] = joined(each.data() for each in statistics)
+        return {**results, "predictions": joined(predictions)}
 
 
-def state_of(net):
-    parameters = net.collect_params()
-    return {
-        "weights": [p.data() for p in parameters.values() if p.grad_req != "null"],
-        "statistics": [p.data() for name, p in parameters.items() if "running" in name],
-    }
+def joined(arrays):
+    return np.hstack([each.asnumpy().ravel() for each in arrays])
 
 
-def detection_batches(transform, variant):
+def detections(net, images):
+    net.set_nms(nms_thresh=0)  # which of two boxes survives is not continuous in their scores
+    _, scores, boxes = net(images)
+    return scores, boxes.clip(0, images.shape[-1]) / images.shape[-1]
+
+
+def detection_batches(transform):
     rng = np.random.default_rng(0)
     for _ in range(STEPS):
         samples = []
@@ -45,42 +59,45 @@ def detection_batches(transform, variant):
             image = mx.nd.array(rng.integers(0, 256, (90, 120, 3)), dtype="uint8")
             corner, kind = rng.uniform(0, 40, 2), rng.integers(20)
             samples.append(transform(image, np.array([[*corner, *(corner + 45), kind]])))
-        dtype = "float64" if variant == "float64" else "float32"
         yield [
-            gluon.data.dataloader.default_batchify_fn(part).astype(dtype) for part in zip(*samples)
+            gluon.data.dataloader.default_batchify_fn(part).astype("float32")
+            for part in zip(*samples)
         ]
 
 
-def yolo(variant):
+def yolo():
     from gluoncv import model_zoo
     from gluoncv.data.transforms.presets.yolo import YOLO3DefaultTrainTransform
 
     net = model_zoo.get_model("yolo3_mobilenet1.0_voc", pretrained_base=False)
     net.initialize(mx.init.Xavier())
-    batches = list(detection_batches(YOLO3DefaultTrainTransform(96, 96, net), variant))
-    net(batches[0][0].astype("float32"))
-    prepare(net, variant)
+    batches = list(detection_batches(YOLO3DefaultTrainTransform(96, 96, net)))
+    net(batches[0][0])
+    history = History(net)
     net.hybridize()
-    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-5, "momentum": 0.9})
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-6, "momentum": 0.9})
     for images, *targets, boxes in batches:
         with autograd.record():
             loss = sum(net(images, boxes, *targets))
         loss.backward()
         trainer.step(BATCH)
-    net.set_nms(nms_thresh=0)  # which of two boxes survives is not continuous in their scores
-    return {**state_of(net), "predictions": net(images)[1:]}
+        history.record()
+    return history.results(detections(net, images))
 
 
-def ssd(variant):
+def ssd():
     from gluoncv import loss, model_zoo
     from gluoncv.data.transforms.presets.ssd import SSDDefaultTrainTransform
 
     net = model_zoo.get_model("ssd_512_mobilenet1.0_voc", pretrained_base=False)
-    net.initialize(mx.init.Xavier())
+    # Its extra layers come from a symbol, and have no initializers of their own.
+    for names, fill in ("weight", mx.init.Xavier()), ("gamma|var", "ones"), ("beta|mean", "zeros"):
+        net.collect_params(f".*({names})$").initialize(fill)
+    net.collect_params(".*(bias|anchor)").initialize()
     with autograd.train_mode():
         *_, anchors = net(mx.nd.zeros((1, 3, 128, 128)))
-    batches = list(detection_batches(SSDDefaultTrainTransform(128, 128, anchors), variant))
-    prepare(net, variant)
+    batches = list(detection_batches(SSDDefaultTrainTransform(128, 128, anchors)))
+    history = History(net)
     net.hybridize(static_alloc=True, static_shape=True)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-5, "momentum": 0.9})
     for images, *targets in batches:
@@ -88,11 +105,11 @@ def ssd(variant):
             total, *_ = loss.SSDMultiBoxLoss()(*net(images)[:2], *targets)
         autograd.backward(total)
         trainer.step(1)
-    net.set_nms(nms_thresh=0)
-    return {**state_of(net), "predictions": net(images)[1:]}
+        history.record()
+    return history.results(detections(net, images))
 
 
-def bert(variant):
+def bert():
     import gluonnlp
 
     sizes = {"units": 64, "hidden_size": 128, "num_layers": 2, "num_heads": 4, "max_length": 32}
@@ -106,7 +123,7 @@ def bert(variant):
     inputs = [mx.nd.array(rng.integers(0, count, (BATCH, 32))) for count in (100, 2)]
     inputs.append(mx.nd.array([32, 20, 9, 31]))
     net(*inputs)
-    prepare(net, variant)
+    history = History(net)
     net.hybridize(static_alloc=True)
     parameters = [p for p in net.collect_params().values() if p.grad_req != "null"]
     trainer = gluon.Trainer(parameters, "bertadam", {"learning_rate": 1e-3, "wd": 0.01})
@@ -117,29 +134,34 @@ def bert(variant):
         trainer.allreduce_grads()
         gluonnlp.utils.clip_grad_global_norm(parameters, 1)
         trainer.update(1)
-    return {"weights": state_of(net)["weights"], "predictions": [net(*inputs)]}
+        history.record()
+    return history.results([net(*inputs)])
 
 
-def deepar(variant):
+def deepar():
     from gluonts.dataset.common import ListDataset
     from gluonts.mx import DeepAREstimator, Trainer
     from gluonts.mx.trainer.callback import Callback
 
-    class Prepare(Callback):
+    class Watch(Callback):
         def on_network_initializing_end(self, training_network):
-            prepare(training_network, variant)
+            self.history = History(training_network)
+
+        def on_train_batch_end(self, training_network):
+            self.history.record()
+            return True
 
     series = 5 + np.sin(np.arange(200) / 4) + np.random.default_rng(0).normal(0, 0.2, (8, 200))
     data = ListDataset([{"start": "2020-01-01", "target": each} for each in series], freq="H")
-    trainer = Trainer(epochs=1, num_batches_per_epoch=STEPS, callbacks=[Prepare()])
+    callback = Watch()
+    trainer = Trainer(epochs=1, num_batches_per_epoch=STEPS, callbacks=[callback])
     predictor = DeepAREstimator("H", 12, trainer=trainer, batch_size=BATCH).train(data)
     forecasts = [mx.nd.array(each.quantile(0.5)) for each in predictor.predict(data)]
-    return {"weights": state_of(predictor.prediction_net)["weights"], "predictions": forecasts}
+    return callback.history.results(forecasts)
 
 
 if __name__ == "__main__":
-    recipe, variant, path = sys.argv[1:]
+    recipe, _, path = sys.argv[1:]
     for seed in mx.random.seed, np.random.seed, random.seed:
         seed(0)
-    results = globals()[recipe](variant).items()
-    np.savez(path, **{k: np.hstack([a.asnumpy().ravel() for a in arrays]) for k, arrays in results})
+    np.savez(path, **globals()[recipe]())

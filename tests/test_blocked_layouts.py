@@ -9,7 +9,7 @@ import pytest
 import reference
 from operators import check, make_case, start_gradients
 from records._data import scaled_at
-from support import assert_close, blocked, from_mx, is_blocked, to_mx
+from support import assert_close, blocked, from_mx, is_blocked, run_python, to_mx
 from table import rows_of
 
 pytestmark = pytest.mark.kernels
@@ -156,3 +156,20 @@ def test_normalize_between_a_concatenation_and_a_convolution(rng, half):
     np.testing.assert_array_equal(
         np.hstack([from_mx(part.grad) for part in parts]), from_mx(dy) / 2
     )
+
+
+@pytest.mark.parametrize("replace", ["all", "-fusion"])
+def test_a_gradient_whose_blocks_straddle_the_inputs_of_concat(replace):
+    code = """
+        import mxop, support
+        mxop.load()
+        parts = [mx.nd.ones((1, channels, 2, 2)) for channels in (4, 8, 20)]
+        dy = mx.nd.arange(128).reshape((1, 32, 2, 2))
+        for part in parts:
+            part.attach_grad()
+        with mx.autograd.record():
+            y = mx.nd.concat(*parts)
+        y.backward(support.blocked(dy))
+        assert (np.hstack([part.grad.asnumpy() for part in parts]) == dy.asnumpy()).all()
+    """
+    run_python(code, MXOP_REPLACE=replace)

@@ -393,3 +393,8 @@ def test_batch_norm_with_relu(dtype, shape, axis):
     for front_end, train in itertools.product(["imperative", *FRONT_ENDS], (True, False)):
         chain = Chain("BatchNormWithReLU", shape=shape, axis=axis, dtype=dtype, train=train)
         assert_agree(run(chain, front_end), reference(chain), dtype)
+
+
+def test_batch_norm_with_relu_of_plain_data_before_a_convolution():
+    chain = Chain("BatchNormWithReLU", shape=(3, 16, 3, 4), feeds_a_convolution=True)
+    assert_agree(run(chain, "imperative"), reference(chain), chain.dtype)

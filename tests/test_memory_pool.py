@@ -32,3 +32,20 @@ def test_idle_blocks_make_way_for_a_new_peak_or_on_request():
 
 def test_can_be_left_out():
     assert reused("[SIZE]", MXOP_REPLACE="-memory_pool") == ["False"]
+
+
+def test_an_unused_block_returns_to_the_system():
+    run_python("""
+        import time, mxop
+        mxop.load()
+
+        def resident():
+            return 4096 * int(open("/proc/self/statm").read().split()[1])
+
+        x = mx.nd.ones(50_000_000)
+        x.wait_to_read()
+        held = resident()
+        del x
+        while resident() > held - 150e6:  # or else run_python gives up
+            time.sleep(0.1)
+    """)

@@ -3,7 +3,6 @@
 import json
 import os
 
-import numpy as np
 import pytest
 
 from mxop._operators import REPLACEABLE_NAMES
@@ -51,13 +50,19 @@ def faults(stock, ours):
     return [f"{key} is blocked" for key in (ours.blocked & stock.arrays.keys()) - stock.blocked]
 
 
+def size_of_terms(outcome, number, kind, name):
+    """Before a norm, a bias's gradient is 0, as a sum of terms like those of its weight's."""
+    weight = number, kind, name.replace("_bias", "_weight")
+    return max(1, *(abs(outcome.arrays[key]).max() for key in [(number, kind, name), weight]))
+
+
 def differences(stock, ours):
     return [
         key
         for key, expected in stock.arrays.items()
         if not may_differ(stock, *key)
         if ours.arrays[key].shape != expected.shape
-        or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * max(1, np.abs(expected).max())
+        or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * size_of_terms(stock, *key)
     ]
 
 

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _result(workers: list[Worker], case: Case, rounds: int) -> dict[str, Any]:
     if case.operator == "model":
         rounds *= 8  # a round holds only a step or two, and the difference is small
-    elif case.family == "models":
+    elif case.family in ("models", "programs"):
         rounds *= 2
     fresh = measure(workers, case, False, rounds)
     reused = measure(workers[:2], case, True, rounds) if case.has_output else {}

@@ -113,6 +113,9 @@ void Forward(const Norm& norm, Call& call) {
   const Form form(call.attrs);
   CpuArrays arrays = ArraysOf(call);
   arrays.inputs = form.ExtraLast(std::move(arrays.inputs));
+  // SyncBatchNorm always writes ones into a fixed gamma. BatchNorm does so if its mean is wanted.
+  if (Text(call.attrs, "norm") == "_contrib_SyncBatchNorm")
+    arrays.requests[kMean] = mxnet::kWriteTo;
   ActivationArgs args(form.activation, call, call.Input(form.extra_is_first), norm.inputs);
   args.activation.gates = static_cast<Gate*>(call.HiddenOutput(kGates));
   args.activation.has_addend = form.has_addend();

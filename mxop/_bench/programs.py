@@ -1,0 +1,215 @@
+"""Programs as their authors' recipes write them, with random weights and data."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, NamedTuple
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon
+
+Step = Callable[[], object]
+
+# A rate at which the few examples are not learnt, or the gradients would fade to denormals.
+RATE = 1e-6
+
+
+class Program(NamedTuple):
+    train: Step
+    predict: Step
+
+
+def program_for(name: str, shape: tuple[int, ...]) -> Program:
+    mx.random.seed(0)
+    np.random.seed(0)
+    if name in ("deepar", "mq_cnn", "ts_transformer"):
+        return _forecaster(name, *shape)
+    own = {"yolo3": _yolo, "fast_scnn": _fast_scnn, "arcface": _arcface, "bert": _bert}
+    own.update(standard_rnn=_standard_rnn, gru=_gru)
+    return own.get(name, functools.partial(_classifier, name))(shape)
+
+
+def _labels(classes: int, *shape: int) -> Any:
+    return mx.nd.array(np.random.randint(0, classes, shape))
+
+
+def _training(net: Any, loss: Step, optimizer: str = "sgd", clip: Any = None) -> Step:
+    settings = {"momentum": 0.9, "wd": 1e-4} if optimizer == "sgd" else {}
+    trainer = gluon.Trainer(net.collect_params(), optimizer, {"learning_rate": RATE, **settings})
+    parameters = [p for p in net.collect_params().values() if p.grad_req != "null"]
+
+    def step() -> None:
+        with autograd.record():
+            losses = loss()
+        autograd.backward(losses)
+        if clip:
+            clip(parameters)
+        trainer.step(1)
+
+    return step
+
+
+def _hybridized(net: Any) -> Any:
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    return net
+
+
+# ---- Vision
+
+
+def _classifier(name: str, shape: tuple[int, ...]) -> Program:
+    from gluoncv import model_zoo
+
+    net, loss = _hybridized(model_zoo.get_model(name)), gluon.loss.SoftmaxCELoss()
+    images, labels = mx.nd.random.normal(shape=shape), _labels(1000, shape[0])
+    return Program(_training(net, lambda: loss(net(images), labels)), lambda: net(images))
+
+
+def _yolo(shape: tuple[int, ...]) -> Program:
+    from gluoncv import model_zoo
+    from gluoncv.data.transforms.presets.yolo import YOLO3DefaultTrainTransform
+
+    net = model_zoo.get_model("yolo3_mobilenet1.0_voc", pretrained_base=False)
+    net.initialize(mx.init.Xavier())
+    transform = YOLO3DefaultTrainTransform(*shape[2:], net)
+    image, box = _labels(256, 300, 400, 3).astype("uint8"), np.array([[50.0, 60, 250, 280, 3]])
+    samples = [transform(image, box) for _ in range(shape[0])]
+    images, *targets, boxes = map(gluon.data.dataloader.default_batchify_fn, zip(*samples))
+    boxes = boxes.astype("float32")
+    net.hybridize()
+    return Program(_training(net, lambda: sum(net(images, boxes, *targets))), lambda: net(images))
+
+
+def _fast_scnn(shape: tuple[int, ...]) -> Program:
+    from gluoncv.loss import MixSoftmaxCrossEntropyLoss
+    from gluoncv.model_zoo.fastscnn import FastSCNN
+
+    net = _hybridized(FastSCNN(19, aux=True, height=shape[2], width=shape[3]))
+    loss = MixSoftmaxCrossEntropyLoss(aux=True)
+    images, labels = mx.nd.random.normal(shape=shape), _labels(19, shape[0], *shape[2:])
+    return Program(_training(net, lambda: loss(*net(images), labels)), lambda: net(images))
+
+
+def _face_resnet() -> Any:
+    def norm(x: Any) -> Any:
+        return mx.sym.BatchNorm(x, fix_gamma=False, eps=2e-5)
+
+    def convolve(x: Any, width: int, size: int = 3, stride: int = 1) -> Any:
+        sizes = {"kernel": (size, size), "stride": (stride, stride), "pad": (size // 2,) * 2}
+        return norm(mx.sym.Convolution(x, num_filter=width, no_bias=True, **sizes))
+
+    def prelu(x: Any) -> Any:
+        return mx.sym.LeakyReLU(x, act_type="prelu")
+
+    x = prelu(convolve(mx.sym.var("data"), 64))
+    for width in 64, 128, 256, 512:
+        for stride in 2, 1:
+            shortcut = convolve(x, width, 1, stride) if stride > 1 else x
+            x = convolve(prelu(convolve(norm(x), width)), width, stride=stride) + shortcut
+    return norm(mx.sym.FullyConnected(norm(x), num_hidden=512))
+
+
+def _arcface(shape: tuple[int, ...], classes: int = 20_000) -> Program:
+    """A Module. It predicts the embedding of one image."""
+    embedding, label = _face_resnet(), mx.sym.var("softmax_label")
+    centres = mx.sym.L2Normalization(mx.sym.var("centres_weight", shape=(classes, 512)))
+    cosines = mx.sym.FullyConnected(
+        mx.sym.L2Normalization(embedding), centres, num_hidden=classes, no_bias=True
+    )
+    own = mx.sym.pick(cosines, label, keepdims=True)
+    margin = mx.sym.broadcast_mul(label.one_hot(classes), (own.arccos() + 0.5).cos() - own)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(64 * (cosines + margin), label))
+    module.bind([("data", shape)], [("softmax_label", shape[:1])])
+    module.init_params(mx.init.Xavier())
+    module.init_optimizer(optimizer_params={"learning_rate": RATE, "momentum": 0.9, "wd": 5e-4})
+    batch = mx.io.DataBatch([mx.nd.random.normal(shape=shape)], [_labels(classes, shape[0])])
+
+    server = mx.mod.Module(embedding, label_names=None)
+    server.bind([("data", (1, *shape[1:]))], for_training=False)
+    server.set_params(*module.get_params(), allow_extra=True)
+    return Program(
+        lambda: (module.forward_backward(batch), module.update()),
+        lambda: server.forward(mx.io.DataBatch([batch.data[0][:1]])),
+    )
+
+
+# ---- Language
+
+
+def _bert(shape: tuple[int, ...], words: int = 30_522) -> Program:
+    import gluonnlp as nlp
+
+    sizes = {"units": 256, "hidden_size": 1024, "num_layers": 4, "num_heads": 4}
+    encoder = nlp.model.BERTEncoder(**sizes, max_length=512, dropout=0.1)
+    bert = nlp.model.BERTModel(encoder, words, 2, 256, 256, use_decoder=False, use_classifier=False)
+    net = _hybridized(nlp.model.BERTClassifier(bert, dropout=0.1))
+    inputs = _labels(words, *shape), _labels(2, *shape), mx.nd.full(shape[0], shape[1])
+    loss, labels = gluon.loss.SoftmaxCELoss(), _labels(2, shape[0])
+    clip = functools.partial(nlp.utils.clip_grad_global_norm, max_norm=1)
+    train = _training(net, lambda: loss(net(*inputs), labels), "bertadam", clip)
+    return Program(train, lambda: net(*inputs))
+
+
+def _standard_rnn(shape: tuple[int, ...], words: int = 10_000) -> Program:
+    import gluonnlp as nlp
+
+    net = _hybridized(nlp.model.train.StandardRNN("lstm", words, 200, 200, 2, dropout=0.2))
+    tokens, labels = _labels(words, *shape), _labels(words, *shape)
+    state, loss = net.begin_state(shape[1], func=mx.nd.zeros), gluon.loss.SoftmaxCELoss()
+
+    def clip(parameters: list[Any]) -> None:
+        gluon.utils.clip_global_norm([each.grad() for each in parameters], 0.25)
+
+    train = _training(net, lambda: loss(net(tokens, state)[0], labels), clip=clip)
+    return Program(train, lambda: net(tokens, state))
+
+
+def _gru(shape: tuple[int, ...], letters: int = 28) -> Program:
+    """The character model of the textbook Dive into Deep Learning: imperative, in numpy mode."""
+    mx.npx.set_np()
+    net = gluon.nn.Sequential()
+    net.add(gluon.rnn.GRU(256), gluon.nn.Dense(letters, flatten=False))
+    net.initialize()
+    tokens, labels = (_labels(letters, *shape).as_np_ndarray() for _ in range(2))
+    loss = gluon.loss.SoftmaxCELoss()
+
+    def predict() -> Any:
+        return net(mx.npx.one_hot(tokens.T, letters))
+
+    def clip(parameters: list[Any]) -> None:
+        norm = float(sum((each.grad() ** 2).sum() for each in parameters)) ** 0.5
+        for each in parameters if norm > 1 else ():
+            each.grad()[:] *= 1 / norm
+
+    return Program(_training(net, lambda: loss(predict(), labels.T).mean(), clip=clip), predict)
+
+
+# ---- Time series
+
+
+def _forecaster(name: str, batch_size: int, steps: int) -> Program:
+    import gluonts.mx as ts
+    from gluonts.dataset.common import ListDataset
+
+    estimator_class, count = {
+        "deepar": (ts.DeepAREstimator, 8),
+        "mq_cnn": (ts.MQCNNEstimator, 32),
+        "ts_transformer": (ts.TransformerEstimator, 2),
+    }[name]
+    series = np.random.normal(5 + np.sin(np.arange(1000) / 4), 0.2, (count, 1000))
+    data = ListDataset([{"start": "2020-01-01", "target": each} for each in series], freq="H")
+    estimator = estimator_class(freq="H", prediction_length=steps, batch_size=batch_size)
+    transformation = estimator.create_transformation()
+    loader = estimator.create_training_data_loader(transformation.apply(data))
+    inputs = next(iter(loader)).values()
+    net = _hybridized(estimator.create_training_network())
+
+    def loss() -> Any:
+        output = net(*inputs)
+        return output[0] if isinstance(output, (list, tuple)) else output
+
+    loss()  # which gives the parameters their shapes
+    predictor = estimator.create_predictor(transformation, net)
+    return Program(_training(net, loss, "adam"), lambda: list(predictor.predict(data)))
