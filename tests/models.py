@@ -52,7 +52,9 @@ def train_module():
     symbol = mx.sym.SoftmaxOutput(make_net()(mx.sym.var("data")), name="softmax")
     batches = mx.io.NDArrayIter(images().astype("float32"), labels(), batch_size=3)
     module = mx.mod.Module(symbol)
-    module.fit(batches, num_epoch=2, initializer=mx.init.Xavier())
+    # As in stock, an executor does not declare that it writes the statistics, which fit copies.
+    wait = {"batch_end_callback": lambda _: mx.nd.waitall()}
+    module.fit(batches, num_epoch=2, initializer=mx.init.Xavier(), **wait)
     parameters = {name: array for part in module.get_params() for name, array in part.items()}
     return [
         module.predict(batches).asnumpy(),

@@ -23,6 +23,7 @@ class History:
 
     def __init__(self, net):
         self.net, self.weights, rng = net, [], np.random.default_rng(0)
+        mx.nd.waitall()  # stock reorders weights after a prediction, which races with reading them
         for parameter in net.collect_params(".*weight").values() if NUDGED else ():
             values = parameter.data().asnumpy()
             towards = values * rng.choice(np.float32([0, 2]), values.shape)
@@ -30,6 +31,7 @@ class History:
         self.record()
 
     def record(self):
+        mx.nd.waitall()
         parameters = self.net.collect_params().values()
         self.weights.append(joined(p.data() for p in parameters if p.grad_req != "null"))
 
