@@ -212,4 +212,9 @@ def _forecaster(name: str, batch_size: int, steps: int) -> Program:
 
     loss()  # which gives the parameters their shapes
     predictor = estimator.create_predictor(transformation, net)
-    return Program(_training(net, loss, "adam"), lambda: list(predictor.predict(data)))
+
+    def predict() -> Any:
+        net.hybridize(False)  # as GluonTS's trainer leaves the blocks that the two share
+        return list(predictor.predict(data))
+
+    return Program(_training(net, loss, "adam"), predict)
