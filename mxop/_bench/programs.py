@@ -51,7 +51,7 @@ def _training(net: Any, loss: Step, optimizer: str = "sgd", clip: Any = None) ->
 
 
 def _hybridized(net: Any) -> Any:
-    net.initialize(mx.init.Xavier())
+    net.initialize(mx.init.Xavier(), force_reinit=True)  # Fast-SCNN has initialized itself
     net.hybridize()
     return net
 
