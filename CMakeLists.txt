@@ -28,14 +28,14 @@ list(APPEND cpu_flags -fno-ipa-cp-clone -fno-split-loops -fno-version-loops-for-
 set(avx2_flags -mavx2 -mfma -mf16c -mtune=skylake)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 # It moves elements as integers of their size.
-set_source_files_properties(src/cpu/images.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+set_source_files_properties(src/ops/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
-file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/kernels/cpu_only/*.cc)
+file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
 
 # Makes `name`.o. Further arguments are compiler flags.
 function(add_kernels name instruction_set)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL
-    src/kernels/cpu.cc src/cpu/clip.cc src/cpu/images.cc src/cpu/rows.cc ${cpu_only_sources})
+    src/dispatch/cpu.cc src/cpu/rows/rows.cc ${cpu_only_sources})
   target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${instruction_set}")
   target_compile_options(${name} PRIVATE
     ${cpu_flags} -fno-gnu-unique ${${instruction_set}_flags} ${USER_FLAGS} ${ARGN})
@@ -56,14 +56,14 @@ foreach(name IN LISTS INSTRUCTION_SETS)
   list(APPEND sealed ${CMAKE_BINARY_DIR}/${name}.o)
 endforeach()
 
-set(cpu_sources src/cpu/copy.cc src/cpu/plan.cc src/cpu/sweep.cc src/kernels/instruction_set.cc)
+set(cpu_sources src/cpu/copy.cc src/cpu/sweep/plan.cc src/cpu/sweep/sweep.cc src/dispatch/instruction_set.cc)
 add_library(cpu OBJECT ${cpu_sources})
 target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/kernels/gpu*.cc)
-file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/kernels/gpu* src_cuda/*)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/gpu*.cc)
+file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/dispatch/gpu* src_cuda/*)
 add_custom_command(OUTPUT device_code.cc
   COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc
   DEPENDS scripts/embed_device_code.py ${device_code})
@@ -73,7 +73,7 @@ set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # ---- The binding to MXNet
 
-file(GLOB binding_sources CONFIGURE_DEPENDS src/mxnet/*.cc)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/mxnet/*.cc)
 add_library(binding OBJECT ${binding_sources} ${MXNET_FOLDER}/src/lib_api.cc)
 target_include_directories(binding SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNET_FOLDER}/include/mkldnn)
 # As libmxnet was built, wherever it matters to the layout of a class.
@@ -82,22 +82,16 @@ target_compile_definitions(binding PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0
 # MXNet's Tuple swaps its unused slots.
 target_compile_options(binding PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
 target_precompile_headers(binding PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
-set_source_files_properties(src/mxnet/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
+set_source_files_properties(src/mxnet/abi/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
   COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
-# share are compiled as one, and so are those for graphs and for the rest of a training step. Any other operator's
-# file is not, and may use any private names.
-set(shared arguments arrays call cpu_call cpu_resources gpu gpu_call initialize layout
-  meeting memory_pool reduction registry settings usage)
-list(TRANSFORM shared REPLACE .+ src/mxnet/\\0.cc)
+# share are compiled as one, and so are those for graphs. An operator's file is not, and may use any
+# private names.
+file(GLOB shared src/mxnet/*.cc src/mxnet/binding/*.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
-set(step clip_global_norm clip_group copies elementwise update_model updates)
-list(TRANSFORM step REPLACE .+ src/mxnet/\\0.cc)
-set_source_files_properties(${step} PROPERTIES UNITY_GROUP step)
-set(rewrites fusion graph layout_rules non_affine_norms rewrite)
-list(TRANSFORM rewrites REPLACE .+ src/mxnet/\\0.cc)
+file(GLOB rewrites src/mxnet/graph/*.cc)
 set_source_files_properties(${rewrites} PROPERTIES UNITY_GROUP rewrites)
 set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 

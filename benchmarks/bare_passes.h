@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "cpu/parallel.h"
-#include "cpu/plan.h"
 #include "cpu/simd.h"
+#include "cpu/sweep/plan.h"
 
 namespace mxop::cpu {
 

@@ -10,7 +10,7 @@
 
 #include "benchmarks/bare_passes.h"
 #include "cpu/huge_pages.h"
-#include "kernels/kernels.h"
+#include "dispatch/kernels.h"
 
 namespace mxop::cpu {
 namespace {

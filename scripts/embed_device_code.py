@@ -24,7 +24,7 @@ def collect(name: str, texts: dict[str, str]) -> None:
 
 def digest(texts: dict[str, str]) -> str:
     """Changes whenever a compiled kernel, or the outcome of its trial, might."""
-    launchers = sorted([*ROOT.glob("src_cuda/*/*.[ch]*"), *ROOT.glob("src/kernels/gpu*")])
+    launchers = sorted([*ROOT.glob("src_cuda/*/*.[ch]*"), *ROOT.glob("src/dispatch/gpu*")])
     sources = [*texts.values(), *(path.read_text(encoding="utf-8") for path in launchers)]
     return hashlib.sha256("\0".join(sources).encode()).hexdigest()
 
@@ -32,7 +32,7 @@ def digest(texts: dict[str, str]) -> str:
 def main() -> None:
     texts: dict[str, str] = {}
     collect("src_cuda/device/all.h", texts)
-    print('#include "src_cuda/card/compiler.h"\nnamespace mxop::cuda {')
+    print('#include "src_cuda/runtime/compiler.h"\nnamespace mxop::cuda {')
     print(f"const int kDeviceHeaders = {len(texts)};")
     print(f'const char kSourceDigest[] = "{digest(texts)}";')
     for array, values in ("Names", texts.keys()), ("Texts", texts.values()):

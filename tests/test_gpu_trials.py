@@ -59,7 +59,7 @@ def test_every_kernel_has_a_trial_and_passes_it():
         device = Device()
         reached = {launch for trial in trials.listed() for launch in trial.launches}
         missed = set(library.kernel_names()) - reached
-        assert not missed, f"no script in src/kernels/gpu_scripts.cc launches {missed}"
+        assert not missed, f"no script in src/dispatch/gpu_scripts.cc launches {missed}"
         for name, check in trials.checks():
             print(name)
             check(device)

@@ -40,7 +40,7 @@ RULES = {
 
 
 class ModelStep(ctypes.Structure):
-    """As in src/mxnet/update_model.cc."""
+    """As in src/mxnet/ops/update_model.cc."""
 
     _fields_ = (
         ("rule", ctypes.c_int),

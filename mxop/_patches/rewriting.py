@@ -1,4 +1,4 @@
-"""Calls the library's rewrites of symbols, which are in src/mxnet/rewrite.cc."""
+"""Calls the library's rewrites of symbols, which are in src/mxnet/graph/rewrite.cc."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Input(NamedTuple):
 
 
 class _Rewriting(ctypes.Structure):
-    """As in src/mxnet/rewrite.cc."""
+    """As in src/mxnet/graph/rewrite.cc."""
 
     _fields_ = (
         ("fuses", ctypes.c_bool),

@@ -33,7 +33,7 @@ V Lifted(V value) {
   return value * Lane(kLift<Lane>);
 }
 
-// What a step does with the operands' Activation (cpu/activation.h).
+// What a step does with the operands' Activation (cpu/sweep/activation.h).
 enum class Epilogue { kNone, kActivate, kGate };
 
 template <int kInputsRead, bool kIsCentered, bool kIsWeighted = false>

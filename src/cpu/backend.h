@@ -6,8 +6,8 @@
 
 #include "core/transpose.h"
 #include "cpu/copy.h"
-#include "cpu/loops.h"
-#include "cpu/row_loops.h"
+#include "cpu/rows/loops.h"
+#include "cpu/sweep/loops.h"
 
 namespace mxop::cpu {
 

@@ -1,7 +1,7 @@
 // Clipping many arrays at once.
 #pragma once
 
-#include "core/clip.h"
+#include "ops/clip_global_norm.h"
 
 namespace mxop::cpu {
 

@@ -9,13 +9,13 @@
 #include <mutex>
 #include <thread>
 
-#include "mxnet/fused_norms.h"
-#include "mxnet/gpu.h"
-#include "mxnet/memory_pool.h"
-#include "mxnet/moving_statistics.h"
-#include "mxnet/non_affine_norms.h"
+#include "mxnet/abi/memory_pool.h"
+#include "mxnet/binding/gpu.h"
+#include "mxnet/binding/registry.h"
+#include "mxnet/graph/non_affine_norms.h"
+#include "mxnet/ops/fused_norms.h"
+#include "mxnet/ops/moving_statistics.h"
 #include "mxnet/python.h"
-#include "mxnet/registry.h"
 #include "mxnet/settings.h"
 
 namespace mxop {

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "mxnet/registry.h"
+#include "mxnet/binding/registry.h"
 
 namespace mxop {
 namespace {

@@ -5,7 +5,7 @@
 #include "ops/batch_norm.h"
 #include "ops/images.h"
 #include "ops/l2_normalization.h"
-#include "ops/mean_and_variance.h"
+#include "ops/moments.h"
 #include "ops/norm.h"
 #include "ops/sample_norm.h"
 #include "ops/softmax.h"

@@ -10,7 +10,7 @@
 
 #include "core/affine.h"
 #include "core/backend.h"
-#include "ops/moments.h"
+#include "ops/standardization.h"
 
 namespace mxop {
 

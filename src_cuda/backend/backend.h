@@ -6,12 +6,12 @@
 #include "src_cuda/backend/plan.h"
 #include "src_cuda/backend/rows.h"
 #include "src_cuda/backend/visit.h"
-#include "src_cuda/card/queue.h"
 #include "src_cuda/device/extended.h"
 #include "src_cuda/device/mean_std.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
 #include "src_cuda/device/weight_sums.h"
+#include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {
 

@@ -1,8 +1,8 @@
 // Clipping many arrays at once.
 #pragma once
 
-#include "core/clip.h"
-#include "src_cuda/card/queue.h"
+#include "ops/clip_global_norm.h"
+#include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {
 

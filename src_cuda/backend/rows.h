@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "src_cuda/backend/plan.h"
-#include "src_cuda/card/queue.h"
 #include "src_cuda/device/rows.h"
+#include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/batch_norm.h"
-#include "src_cuda/card/queue.h"
+#include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "core/view.h"
-#include "src_cuda/card/libraries.h"
+#include "src_cuda/runtime/libraries.h"
 
 namespace mxop::cuda {
 

@@ -2,7 +2,7 @@
 // which might not fit in a float64.
 #pragma once
 
-#include "core/clip.h"
+#include "ops/clip_global_norm.h"
 #include "src_cuda/device/reduce.h"
 
 namespace mxop::cuda {

@@ -13,12 +13,13 @@ MAKEFLAGS += --no-builtin-rules
 unity = printf '\#include "%s"\n' $(1) | $(CXX) $(FLAGS) -MT $@ -MF $(@:.o=.d) $(2) -xc++ -c - -o $@
 
 # The CPU kernels are what the trials compare with.
-CPU_KERNELS := $(patsubst %.cc,$(OUT)/%.o,$(wildcard src/cpu/*.cc) tests/gpu/cpu.cc)
+CPU_KERNELS := $(patsubst %.cc,$(OUT)/%.o,$(wildcard src/cpu/*.cc src/cpu/*/*.cc) \
+	src/ops/images_cpu.cc src/ops/clip_global_norm_cpu.cc tests/gpu/cpu.cc)
 
 $(OUT)/libharness.so: $(OUT)/launchers.o $(OUT)/device_code.o $(CPU_KERNELS)
 	$(CXX) -shared $^ -ldl -fopenmp -o $@
 
-LAUNCHERS := $(wildcard src_cuda/*/*.cc src/kernels/gpu*.cc) tests/gpu/bindings.cc
+LAUNCHERS := $(wildcard src_cuda/*/*.cc src/dispatch/gpu*.cc) tests/gpu/bindings.cc
 $(OUT)/launchers.o: $(LAUNCHERS)
 	$(call unity,$(LAUNCHERS),-Og)
 

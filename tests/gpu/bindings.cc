@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "arguments.h"
-#include "kernels/gpu.h"
+#include "dispatch/gpu.h"
 #include "src_cuda/backend/clip.h"
-#include "src_cuda/card/compiler.h"
-#include "src_cuda/proof/trial.h"
+#include "src_cuda/runtime/compiler.h"
+#include "src_cuda/selftest/trial.h"
 
 using namespace mxop;
 

@@ -3,7 +3,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/clip.h"
-#include "kernels/kernels.h"
+#include "dispatch/kernels.h"
 
 namespace mxop::cpu {
 namespace {

@@ -1,0 +1,85 @@
+// Adds a panel's share to the gradients of the weights, while it is still in cache.
+#pragma once
+
+#include "cpu/sweep/elements.h"
+
+namespace mxop::cpu {
+
+template <class T>
+class WeightSums {
+ public:
+  using A = Compute<T>;
+
+  static void Add(const PanelWork<A>& work, Slab slab, ChannelRange range, WeightTotals& totals) {
+    const WeightSums sums{Elements<T, A, Map>::Of(work.operands), work.coefficients,
+                          totals.From(work.panel.chunk, slab.inner)};
+    const Plan& plan = work.plan;
+    const int64_t first = work.panel.offset + slab.inner * plan.row_stride();
+    plan.view().lanes == 1 ? sums.AddAlong(first, slab.rows, range, plan.group_stride())
+                           : sums.AddAcross(first, slab.rows, range, plan.row_stride());
+  }
+
+  const Elements<T, A, MapWeightedGradient> elements;
+  const Coefficients<A>& coefficients;
+  const WeightTotals::Cursor totals;
+
+ private:
+  using Map = MapWeightedGradient;
+  static constexpr int kKinds = WeightTotals::kKinds;
+  static constexpr int kSteps = 16;  // additions before a sum moves to its total
+  static constexpr bool kCompensated = std::is_same_v<T, double>;
+
+  // spread(values) picks this vector's coefficients out of a table.
+  template <class Extent, class Spread>
+  MXOP_INLINE void AddTerms(int64_t index, Extent extent, Spread&& spread, Vec<A>* sums) const {
+    Vec<A> factors[Map::kFactors];
+    for (int k = 0; k < Map::kFactors; ++k) factors[k] = spread(coefficients.factors[k]);
+    const Vec<A> d = elements.Centered(index, extent, spread(coefficients.centers));
+    const Vec<A> dy = Load<A>(elements.dy + index, extent);
+    sums[WeightTotals::kDgamma] += dy * Map::Unit(factors, d);
+    sums[WeightTotals::kDbeta] += dy;
+  }
+
+  // A vector is several weights of one channel.
+  MXOP_INLINE void AddAlong(int64_t first, int64_t weights, ChannelRange range,
+                            int64_t channel_stride) const {
+    for (int begin = range.begin; begin < range.end; begin += kSteps) {
+      const int end = std::min(range.end, begin + kSteps);
+      ForEachVector<A>(weights, [&](int64_t weight, auto extent) MXOP_INLINE_LAMBDA {
+        Vec<A> sums[kKinds] = {};
+        for (int c = begin; c < end; ++c) {
+          const auto spread = [c](const A* values) { return Broadcast(values[c]); };
+          AddTerms(first + c * channel_stride + weight, extent, spread, sums);
+        }
+        for (int kind = 0; kind < kKinds; ++kind) {
+          if constexpr (kCompensated) {
+            totals.Add<true>(kind, weight, sums[kind]);
+          } else {
+            AddToTotals<A>(totals.sums + kind * totals.stride + weight, sums[kind]);
+          }
+        }
+      });
+    }
+  }
+
+  // A vector is several channels at one weight.
+  MXOP_INLINE void AddAcross(int64_t first, int64_t weights, ChannelRange range,
+                             int64_t weight_stride) const {
+    constexpr int kStretch = kSteps * kLanes<A>;
+    for (int64_t weight = 0; weight < weights; ++weight, first += weight_stride) {
+      for (int begin = range.begin; begin < range.end; begin += kStretch) {
+        Vec<A> sums[kKinds] = {};
+        const int count = std::min(kStretch, range.end - begin);
+        ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+          const auto spread = [&](const A* values) { return Load<A>(values + begin + i, extent); };
+          AddTerms(first + begin + i, extent, spread, sums);
+        });
+        for (int kind = 0; kind < kKinds; ++kind) {
+          totals.Add<kCompensated>(kind, weight, double(SumLanes(sums[kind])));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace mxop::cpu

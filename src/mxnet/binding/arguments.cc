@@ -1,0 +1,148 @@
+#include "mxnet/binding/arguments.h"
+
+#include <locale.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "core/dtype.h"
+
+namespace mxop {
+
+using nnvm::NodeAttrs;
+
+namespace {
+
+std::vector<double> ParseNumbers(const NodeAttrs& attrs, std::string_view name,
+                                 const std::string& text) {
+  static const locale_t c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  constexpr const char* kSuffixes = "fF";  // stock takes 0.5f
+  constexpr const char* kPunctuation = "()[], \t\r\n";
+  std::vector<double> numbers;
+  for (const char* at = text.c_str(); *(at += std::strspn(at, kPunctuation));) {
+    char* end = nullptr;
+    numbers.push_back(strtod_l(at, &end, c_locale));
+    const bool is_number = end != at;
+    at = end + std::strspn(end, kSuffixes);
+    if (!is_number || !std::strchr(kPunctuation, *at)) {
+      Refuse(attrs, name, " must be made of numbers, but is ", text);
+    }
+    if (!std::isfinite(numbers.back())) Refuse(attrs, name, " must be finite, but is ", text);
+  }
+  if (numbers.empty()) Refuse(attrs, name, " must not be empty");
+  return numbers;
+}
+
+// A program uses a few texts over and over. The result is valid until the thread's next call.
+const std::vector<double>& Remembered(const NodeAttrs& attrs, std::string_view name,
+                                      const std::string& text) {
+  constexpr size_t kMostTexts = 64;
+  thread_local std::map<std::string, std::vector<double>> known;
+  if (const auto found = known.find(text); found != known.end()) return found->second;
+  if (known.size() == kMostTexts) known.clear();
+  return known.emplace(text, ParseNumbers(attrs, name, text)).first->second;
+}
+
+}  // namespace
+
+std::string DTypeName(int dtype) {
+  static const char* const kNames[] = {"float32", "float64", "float16", "uint8", "int32",
+                                       "int8",    "int64",   "bool",    "int16", "uint16",
+                                       "uint32",  "uint64",  "bfloat16"};
+  return dtype >= 0 && dtype < int(std::size(kNames)) ? kNames[dtype] : std::to_string(dtype);
+}
+
+const std::string* FindArgument(const NodeAttrs& attrs, std::string_view name) {
+  // There are few, and find() would have to allocate its key.
+  for (const auto& [key, text] : attrs.dict) {
+    if (key == name) return &text;
+  }
+  return nullptr;
+}
+
+std::string_view Text(const NodeAttrs& attrs, std::string_view name) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? *text : std::string_view();
+}
+
+bool IsGiven(const NodeAttrs& attrs, std::string_view name) {
+  const std::string* text = FindArgument(attrs, name);
+  return text && text->find("None") == std::string::npos;
+}
+
+std::vector<double> Numbers(const NodeAttrs& attrs, std::string_view name, double fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? Remembered(attrs, name, *text) : std::vector{fallback};
+}
+
+double Number(const NodeAttrs& attrs, std::string_view name, double fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  // Stock's parser has refused any longer list.
+  return text ? Remembered(attrs, name, *text).front() : fallback;
+}
+
+double Epsilon(const NodeAttrs& attrs, double fallback) {
+  const double eps = Number(attrs, "eps", fallback);
+  if (eps < 0) Refuse(attrs, "eps must not be negative, but is ", eps);
+  return eps;
+}
+
+int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback, const char* name) {
+  const int axis = Number(attrs, name, fallback);
+  if (axis < -shape.ndim() || axis >= shape.ndim()) {
+    Refuse(attrs, name, " ", axis, " is out of range for data of shape ", shape);
+  }
+  return axis < 0 ? axis + shape.ndim() : axis;
+}
+
+bool Flag(const NodeAttrs& attrs, std::string_view name, bool fallback) {
+  // Stock's parser has refused all but true, false, 1 and 0, in any case.
+  const std::string* text = FindArgument(attrs, name);
+  return text ? text->find_first_of("tT1") != std::string::npos : fallback;
+}
+
+void AssignShape(const NodeAttrs& attrs, const char* what, mxnet::TShape* given,
+                 const mxnet::TShape& expected) {
+  if (!mxnet::ndim_is_known(*given)) {
+    *given = expected;
+    return;
+  }
+  bool agrees = given->ndim() == expected.ndim();
+  for (int axis = 0; agrees && axis < expected.ndim(); ++axis) {
+    if ((*given)[axis] == -1) (*given)[axis] = expected[axis];
+    agrees = expected[axis] == -1 || (*given)[axis] == expected[axis];
+  }
+  if (!agrees) Refuse(attrs, what, " must have shape ", expected, ", but has shape ", *given);
+}
+
+void AssignFlatShape(const NodeAttrs& attrs, const char* what, mxnet::TShape* given,
+                     int64_t length) {
+  const mxnet::TShape flat(1, length);
+  if (mxnet::shape_is_known(*given) && int64_t(given->Size()) == length) *given = flat;
+  AssignShape(attrs, what, given, flat);
+}
+
+void AssignDType(const NodeAttrs& attrs, const char* what, int* given, int expected) {
+  if (*given == -1) *given = expected;
+  if (*given != expected) {
+    Refuse(attrs, what, " must have dtype ", DTypeName(expected), ", but has dtype ",
+           DTypeName(*given));
+  }
+}
+
+int InferDataDType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out,
+                   bool allow_integers) {
+  int& dtype = in->front();
+  if (dtype == -1) dtype = out->front();
+  if (dtype == -1) return -1;
+  if (!IsFloat(DType(dtype)) && !(allow_integers && IsInteger(DType(dtype)))) {
+    Refuse(attrs, "data must have a floating-point ", allow_integers ? "or integer " : "",
+           "dtype, but has dtype ", DTypeName(dtype));
+  }
+  AssignDType(attrs, "out", &out->front(), dtype);
+  return dtype;
+}
+
+}  // namespace mxop

@@ -1,0 +1,29 @@
+// From MXNet's GPU contexts to the cards and streams of src_cuda.
+#pragma once
+
+#include <mxnet/base.h>
+#include <mxnet/resource.h>
+
+#include "src_cuda/runtime/stream.h"
+
+namespace mxop {
+
+// What MXOP_GPU says. Throws std::runtime_error if its value is unknown.
+bool UsesGpus();
+
+// Starts the card at the first call. If it cannot, says why once, and returns null from then on.
+// Starting no sooner keeps loading free of CUDA, which a process must not touch before it forks.
+cuda::Gpu* StartedGpu(const mxnet::Context& context);
+
+// Whether the card has started, and clipping has passed its trials there. The first call waits for
+// them.
+bool CanClip(const mxnet::Context& context);
+
+cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,
+                      const mxnet::Resource& temp_space);
+
+// MXNet's engine takes a job's results as ready when its worker thread returns from the job. So
+// MXNet ends each GPU operator with this wait, and a job that is not an operator must do the same.
+void FinishGpuJob(const mxnet::RunContext& run);
+
+}  // namespace mxop

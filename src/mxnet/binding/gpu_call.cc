@@ -1,0 +1,102 @@
+// A Call on a GPU, and how a pass becomes an operator's GPU kernel.
+#include "dispatch/gpu.h"
+#include "mxnet/binding/arrays.h"
+#include "mxnet/binding/call.h"
+#include "mxnet/binding/gpu.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::OpContext;
+using mxnet::OpReqType;
+using mxnet::TBlob;
+using nnvm::NodeAttrs;
+
+// Every array is plain, and the kernels see to overlaps.
+class GpuCall final : public Call {
+ public:
+  GpuCall(const NodeAttrs& attrs, const OpContext& context, const std::vector<TBlob>& inputs,
+          const std::vector<OpReqType>& requests, const std::vector<TBlob>& outputs, cuda::Gpu& gpu)
+      : Call(attrs, context, requests, inputs.size()),
+        inputs_(inputs),
+        outputs_(outputs),
+        stream_(StreamOf(gpu, context.run_ctx, context.requested.at(0))) {}
+
+  Array Input(int input) const override {
+    return {inputs_[input].shape_, inputs_[input].type_flag_};
+  }
+  Array Result(int output) const override {
+    return {outputs_[output].shape_, outputs_[output].type_flag_};
+  }
+  const void* AddressOf(int input) const override { return inputs_[input].dptr_; }
+
+  // A blob does not say who owns it. But GPUs pool their memory, so the same addresses recur.
+  abi::Memory MemoryOfResult(int output) const override { return {outputs_[output].dptr_, {}}; }
+
+  void* Parameter(int input) override { return inputs_[input].dptr_; }
+  void* State(int input) override { return inputs_[input].dptr_; }
+
+  Operands Plain(const View& view, int x, int dy) override {
+    return {DType(inputs_[x].type_flag_), view, inputs_[x].dptr_, inputs_[dy].dptr_,
+            SmallOutput(0)};
+  }
+
+  Operands ByAxis(int axis, int x, int dy) override {
+    return Plain(AxisView(inputs_[x].shape_, axis), x, dy);
+  }
+  Operands Apart(int x) override { return Plain({}, x, x); }
+
+  void RunStock(const StockKernels& stock, int inputs) override {
+    stock.gpu(attrs, context, {inputs_.begin(), inputs_.begin() + inputs}, requests, outputs_);
+  }
+
+  // If so, the pass has left the call to stock.
+  bool refused() const { return refused_; }
+
+ private:
+  Output PlainOutput(int output, OpReqType request) override {
+    return request == mxnet::kNullOp ? Output{}
+                                     : Output{outputs_[output].dptr_, RequestOf(request)};
+  }
+
+  void RunKernel(int index, const void* args) override {
+    if (!refused_) refused_ = !cuda::RunKernel(index, args, stream_);
+    if (refused_) Decline("mxop's kernels failed their trial on this GPU");
+  }
+
+  const std::vector<TBlob>& inputs_;
+  const std::vector<TBlob>& outputs_;
+  const cuda::Stream stream_;
+  bool refused_ = false;
+};
+
+}  // namespace
+
+void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock) {
+  const Usage usage = service.UsageFor(op);
+  abi::SetAttribute<mxnet::FCompute>(
+      op, "FCompute<gpu>",
+      [=](const NodeAttrs& attrs, const OpContext& context, const auto&... rest) {
+        if (cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx)) {
+          GpuCall call(attrs, context, rest..., *gpu);
+          if (service.Serve(call, usage) && !call.refused()) return;
+        } else {
+          usage.Count(UsesGpus() ? "mxop's GPU kernels cannot start" : "MXOP_GPU is off");
+        }
+        stock(attrs, context, rest...);
+      });
+  RequestGpuWorkspace(op);
+}
+
+void RequestGpuWorkspace(const nnvm::Op& op) {
+  // Operators that share a workspace run in turn, so the CPU keeps stock's request.
+  using Resources = std::vector<mxnet::ResourceRequest>;
+  const auto on_cpu = abi::GetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest");
+  const auto resources = [on_cpu](const NodeAttrs& attrs, int device, mxnet::DispatchMode) {
+    if (device == mshadow::gpu::kDevMask) return Resources{mxnet::ResourceRequest::kTempSpace};
+    return on_cpu ? on_cpu(attrs) : Resources();
+  };
+  abi::SetAttribute<mxnet::FResourceRequestEx>(op, "FResourceRequestEx", resources);
+}
+
+}  // namespace mxop

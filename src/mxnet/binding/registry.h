@@ -1,0 +1,67 @@
+// What an operator gives the registry.
+#pragma once
+
+#include <nnvm/op_attr_types.h>
+
+#include <functional>
+
+#include "mxnet/binding/call.h"
+
+namespace mxop {
+
+using Parser = std::function<void(nnvm::NodeAttrs*)>;
+
+// The parts of an operator that mxop replaces. A definition starts as stock's and is then edited,
+// so whatever it leaves alone stays stock's, and it can call what it replaces.
+struct Definition {
+  Parser parse;
+  mxnet::FInferShape infer_shape;
+  nnvm::FInferType infer_type;
+  nnvm::FGradient gradient;
+  bool works_in_place = true;  // as far as stock's does
+  Pass forward;                // if empty, `adjust` sets the kernels
+  Pass backward;               // if empty, the gradient is left as it is
+
+  // Whether our kernels serve a call; if not, stock's do. `data` is the index of the operator's
+  // first input among the call's: 0 going forward, and `backward_data` going backward. Both passes
+  // decide alike as long as it looks only at the arguments and at the inputs from there on.
+  std::function<bool(const Call& call, int data)> supports;
+  int backward_data = 0;
+  // For the report on a declined call, where Call::Decline gave no reason. It completes "mxop
+  // serves only ...", as in "floating-point data".
+  const char* serves = nullptr;
+
+  bool on_gpus = true;              // or they keep stock's kernels
+  bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient
+  std::function<void(nnvm::Op& forward, nnvm::Op& backward)> adjust;  // any other attribute
+
+  // For a GPU on which ours cannot start. Both are empty in a build without CUDA.
+  mxnet::FCompute stock_gpu_forward;
+  mxnet::FCompute stock_gpu_backward;
+};
+
+struct Operator {
+  const char* stock_name;
+  const char* explicit_name;        // null if it has none
+  const char* stock_backward_name;  // null if stock has no backward operator of its own
+  const char* description;
+  void (*define)(Definition& definition);
+  bool replaces_stock = true;   // or only borrows its arguments
+  const char* group = nullptr;  // a feature of settings.h that it belongs to
+};
+
+// A constant of this type adds an operator to the one list, which Python also asks for.
+struct Listed {
+  explicit Listed(const Operator& op);
+};
+
+const std::vector<Operator>& Operators();
+
+// Registers the explicit operator. If `replace`, the stock operator gets the same definition.
+void Register(const Operator& op, bool replace);
+
+// Runs one of stock's stateful kernels, such as "FStatefulCompute<gpu>", on a state of its own.
+// Empty if there is no such kernel. Only for use inside Operator::define.
+mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, const char* key);
+
+}  // namespace mxop

@@ -1,0 +1,185 @@
+#include "mxnet/graph/fusion.h"
+
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/layout_rules.h"
+#include "mxnet/ops/fused_norms.h"
+#include "mxnet/settings.h"
+#include "mxnet/usage.h"
+
+namespace mxop {
+namespace {
+
+using nnvm::NodeEntry;
+using nnvm::ObjectPtr;
+
+constexpr std::string_view kSyncBatchNorm = "_contrib_SyncBatchNorm";
+constexpr size_t kFirstState = 3;  // a normalization's inputs start with data, gamma and beta
+
+// The `activation` argument that stands for this node, or "" if there is none.
+std::string ActivationOf(const ObjectPtr& node) {
+  const std::string_view op = OperatorOf(node), act_type = Text(node->attrs, "act_type");
+  if (op == "relu" || op == "_npx_relu") return "relu";
+  if (op == "Activation") return act_type == "relu" ? "Activation" : "";
+  if (!IsOneOf(op, {"clip", "LeakyReLU"}) || !IsReplaced(op)) return "";
+  if (op == "clip") return "clip";
+  return act_type == "prelu" ? "prelu" : IsOneOf(act_type, {"", "leaky"}) ? "leaky" : "";
+}
+
+bool IsFusableNorm(const ObjectPtr& node) {
+  const std::string_view op = OperatorOf(node);
+  return IsOneOf(op, {"BatchNorm", kSyncBatchNorm, "InstanceNorm", "GroupNorm"}) &&
+         IsReplaced(op) && Number(node->attrs, "ndev", 1) == 1;
+}
+
+// The nodes that become one.
+struct Chain {
+  ObjectPtr norm;
+  ObjectPtr addition;  // or null
+  ObjectPtr activation;
+
+  // The two arrays whose shapes decide whether it can be fused, or none if it always can.
+  std::vector<NodeEntry> OperandsThatMayBroadcast() const {
+    if (addition && OperatorOf(addition) != "elemwise_add") return InputsOf(addition);
+    return ActivationOf(activation) == "prelu" ? InputsOf(activation) : std::vector<NodeEntry>();
+  }
+
+  bool Fits(const ShapeAndDType& first, const ShapeAndDType& second) const {
+    const auto is_known = [](const mxnet::TShape& shape) {
+      return shape.ndim() > 0 && *std::min_element(shape.begin(), shape.end()) > 0;
+    };
+    if (!is_known(first.shape) || !is_known(second.shape) || first.dtype != second.dtype) {
+      return false;
+    }
+    if (addition) return first.shape == second.shape;
+    return FusedSlopesFit(norm->attrs, first.shape, second.shape);
+  }
+
+  bool FollowsConvolution() const {
+    return OperatorOf(norm) == "BatchNorm" && OperatorOf(InputsOf(norm)[0].node) == "Convolution";
+  }
+
+  std::string Description() const {
+    const std::string kind = ActivationOf(activation);
+    return (OperatorOf(norm) == kSyncBatchNorm ? "SyncBatchNorm" : norm->op()->name) +
+           (addition ? " + add + " : " + ") + (kind == "Activation" ? "relu" : kind);
+  }
+
+  NodeEntry Fused() const {
+    abi::Arguments arguments = abi::ArgumentsOf(activation->attrs);
+    arguments.merge(abi::ArgumentsOf(norm->attrs));
+    arguments["norm"] = norm->op()->name;
+    arguments["activation"] = ActivationOf(activation);
+    for (const char* name : kLayoutArguments) arguments[name] = "0";
+    std::vector<NodeEntry> inputs = InputsOf(norm);
+    inputs.insert(inputs.end(), InputsOf(activation).begin() + 1, InputsOf(activation).end());
+    if (addition) {
+      const bool norm_is_first = InputsOf(addition)[0].node == norm;
+      inputs.insert(norm_is_first ? inputs.end() : inputs.begin(),
+                    InputsOf(addition)[norm_is_first]);
+      arguments["addition"] = addition->op()->name;
+      arguments["extra"] = norm_is_first ? "last" : "first";
+    }
+    const std::string name = OperatorOf(norm) == kSyncBatchNorm ? "BatchNorm" : norm->op()->name;
+    return MakeEntry(kFusedPrefix + name, activation->attrs.name, arguments, inputs);
+  }
+};
+
+// Whether the entry is a node's first output, and nothing else reads any.
+bool IsPrivate(const Graph& graph, const NodeEntry& entry) {
+  return entry.index == 0 && graph.ReadersOf(entry.node).size() == 1 &&
+         !FindArgument(entry.node->attrs, "__force_mirroring__");
+}
+
+std::optional<Chain> ChainTo(const Graph& graph, const ObjectPtr& node) {
+  const std::string activation = ActivationOf(node);
+  if (activation.empty() || !IsPrivate(graph, InputsOf(node)[0])) return {};
+  const ObjectPtr& before = InputsOf(node)[0].node;
+  if (IsFusableNorm(before)) {
+    if (activation == "prelu" && OperatorOf(before) == "GroupNorm") return {};
+    return Chain{before, nullptr, node};
+  }
+  if (!IsOneOf(OperatorOf(before), {"elemwise_add", "broadcast_add", "_npi_add"}) ||
+      !IsOneOf(activation, {"Activation", "relu"})) {
+    return {};
+  }
+  // Of two, the data of the later one is the more likely to be in cache.
+  for (const NodeEntry& term : {InputsOf(before)[1], InputsOf(before)[0]}) {
+    if (!IsPrivate(graph, term) || !IsFusableNorm(term.node)) continue;
+    // The normalization moves past the other term. The order of a layer's updates must not change.
+    const std::vector<NodeEntry>& inputs = InputsOf(term.node);
+    const auto is_shared = [&](const NodeEntry& state) { return !IsPrivate(graph, state); };
+    if (std::none_of(inputs.begin() + kFirstState, inputs.end(), is_shared)) {
+      return Chain{term.node, before, node};
+    }
+  }
+  return {};
+}
+
+// The node's arguments that this operator takes.
+abi::Arguments ArgumentsFor(const std::string& op, const ObjectPtr& node) {
+  abi::Arguments own;
+  for (const auto& argument : nnvm::Op::Get(op)->arguments) {
+    if (const auto* text = FindArgument(node->attrs, argument.name)) own[argument.name] = *text;
+  }
+  return own;
+}
+
+}  // namespace
+
+bool HasChainsToFuse(const Graph& graph) {
+  return std::any_of(graph.nodes().begin(), graph.nodes().end(),
+                     [&](const ObjectPtr& node) { return ChainTo(graph, node); });
+}
+
+bool Fuse(nnvm::Symbol& symbol, const Inference& infer, bool only_predicts) {
+  const Graph graph(symbol);
+  std::unordered_map<ObjectPtr, Chain> by_last_node;
+  std::vector<Chain> doubtful;
+  std::vector<NodeEntry> operands;
+  for (const ObjectPtr& node : graph.nodes()) {
+    const std::optional<Chain> chain = ChainTo(graph, node);
+    if (!chain || (only_predicts && chain->FollowsConvolution())) continue;
+    const std::vector<NodeEntry> own = chain->OperandsThatMayBroadcast();
+    operands.insert(operands.end(), own.begin(), own.end());
+    own.empty() ? void(by_last_node.emplace(node, *chain)) : doubtful.push_back(*chain);
+  }
+  const auto found = operands.empty() ? std::vector<ShapeAndDType>() : infer(operands);
+  for (size_t i = 0; i < found.size() / 2; ++i) {
+    const Chain& chain = doubtful[i];
+    if (chain.Fits(found[2 * i], found[2 * i + 1])) by_last_node.emplace(chain.activation, chain);
+  }
+  if (by_last_node.empty()) return false;
+
+  ReplaceNodes(symbol, [&](const ObjectPtr& node) {
+    const auto chain = by_last_node.find(node);
+    if (chain == by_last_node.end()) return NodeEntry();
+    mxop_count_fused(chain->second.Description().c_str());
+    return chain->second.Fused();
+  });
+  FindHiddenLayouts(symbol);
+  return true;
+}
+
+NodeEntry Unfused(const ObjectPtr& fused) {
+  const auto make = [&](const std::string_view& op, std::vector<NodeEntry> inputs) {
+    const std::string name(op);
+    return MakeEntry(name, fused->attrs.name + "_" + name, ArgumentsFor(name, fused), inputs);
+  };
+  const std::string_view activation = Text(fused->attrs, "activation");
+  const std::string_view addition = Text(fused->attrs, "addition");
+  const bool extra_is_first = Text(fused->attrs, "extra") == "first";
+  std::vector<NodeEntry> inputs = InputsOf(fused), operands;
+  if (!addition.empty() || activation == "prelu") {
+    const auto extra = extra_is_first ? inputs.begin() : inputs.end() - 1;
+    operands.push_back(*extra);
+    inputs.erase(extra);
+  }
+  operands.insert(operands.begin() + extra_is_first, make(Text(fused->attrs, "norm"), inputs));
+  if (!addition.empty()) operands = {make(addition, operands)};
+  const NodeEntry last =
+      make(IsOneOf(activation, {"leaky", "prelu"}) ? "LeakyReLU" : activation, operands);
+  last.node->attrs.name = fused->attrs.name;
+  return last;
+}
+
+}  // namespace mxop

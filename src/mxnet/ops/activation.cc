@@ -1,0 +1,189 @@
+#include "mxnet/ops/activation.h"
+
+#include <dmlc/strtonum.h>
+
+#include <limits>
+
+#include "core/visit.h"
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/arrays.h"
+#include "mxnet/binding/registry.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::TShape;
+
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr double kDefaultSlope = 0.25;
+
+// With stock's parser, to the last bit. It may be infinite.
+double Float(const nnvm::NodeAttrs& attrs, const char* name, double fallback = 0) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? dmlc::stof(*text) : fallback;
+}
+
+// Stock's ReLU and leaky ReLU then run in MKLDNN.
+bool SuitsMkldnn(Call::Array data) {
+  static const bool is_enabled = dmlc::GetEnv("MXNET_MKLDNN_ENABLED", true);
+  const bool has_dtype =
+      DType(data.dtype) == DType::kFloat32 || DType(data.dtype) == DType::kBfloat16;
+  return is_enabled && has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
+}
+
+// Calls visit with an element of MXNet's own type, which can do arithmetic.
+template <class Visitor>
+void VisitScalar(DType dtype, Visitor&& visit) {
+  if (dtype == DType::kFloat16) return visit(mshadow::half::half_t());
+  if (dtype == DType::kBfloat16) return visit(mshadow::bfloat::bf16_t());
+  dtype == DType::kFloat64 ? visit(double()) : visit(float());
+}
+
+// In any layout. With one slope, the whole array is one channel.
+Operands Arrange(Call& call, int x, int dy, bool has_channels) {
+  const TShape& shape = call.Input(x).shape;
+  if (has_channels) return call.ByAxis(1, x, dy);
+  Operands operands = shape.ndim() > 0 ? call.ByAxis(0, x, dy) : call.Plain({}, x, dy);
+  operands.view = {1, 1, int64_t(shape.Size()), 1};
+  return operands;
+}
+
+void Forward(StockActivation kind, Call& call) {
+  if (!call.Wants(0)) return;
+  const Call::Array data = call.Input(0);
+  const ActivationArgs args(kind, call, data, 1);
+  Operands operands = Arrange(call, 0, 0, args.activation.slope_count > 1);
+  operands.activation = &args.activation;
+  call.Run<ActivationForward>(operands);
+}
+
+void Backward(StockActivation kind, Call& call) {
+  const Call::Array data = call.Input(1);
+  call.CheckGradient(data.shape, data.dtype);
+  ActivationArgs args(kind, call, data, 2);
+  // Outside MKLDNN stock reads the output, so a program may have overwritten the input by now.
+  // Their signs are the same unless the slope is negative.
+  const bool reads_output =
+      kind == StockActivation::kLeaky && !SuitsMkldnn(data) && args.activation.slopes[0] >= 0;
+  Operands operands = Arrange(call, reads_output ? 2 : 1, 0, args.activation.slope_count > 1);
+  operands.activation = &args.activation;
+  const bool learns = kind == StockActivation::kPrelu && call.Wants(1);
+  if (learns) args.AskForSlopeGradients(operands.view.channels());
+  call.Run<ActivationBackward>(operands);
+  if (learns) args.PutSlopeGradients(call.SmallOutput(1));
+}
+
+bool IsFloatData(const Call& call, int data) {
+  return IsFloat(DType(call.Input(data).dtype)) || call.Decline("its data is not floating-point");
+}
+
+void DefineClip(Definition& definition) {
+  definition.forward = [](Call& call) { Forward(StockActivation::kClip, call); };
+  definition.backward = [](Call& call) { Backward(StockActivation::kClip, call); };
+  definition.supports = IsFloatData;
+  definition.backward_data = 1;
+  definition.on_gpus = false;
+}
+
+std::string_view ActType(const Call& call) {
+  const std::string_view text = Text(call.attrs, "act_type");
+  return text.empty() ? "leaky" : text;
+}
+
+StockActivation LeakyKind(const Call& call) {
+  return ActType(call) == "prelu" ? StockActivation::kPrelu : StockActivation::kLeaky;
+}
+
+bool SupportsLeakyRelu(const Call& call, int data) {
+  if (!IsFloatData(call, data)) return false;
+  if (ActType(call) == "leaky") return true;
+  if (ActType(call) == "gelu") {
+    const bool is_float32 = DType(call.Input(data).dtype) == DType::kFloat32;
+    return is_float32 || call.Decline("it is a GELU that is not float32");
+  }
+  if (ActType(call) != "prelu") return call.Decline("its act_type is not leaky, prelu or gelu");
+  const TShape &shape = call.Input(data).shape, &slopes = call.Input(data + 1).shape;
+  const bool fits = slopes.ndim() == 1 && shape.ndim() >= 1 &&
+                    (slopes[0] == 1 || (shape.ndim() >= 2 && slopes[0] == shape[1]));
+  return fits || call.Decline("its gamma is neither one value nor one for each index of axis 1");
+}
+
+void Gelu(Call& call, bool is_backward) {
+  const Call::Array data = call.Input(is_backward);
+  if (is_backward) call.CheckGradient(data.shape, data.dtype);
+  if (!call.Wants(0) || data.shape.Size() == 0) return;
+  call.Run<MapCurve>({Curve::kGelu, is_backward, Arrange(call, is_backward, 0, false)});
+}
+
+void DefineLeakyRelu(Definition& definition) {
+  definition.forward = [](Call& call) {
+    ActType(call) == "gelu" ? Gelu(call, false) : Forward(LeakyKind(call), call);
+  };
+  definition.backward = [](Call& call) {
+    ActType(call) == "gelu" ? Gelu(call, true) : Backward(LeakyKind(call), call);
+  };
+  definition.supports = SupportsLeakyRelu;
+  definition.backward_data = 1;
+  definition.on_gpus = false;
+}
+
+}  // namespace
+
+ActivationArgs::ActivationArgs(StockActivation kind, Call& call, Call::Array data, int slopes)
+    : dtype_(DType(data.dtype)), slopes_{0} {
+  activation.kind = Activation::Kind::kLeaky;
+  activation.nan_value = kNaN;
+  if (kind == StockActivation::kClip) {
+    activation.kind = Activation::Kind::kClip;
+    activation.low = Float(call.attrs, "a_min");
+    activation.high = Float(call.attrs, "a_max");
+    activation.nan_gradient = 1;
+  } else if (kind == StockActivation::kPrelu) {
+    VisitScalar(dtype_, [&](auto element) {
+      const auto* values = static_cast<const decltype(element)*>(call.Parameter(slopes));
+      slopes_.assign(values, values + call.Input(slopes).shape.Size());
+    });
+  } else if (kind == StockActivation::kLeaky) {
+    slopes_[0] = Float(call.attrs, "slope", kDefaultSlope);
+    if (SuitsMkldnn(data)) activation.nan_gradient = 1 - slopes_[0];
+    if (SuitsMkldnn(data) && slopes_[0] == 0) {
+      activation.kind = Activation::Kind::kRelu;
+      activation.nan_value = 0;
+    }
+  } else {
+    activation.kind = Activation::Kind::kRelu;
+    const bool drops_nan = kind == StockActivation::kActivation && SuitsMkldnn(data);
+    activation.nan_value = activation.nan_gradient = drops_nan ? 0 : kNaN;
+  }
+  activation.slopes = slopes_.data();
+  activation.slope_count = slopes_.size();
+}
+
+void ActivationArgs::AskForSlopeGradients(int64_t channels) {
+  slope_gradients_.assign(channels, 0);
+  activation.slope_gradients = slope_gradients_.data();
+}
+
+void ActivationArgs::PutSlopeGradients(Output output) const {
+  VisitScalar(dtype_, [&](auto element) {
+    using T = decltype(element);
+    for (size_t slope = 0; slope < slopes_.size(); ++slope) {
+      T& slot = static_cast<T*>(output.data)[slope];
+      double total = output.adds() ? double(slot) : 0;
+      for (size_t i = slope; i < slope_gradients_.size(); i += slopes_.size())
+        total += slope_gradients_[i];
+      slot = T(total);
+    }
+  });
+}
+
+void GateGradient(Call& call) {
+  const auto [shape, dtype] = call.Input(1);
+  call.CheckGradient(shape, dtype);
+  call.Run<ActivationBackward>(Arrange(call, 1, 0, false));
+}
+
+const Listed kClip({"clip", nullptr, "_backward_clip", nullptr, DefineClip});
+const Listed kLeakyRelu({"LeakyReLU", nullptr, "_backward_LeakyReLU", nullptr, DefineLeakyRelu});
+
+}  // namespace mxop

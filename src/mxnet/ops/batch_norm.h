@@ -1,0 +1,18 @@
+// BatchNorm's passes, for the operators that are built on them.
+#pragma once
+
+#include "mxnet/binding/registry.h"
+
+namespace mxop {
+
+void DefineBatchNorm(Definition& definition);
+
+// A forward pass on a CPU that also writes the variance that it used, in the dtype of the mean.
+Pass BatchNormGivingVariance(void* variance);
+
+// Makes the update that a training pass on a CPU left for later, unless another node has already
+// done so in this backward pass. `mean` is the index of that pass's hidden mean among the call's
+// inputs, and the moving mean and variance follow it.
+void UpdateMovingStatistics(Call& call, int mean);
+
+}  // namespace mxop

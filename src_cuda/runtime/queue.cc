@@ -1,0 +1,54 @@
+#include "src_cuda/runtime/queue.h"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+#include "src_cuda/device/builtins.h"
+
+namespace mxop::cuda {
+
+bool Launches::Has(const Launched& launch) const {
+  return std::find(begin(), end(), launch) != end();
+}
+
+void Launches::Add(const Launched& launch) {
+  if (!Has(launch)) push_back(launch);
+}
+
+Rehearsal Queue::Rehearse(const Work& work) {
+  Queue queue(nullptr, kNowhere);
+  work(queue);
+  return std::move(queue.seen_);
+}
+
+bool Queue::Run(const Work& work, const Stream& stream, void* scratch) {
+  Queue queue(&stream, reinterpret_cast<uintptr_t>(scratch));
+  return work(queue);
+}
+
+bool Queue::Run(const Work& work, const Stream& stream, const Rehearsal& rehearsal) {
+  const size_t bytes = rehearsal.scratch_bytes;
+  return Run(work, stream, bytes ? stream.workspace(bytes) : nullptr);
+}
+
+void Queue::Launch(const Kernel& kernel, int64_t blocks, const void* task) {
+  if (blocks == 0) return;
+  if (blocks > std::numeric_limits<int>::max()) {
+    throw std::length_error("the data is too large for one launch on a GPU");
+  }
+  if (!stream_) return seen_.launches.Add({&kernel, {}});
+  Gpu& gpu = stream_->gpu;
+  void* arguments[] = {const_cast<void*>(task)};
+  gpu.driver.Check(gpu.driver.cuLaunchKernel(gpu.Function(kernel), blocks, 1, 1, kBlock, 1, 1, 0,
+                                             stream_->handle, arguments, nullptr),
+                   "launch a kernel");
+}
+
+void Queue::Copy(void* to, const void* from, size_t bytes) const {
+  if (!stream_) return;
+  const Driver& driver = stream_->gpu.driver;
+  driver.Check(driver.cuMemcpyDtoDAsync_v2(to, from, bytes, stream_->handle), "copy an input");
+}
+
+}  // namespace mxop::cuda
