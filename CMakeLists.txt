@@ -111,7 +111,7 @@ endfunction()
 
 add_plugin(mxop ${sealed} $<TARGET_OBJECTS:cpu>)
 
-# ---- For tests/test_sanitizers.py. The masked loads and stores of the other instruction sets are
+# ---- For tests/ops/test_sanitizers.py. The masked loads and stores of the other instruction sets are
 # hidden from AddressSanitizer.
 
 set(sanitizers -Og -w -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -7,6 +7,7 @@ NATIVE_CHECKS := $(shell find tests benchmarks examples -name '*.h' -o -name '*.
 # A list of requirements in pyproject.toml, as words for pip.
 requirements = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
 INSTALL := -m pip install --quiet --no-compile
+IN_TESTS := cd tests && export PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers &&
 CONDA ?= micromamba
 
 .PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench bench-limits limits wheel clean
@@ -32,16 +33,16 @@ test-mxnet: .venv/nose
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: build/cu112/built
-	cd tests && ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/test_sanitizers.py $(ARGS)
+	$(IN_TESTS) ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/ops/test_sanitizers.py $(ARGS)
 
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
-	cd tests && PYTHONPATH=.. $(or $(PYTHON),python3) -m gpu $(ARGS)
+	$(IN_TESTS) $(or $(PYTHON),python3) -m gpu $(ARGS)
 
 # Every kernel, with the NVRTC that mxnet-cu112 uses and with the newest. Needs micromamba.
 gpu-compile: .venv/built build/cuda-11.2/lib
 	$(BIN)/python -m pip install --quiet --upgrade --target build/newest-nvrtc nvidia-cuda-nvrtc
-	cd tests && status=0 && for nvrtc in ../build/cuda-11.2/lib ../build/newest-nvrtc/nvidia/*/lib; do \
+	$(IN_TESTS) status=0 && for nvrtc in ../build/cuda-11.2/lib ../build/newest-nvrtc/nvidia/*/lib; do \
 		../$(BIN)/python -m gpu.compile $$nvrtc $(ARGS) || status=1; done && exit $$status
 
 lint: .venv/linters limits

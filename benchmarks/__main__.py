@@ -2,7 +2,7 @@
 
 import argparse
 
-from mxop._bench import command
+from mxop._cli.bench import command
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=command.__doc__)

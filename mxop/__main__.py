@@ -6,9 +6,9 @@ import argparse
 import itertools
 import sys
 
-from mxop._bench import command as bench
-from mxop._doctor import command as doctor
-from mxop._run import command as run
+from mxop._cli.bench import command as bench
+from mxop._cli.doctor import command as doctor
+from mxop._cli.run import command as run
 from mxop._version import __version__
 
 

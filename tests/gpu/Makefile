@@ -64,7 +64,7 @@ $(eval $(call KERNELS,sanitized))
 
 # The file keeps its date unless the list of kernels has changed.
 $(OUT)/kernels_%.cc: $(OUT)/libharness.so
-	cd tests && $(PYTHON) -m gpu.library $* $(words $(SHARDS)) > ../$@.new
+	cd tests && PYTHONPATH=helpers $(PYTHON) -m gpu.library $* $(words $(SHARDS)) > ../$@.new
 	cmp -s $@.new $@ || cp $@.new $@
 
 -include $(wildcard $(OUT)/*.d $(CPU_KERNELS:.o=.d))

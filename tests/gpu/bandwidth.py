@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from mxop._bench.table import SWEEP, TABLE
+from mxop._cli.bench.table import SWEEP, TABLE
 
 from gpu import stock_cudnn
 from gpu.launch import Clip
@@ -92,7 +92,7 @@ def _torch_steps(on_host):
         return None
     if not on_host and not torch.cuda.is_available():
         return None
-    from mxop._bench import torch_steps
+    from mxop._cli.bench import torch_steps
 
     torch.set_default_device("cpu" if on_host else "cuda")
     return torch_steps

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from copies import ROOT, address_sanitizer_environment
+from project_copies import ROOT, address_sanitizer_environment
 
 OUT = ROOT / "build/gpu"
 HOST = ROOT / "tests/gpu/host"

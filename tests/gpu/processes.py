@@ -8,11 +8,13 @@ import textwrap
 
 from gpu import build
 
+PATH = f"{build.ROOT}:{build.ROOT / 'tests/helpers'}"
+
 
 def python(*arguments, environment=os.environ, **settings):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**environment, "PYTHONPATH": str(build.ROOT), "OPENBLAS_NUM_THREADS": "1", **settings},
+        env={**environment, "PYTHONPATH": PATH, "OPENBLAS_NUM_THREADS": "1", **settings},
         cwd=build.ROOT / "tests",
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -1,0 +1,1 @@
+"""The commands of `mxop`, one in each folder."""

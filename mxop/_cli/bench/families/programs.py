@@ -1,0 +1,36 @@
+"""Other people's programs, in training and, as the sweep, in prediction."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Callable
+
+from mxop._cli.bench.cases import Case
+
+SHAPES = {
+    "resnet34_v1b": (4, 3, 160, 160),
+    "yolo3": (2, 3, 256, 256),
+    "fast_scnn": (2, 3, 384, 384),
+    "mobilenetv3_large": (8, 3, 160, 160),
+    "resnest14": (4, 3, 160, 160),
+    "arcface": (4, 3, 112, 112),
+    "bert": (8, 128),
+    "standard_rnn": (35, 20),
+    "deepar": (32, 24),
+    "mq_cnn": (32, 24),
+    "ts_transformer": (32, 24),
+    "gru": (32, 35),
+}
+CASES = [
+    Case(name, shape, against_torch=False, family="programs") for name, shape in SHAPES.items()
+]
+SWEEP = [dataclasses.replace(case, train=False) for case in CASES]
+
+
+def mxnet_step(case: Case) -> Callable[[], object]:
+    from mxop._cli.bench.programs import program_for
+
+    program = program_for(case.operator, case.shape)
+    step = program.train if case.train else program.predict
+    step()  # which builds the graph
+    return step

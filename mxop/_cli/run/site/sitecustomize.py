@@ -1,0 +1,72 @@
+"""`mxop run` puts this folder on PYTHONPATH, so Python runs this file as it starts.
+
+mxop is loaded only once the program has imported MXNet, because programs set MXNet's environment
+variables first. Child processes inherit PYTHONPATH, and so get mxop too.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow the start of every child
+if TYPE_CHECKING:
+    from types import ModuleType
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def load_mxop(_: ModuleType) -> None:
+    if importlib.util.find_spec("mxop") is None:  # it was run from a checkout
+        sys.path.append(os.path.normpath(os.path.join(FOLDER, "../../../..")))
+    from mxop import load
+
+    load()
+    if "_MXOP_REPORT" in os.environ:
+        from mxop._cli.run import report
+
+        atexit.unregister(report_no_mxnet)
+        # After MXNet's own handler, and so before it drops the work that is still queued.
+        atexit.register(report.at_exit, os.getpid(), is_the_program())
+
+
+def is_the_program() -> bool:
+    """As opposed to one of its children."""
+    return os.environ.get("_MXOP_REPORT") == str(os.getpid())
+
+
+def report_no_mxnet() -> None:
+    if is_the_program():
+        print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
+
+
+def load_mxop_after_mxnet() -> None:
+    """Reads the file by its path, since the program's sys.path need not lead to the package."""
+    spec = importlib.util.spec_from_file_location(
+        "mxop._after_import", os.path.join(FOLDER, "../../../_after_import.py")
+    )
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.after_import("mxnet", load_mxop)
+
+
+def run_hidden_sitecustomize() -> None:
+    """This file takes the place of any that the installation has."""
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        if importlib.util.find_spec("sitecustomize") is not None:
+            importlib.import_module("sitecustomize")
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
+# A child that is another installation's Python has another MXNet, or none.
+if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
+    load_mxop_after_mxnet()
+if is_the_program():
+    atexit.register(report_no_mxnet)
+run_hidden_sitecustomize()

@@ -1,0 +1,203 @@
+"""Plants one fault at a time in a copy of the CPU kernels or the glue. The tests must notice."""
+
+import re
+
+import pytest
+
+from mxop._library import instruction_set
+
+from planting import plant
+from project_copies import ROOT, build, copy_project, install, pytest_in
+
+# The file under src/, its text, the planted text, and the tests that are asked.
+FAULTS = {
+    "a dropped tail in a sum": (
+        "cpu/sweep/runs.h",
+        "if (count % kStep == 0) return;",
+        "if (count % kStep <= 1) return;",
+        "table",
+    ),
+    "a dropped tail after streaming": (
+        "cpu/sweep/elements.h",
+        "begin = std::max(end, tail);",
+        "begin = std::max(end, tail + 1);",
+        "streaming",
+    ),
+    "a dropped last slab": (
+        "cpu/sweep/plan.cc",
+        "slabs_ = DivideUp(rows_, slab_rows_);",
+        "slabs_ = std::max<int64_t>(1, rows_ / slab_rows_);",
+        "table",
+    ),
+    "a short row's last vector read after its neighbor is written": (
+        "cpu/sweep/runs.h",
+        "Store<A>(elements.out + last, last_result);",
+        "Store<A>(elements.out + last, result(last));",
+        "requests",
+    ),
+    "the center counted beyond the end": (
+        "cpu/sweep/runs.h",
+        "given.Within(extent)",
+        "given",
+        "generated",
+    ),
+    "add treated as write": (
+        "mxnet/binding/arrays.cc",
+        "Request::kAdd : Request::kWrite",
+        "Request::kWrite : Request::kWrite",
+        "generated",
+    ),
+    "add treated as write for gamma": (
+        "cpu/backend.h",
+        "Convert<S>(slot) + value : value",
+        "value : value",
+        "generated",
+    ),
+    "the unbiased moving variance": (
+        "ops/batch_norm.h",
+        "= moments.variance;",
+        "= moments.variance * count / (count - 1);",
+        "batch_norm",
+    ),
+    "eps outside the root": (
+        "ops/standardization.h",
+        "InverseStd(padded);",
+        "1 / (sqrt(variance) + eps);",
+        "batch_norm",
+    ),
+    "a denormal slope held in one factor": (
+        "ops/l2_normalization.h",
+        "abs(slope) < least",
+        "abs(slope) < 0",
+        "table",
+    ),
+    "a denormal second factor": (
+        "ops/l2_normalization.h",
+        "abs(length) < least",
+        "abs(length) < 0",
+        "table",
+    ),
+    "a slope that overflows": (
+        "ops/l2_normalization.h",
+        "(abs(slope) <= std::numeric_limits<A>::max())",
+        "(abs(slope) >= 0)",
+        "table",
+    ),
+    "a huge gradient that is not shrunk": (
+        "ops/standardization.h",
+        "split(scale, is_huge)",
+        "split(scale, false)",
+        "table",
+    ),
+    "a shrunk sum trusted at any size": ("cpu/sweep/shrunk.h", "> 0x1p114", ">= 0", "table"),
+    "a shrunk sum not grown back": (
+        "cpu/sweep/sweep.cc",
+        "sum = grown;",
+        "sum = shrunk[k][c];",
+        "table",
+    ),
+    "no second try around the mean": (
+        "ops/standardization.h",
+        "> 4 * variance",
+        "> 4e30 * variance",
+        "table",
+    ),
+    "the mean's rounding ignored": (
+        "ops/standardization.h",
+        "= offset - (center - old_center);",
+        "= 0;",
+        "generated",
+    ),
+    "overflowing squares not redone": (
+        "ops/l2_normalization.h",
+        "SoundSquares<A>(squares) & Fits<A>(1 / norm)",
+        "Fits<A>(1 / norm)",
+        "generated",
+    ),
+    "tiny products not lifted": ("core/steps.h", "? 0x1p56 :", "? 1 :", "table"),
+    "a repaired channel's input overwritten": (
+        "cpu/sweep/sweep.cc",
+        "repair.KeepOutput();",
+        "(void)repair;",
+        "requests",
+    ),
+    "bfloat16 cut and not rounded": (
+        "cpu/simd.h",
+        "bits + 0x7fff + (bits >> 16 & 1)",
+        "bits",
+        "generated",
+    ),
+    "a sum that follows the thread count": (
+        "cpu/sweep/sweep.cc",
+        "plan_.SlabAt(slab), &partials",
+        "plan_.SlabAt(plan_.slabs() - 1 - slab), &partials",
+        "processes",
+    ),
+    "a partial overlap taken as harmless": (
+        "mxnet/binding/arrays.cc",
+        "in_place_ && DataOf(input) == DataOf(out)",
+        "in_place_",
+        "requests",
+    ),
+    "memory listed twice scaled twice": (
+        "mxnet/ops/clip_group.cc",
+        "if (may_overlap) TrimOverlaps(spans);",
+        "(void)may_overlap;",
+        "clip_global_norm",
+    ),
+    "clipping not ordered with its arrays": (
+        "mxnet/ops/clip_group.cc",
+        "written = members_->variables;",
+        "written;",
+        "clip_global_norm",
+    ),
+    "a leak in each clip": (
+        "mxnet/binding/jobs.h",
+        "delete static_cast<Job*>(pointer);",
+        "static_cast<Job*>(pointer)->~Job();",
+        "long_jobs",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("copy")
+    copy_project(folder)
+    return folder
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_fault_can_be_planted(fault):
+    name, text, planted, _ = FAULTS[fault]
+    sound = (ROOT / "src" / name).read_text()
+    assert plant(sound, text, planted) != sound
+
+
+def test_a_fault_follows_new_names_and_new_lines():
+    fault = "end = std::max(end, tail);", "end = std::max(end, tail + 1);"
+    source = "end = std::min(a, b);\nlast = std::max(last,\n  rest); // next"
+    assert (
+        plant(source, *fault) == "end = std::min(a, b);\nlast = std::max(last, rest + 1); // next"
+    )
+    for unfit in source + source, "end = std::max(end, 0);":
+        with pytest.raises(AssertionError, match="places are like"):
+            plant(unfit, *fault)
+
+
+@pytest.mark.planted
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_fault_is_caught(copy, fault):
+    name, text, planted, tests = FAULTS[fault]
+    path = copy / "src" / name
+    sound = path.read_text()
+    try:
+        path.write_text(plant(sound, text, planted))
+        install(build(copy, "mxop", INSTRUCTION_SETS=instruction_set(), USER_FLAGS="-O0 -w"), copy)
+    finally:
+        path.write_text(sound)
+
+    output = pytest_in(copy, *copy.glob(f"tests/*/test_{tests}.py"), "-m", "not slow").stdout
+    failure = re.search(r"^FAILED (.*?)( - .*)?$", output, re.MULTILINE)
+    assert failure, output
+    assert pytest_in(ROOT, failure[1]).returncode == 0, "it fails without the fault too"
