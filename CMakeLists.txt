@@ -119,9 +119,3 @@ add_kernels(sanitized_baseline baseline ${sanitizers})
 add_plugin(sanitized ${CMAKE_BINARY_DIR}/sanitized_baseline.o ${cpu_sources})
 target_compile_options(sanitized PRIVATE ${cpu_flags} ${sanitizers})
 set_target_properties(sanitized PROPERTIES EXCLUDE_FROM_ALL ON)
-
-# ---- make bench-limits
-
-add_executable(limits EXCLUDE_FROM_ALL benchmarks/limits.cc ${sealed})
-target_compile_options(limits PRIVATE -O2 -march=native -fopenmp ${USER_FLAGS})
-target_link_libraries(limits PRIVATE cpu -fopenmp)

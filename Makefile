@@ -3,14 +3,14 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find src src_cuda -type f ! -name '*.map' ! -name '*.py*')
-NATIVE_CHECKS := $(shell find tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
+NATIVE_CHECKS := $(shell find tests examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 # A list of requirements in pyproject.toml, as words for pip.
 requirements = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
 INSTALL := -m pip install --quiet --no-compile
 IN_TESTS := cd tests && export PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers &&
 CONDA ?= micromamba
 
-.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench bench-limits limits wheel clean
+.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench wheel clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -45,7 +45,7 @@ gpu-compile: .venv/built build/cuda-11.2/lib
 	$(IN_TESTS) status=0 && for nvrtc in ../build/cuda-11.2/lib ../build/newest-nvrtc/nvidia/*/lib; do \
 		../$(BIN)/python -m gpu.compile $$nvrtc $(ARGS) || status=1; done && exit $$status
 
-lint: .venv/linters limits
+lint: .venv/linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_CHECKS)
@@ -54,9 +54,6 @@ lint: .venv/linters limits
 # PyTorch gets an environment of its own, free of MXNet's numpy pin.
 bench: .venv/built build/torch/installed
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
-
-bench-limits: limits
-	build/cmake/limits $(ARGS)
 
 wheel: build/wheel/tools build/wheel/toolchain
 	build/wheel/bin/python scripts/build_wheel.py build/wheel/toolchain
@@ -99,10 +96,6 @@ compile:
 .venv/nose: .venv/built
 	$(BIN)/python $(INSTALL) nose
 	@touch $@
-
-# Ninja cannot share the jobs of make before 4.4.
-limits: .venv/built
-	MAKEFLAGS= $(BIN)/ninja --quiet -C build/cmake limits
 
 build/cu112/built: .venv/built
 	$(BIN)/python -m venv build/cu112

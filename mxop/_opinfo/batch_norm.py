@@ -45,13 +45,7 @@ class BatchNorm(Standardization):
         yield self.row((32, 512, 7, 7), data="denormal gammas")
         for shape in (8, 64, 56, 56), (8, 128, 14, 14), (8, 512, 4, 4):
             yield self.row(shape, blocked=True)
-        for data in (
-            "dead filters",
-            "tiny gradients",
-            "huge values",
-            "largest values",
-            "huge gradients",
-        ):
+        for data in "dead filters", "tiny gradients", "huge values":
             yield self.row((16, 64, 28, 28), blocked=True, data=data)
         yield self.row((16, 64, 28, 28), blocked=True, data="NaN variances", train=False)
 

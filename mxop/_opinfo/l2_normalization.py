@@ -34,7 +34,7 @@ class L2Normalization(Record):
         yield self.row((64, 512, 7, 7), mode="spatial")
         for data in "zero rows", "tiny gradients":
             yield self.row((1024, 768), data=data, eps=1e-20)
-        for data in "NaN", "huge values", "largest values", "huge gradients":
+        for data in "NaN", "huge values":
             yield self.row((20_000, 32), data=data, eps=1e-20)
 
     def torch_forward(self, case: Case, x: Array) -> tuple[Forward, list[Array]]:

@@ -65,8 +65,6 @@ Loops<A> WithActivation(Loops<A> loops, DType dtype) {
   if (loops.sums > 0 && general.sums > 0) {
     loops.sums = general.sums;
     std::copy_n(general.sum, 2, loops.sum);
-    std::copy_n(general.shrunk_sum, 2, loops.shrunk_sum);
-    loops.growth = general.growth;
     loops.repair.sum = general.repair.sum;
   }
   loops.factors = general.factors;

@@ -6,7 +6,6 @@ import pytest
 
 from mxop._library import instruction_set
 
-from planting import plant
 from project_copies import ROOT, build, copy_project, install, pytest_in
 
 # The file under src/, its text, the planted text, and the tests that are asked.
@@ -83,17 +82,10 @@ FAULTS = {
         "(abs(slope) >= 0)",
         "table",
     ),
-    "a huge gradient that is not shrunk": (
+    "a huge gradient without headroom": (
         "ops/standardization.h",
         "split(scale, is_huge)",
         "split(scale, false)",
-        "table",
-    ),
-    "a shrunk sum trusted at any size": ("cpu/sweep/shrunk.h", "> 0x1p114", ">= 0", "table"),
-    "a shrunk sum not grown back": (
-        "cpu/sweep/sweep.cc",
-        "sum = grown;",
-        "sum = shrunk[k][c];",
         "table",
     ),
     "no second try around the mean": (
@@ -167,32 +159,15 @@ def copy(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_fault_can_be_planted(fault):
-    name, text, planted, _ = FAULTS[fault]
-    sound = (ROOT / "src" / name).read_text()
-    assert plant(sound, text, planted) != sound
-
-
-def test_a_fault_follows_new_names_and_new_lines():
-    fault = "end = std::max(end, tail);", "end = std::max(end, tail + 1);"
-    source = "end = std::min(a, b);\nlast = std::max(last,\n  rest); // next"
-    assert (
-        plant(source, *fault) == "end = std::min(a, b);\nlast = std::max(last, rest + 1); // next"
-    )
-    for unfit in source + source, "end = std::max(end, 0);":
-        with pytest.raises(AssertionError, match="places are like"):
-            plant(unfit, *fault)
-
-
 @pytest.mark.planted
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_fault_is_caught(copy, fault):
     name, text, planted, tests = FAULTS[fault]
     path = copy / "src" / name
     sound = path.read_text()
+    assert sound.count(text) == 1
     try:
-        path.write_text(plant(sound, text, planted))
+        path.write_text(sound.replace(text, planted))
         install(build(copy, "mxop", INSTRUCTION_SETS=instruction_set(), USER_FLAGS="-O0 -w"), copy)
     finally:
         path.write_text(sound)

@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def bench(*arguments, command=("mxop", "bench"), cwd=ROOT):
-    line = [sys.executable, "-m", *command, "--rounds=1", *map(str, arguments)]
+def bench(*arguments, cwd=ROOT):
+    line = [sys.executable, "-m", "mxop", "bench", "--rounds=1", *map(str, arguments)]
     return subprocess.run(line, cwd=cwd, capture_output=True, text=True)
 
 
@@ -30,7 +30,6 @@ def test_the_table_and_the_json_agree(tmp_path):
     assert row[header.index("ratio")] == f"{case['ratio']:.2f}"
 
 
-@pytest.mark.parametrize("command", [("mxop", "bench"), ("benchmarks",)])
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
@@ -40,7 +39,7 @@ def test_the_table_and_the_json_agree(tmp_path):
         ("--torch-python=no-such-python", "cannot start"),
     ],
 )
-def test_a_bad_option_is_named(command, argument, cause):
-    result = bench(argument, command=command)
+def test_a_bad_option_is_named(argument, cause):
+    result = bench(argument)
     assert result.returncode != 0
     assert cause in result.stderr and "Traceback" not in result.stderr

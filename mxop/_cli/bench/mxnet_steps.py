@@ -15,8 +15,8 @@ from mxop._opinfo import RECORDS
 
 Step = Callable[[], object]
 
-VALUE_SIZES = {"huge values": 1e25, "largest values": 1e37, "NaN": np.nan}
-GRADIENT_SIZES = {"tiny gradients": 1e-35, "huge gradients": 1e25}
+VALUE_SIZES = {"huge values": 1e25, "NaN": np.nan}
+GRADIENT_SIZES = {"tiny gradients": 1e-35}
 
 
 def make_step(case: Case, preallocated: bool) -> Step:

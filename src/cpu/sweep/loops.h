@@ -4,7 +4,6 @@
 
 #include "cpu/sweep/columns.h"
 #include "cpu/sweep/runs.h"
-#include "cpu/sweep/shrunk.h"
 #include "cpu/sweep/weight_sums.h"
 
 namespace mxop::cpu {
@@ -215,11 +214,6 @@ constexpr auto LoopsOf() {
     loops.sum[0] = Columns<T, Sums>::Sum;
     loops.sum[1] = Runs<T, Sums>::Sum;
     loops.repair.sum = WideSum<W, Sums>;
-  }
-  if constexpr (Sums::kCount > 0 && std::is_same_v<T, float>) {
-    loops.shrunk_sum[0] = Columns<T, Shrunk<Sums>>::Sum;
-    loops.shrunk_sum[1] = Runs<T, Shrunk<Sums>>::Sum;
-    loops.growth = Shrunk<Sums>::Growth;
   }
   if constexpr (Formula::kResults > 0) {
     loops.publish = Publish<A, Pass>;

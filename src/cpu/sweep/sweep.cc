@@ -6,7 +6,6 @@
 #include "core/visit.h"
 #include "cpu/huge_pages.h"
 #include "cpu/sweep/repair.h"
-#include "cpu/sweep/shrunk.h"
 
 namespace mxop::cpu {
 namespace {
@@ -106,44 +105,14 @@ class PanelSweep {
   }
 
   bool SumAndSolve() {
-    if (loops_.sums > 0) Sum(loops_.sum[plan_.by_runs()], solutions_.sums);
-    if (!loops_.growth) return Solve();
-    // Solving moves the centers, and sums that are taken again must be around the same ones.
-    A* const centers = solutions_.coefficients.centers;
-    const int kept = loops_.choose_centers ? panel().channels() : 0;
-    A summed_around[kMaxWidth];
-    std::copy_n(centers, kept, summed_around);
-    if (Solve()) return true;
-    if (!AnySumOverflowed()) return false;
-    std::copy_n(summed_around, kept, centers);
-    SumShrunk();
-    return Solve();
-  }
-
-  bool Solve() { return loops_.solve(pass_, FirstForFormula(), panel().channels(), solutions_); }
-
-  bool AnySumOverflowed() const {
-    return std::any_of(solutions_.sums, solutions_.sums + loops_.sums, [&](const double* sums) {
-      return !std::all_of(sums, sums + panel().channels(),
-                          [](double s) { return std::isfinite(s); });
-    });
-  }
-
-  void SumShrunk() {
-    PanelTable<double, kMostSums> shrunk;
-    Sum(loops_.shrunk_sum[plan_.by_runs()], shrunk);
-    for (int k = 0; k < loops_.sums; ++k) {
-      const double growth = loops_.growth(k);
-      for (int c = 0; c < panel().channels(); ++c) {
-        double& sum = solutions_.sums[k][c];
-        const double grown = shrunk[k][c] * growth;
-        if (!std::isfinite(sum) && OutweighsUnderflow(grown)) sum = grown;
-      }
-    }
+    if (loops_.sums > 0) Sum();
+    return loops_.solve(pass_, FirstForFormula(), panel().channels(), solutions_);
   }
 
   // Slabs are added in order, whoever summed them.
-  void Sum(SumLoop<A> sum, PanelTable<double, kMostSums>& sums) {
+  void Sum() {
+    const SumLoop<A> sum = loops_.sum[plan_.by_runs()];
+    auto& sums = solutions_.sums;
     Repeat(0);
     const int channels = panel().channels(), kinds = loops_.sums;
     const auto add = [&](const double* partial, int64_t stride) {

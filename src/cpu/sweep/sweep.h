@@ -105,8 +105,6 @@ struct Loops {
   void (*choose_centers)(const void* pass, const PanelWork<A>& work, A* centers);
   void (*repeat)(Line line, const A* by_channel, A* by_position);
   SumLoop<A> sum[2];
-  SumLoop<A> shrunk_sum[2];  // see cpu/sweep/shrunk.h
-  double (*growth)(int kind);
   // Returns whether every channel is ready.
   bool (*solve)(const void* pass, int64_t first, int count, PanelSolutions<A>& solutions);
   void (*publish)(const void* pass, int64_t first, ChannelRange, const PanelSolutions<A>&);

@@ -3,7 +3,7 @@
 import numpy as np
 
 SQUARES_OUT_OF_RANGE = [
-    ("float32", 1e25),  # which the CPU sums again, shrunk
+    ("float32", 1e25),
     ("float32", 1e37),
     ("float32", 1e-30),
     ("float64", 1e300),
@@ -67,7 +67,6 @@ def extreme_gradients():
         ("float32", 1e-8, 1e-44),
         ("float32", 1e-8, 1e-38),
         ("float32", 1e3, 3e38),
-        # Huge, but a CPU stays in float32.
         ("float32", 1, 1e25),
         ("float32", 1e-8, 1e20),
         ("float32", 1e6, 1e30),

@@ -284,7 +284,7 @@ class BatchNorm(Record, shipped.BatchNorm):
             yield norm(*given, eps=0, cudnn_off=True)
         # Only the mean of dy is huge.
         yield norm([[1], [1], [1]], dy=[[1e30], [1e30], [0]], cudnn_off=True)
-        # A sum overflows for a deviation that has no gradient, and shrunk, the other would vanish.
+        # A sum overflows for a deviation that has no gradient, beside a tiny one that has.
         frozen = {"train": False, "moving_mean": [0], "cudnn_off": True}
         yield norm([[1e25], [1e-30]], dy=[[0], [1e10]], **frozen)
         for dtype in "float32", "float64":  # a mean that is rounded to a denormal
