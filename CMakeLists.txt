@@ -30,21 +30,20 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 # It moves elements as integers of their size.
 set_source_files_properties(src/ops/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
-file(GLOB cpu_only_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
+list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc)
 
 # Makes `name`.o. Further arguments are compiler flags.
 function(add_kernels name instruction_set)
-  add_library(${name} OBJECT EXCLUDE_FROM_ALL
-    src/dispatch/cpu.cc src/cpu/rows/rows.cc ${cpu_only_sources})
-  target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET="${instruction_set}")
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
+  target_compile_definitions(${name} PRIVATE MXOP_INSTRUCTION_SET=${instruction_set})
   target_compile_options(${name} PRIVATE
     ${cpu_flags} -fno-gnu-unique ${${instruction_set}_flags} ${USER_FLAGS} ${ARGN})
-  # All but the table becomes private. Otherwise the linker keeps one copy of each inline function,
+  # All but cpu::Entry becomes private. Otherwise the linker keeps one copy of each inline function,
   # and the baseline kernels might call the one that was compiled for AVX-512.
-  set(table mxop_kernels_${instruction_set})
   add_custom_command(OUTPUT ${name}.o
     COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation $<TARGET_OBJECTS:${name}> -o ${name}.o
-    COMMAND ${CMAKE_OBJCOPY} --redefine-sym=mxop_kernels=${table} --keep-global-symbol=${table} ${name}.o
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=_ZN4mxop3cpu5EntryI* ${name}.o
     DEPENDS ${name} $<TARGET_OBJECTS:${name}> COMMAND_EXPAND_LISTS VERBATIM)
 endfunction()
 
@@ -56,20 +55,25 @@ foreach(name IN LISTS INSTRUCTION_SETS)
   list(APPEND sealed ${CMAKE_BINARY_DIR}/${name}.o)
 endforeach()
 
-set(cpu_sources src/cpu/copy.cc src/cpu/sweep/plan.cc src/cpu/sweep/sweep.cc src/dispatch/instruction_set.cc)
+set(cpu_sources
+  src/core/tensor.cc src/cpu/context.cc src/cpu/copy.cc src/cpu/sweep/plan.cc src/cpu/sweep/sweep.cc src/dispatch/cpu.cc)
 add_library(cpu OBJECT ${cpu_sources})
+list(JOIN INSTRUCTION_SETS , built)
+target_compile_definitions(cpu PRIVATE MXOP_BUILT_INSTRUCTION_SETS="${built}")
 target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/gpu*.cc)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/gpu.cc)
+file(GLOB gpu_operators CONFIGURE_DEPENDS src/ops/*_gpu.cc)
 file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/dispatch/gpu* src_cuda/*)
 add_custom_command(OUTPUT device_code.cc
   COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc
   DEPENDS scripts/embed_device_code.py ${device_code})
-add_library(gpu OBJECT ${gpu_sources} ${CMAKE_BINARY_DIR}/device_code.cc)
+add_library(gpu OBJECT ${gpu_sources} ${gpu_operators} ${CMAKE_BINARY_DIR}/device_code.cc)
 target_compile_options(gpu PRIVATE -O1 ${USER_FLAGS})
-set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(${gpu_sources} PROPERTIES UNITY_GROUP backend)
+set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
 # ---- The binding to MXNet
 
@@ -117,5 +121,6 @@ add_plugin(mxop ${sealed} $<TARGET_OBJECTS:cpu>)
 set(sanitizers -Og -w -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_kernels(sanitized_baseline baseline ${sanitizers})
 add_plugin(sanitized ${CMAKE_BINARY_DIR}/sanitized_baseline.o ${cpu_sources})
+target_compile_definitions(sanitized PRIVATE MXOP_BUILT_INSTRUCTION_SETS="baseline")
 target_compile_options(sanitized PRIVATE ${cpu_flags} ${sanitizers})
 set_target_properties(sanitized PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import math
 import warnings
-from array import array
 from typing import Any, Iterable, Mapping, SupportsFloat
 
 import mxnet as mx
@@ -42,12 +41,7 @@ def clip_global_norm(
     if not arrays:
         raise ValueError(f"{name}: arrays must not be empty")
     limit = _as_limit(name, max_norm, check_isfinite)
-    if isinstance(limit, NDArray):
-        for index, given in enumerate(arrays):
-            _check_array(f"{name}: arrays[{index}]", given)
-        handle = _enqueue_copies(name, arrays, len(arrays), limit, False)
-    else:
-        handle = enqueue_clip(_native_clip(), arrays, NDArray, limit, bool(check_isfinite))
+    handle = enqueue_clip(_native_clip(), name, arrays, NDArray, len(arrays), limit, check_isfinite)
     if not handle:
         from_stock = _stock_clip_global_norm(arrays, _as_limit(name, limit, True), check_isfinite)
         return np.float64(from_stock) if check_isfinite else from_stock
@@ -94,7 +88,7 @@ def clip_parameters(parameters: Any, max_norm: Any, may_wait: bool, float64: boo
     limit = _as_limit(name, max_norm, may_wait)
     firsts = [copies[0] for copies in gradients]
     arrays = (*firsts, *(copy for copies in gradients for copy in copies[1:]))
-    handle = _enqueue_copies(name, arrays, len(firsts), limit, float64)
+    handle = enqueue_clip(_native_clip(), name, arrays, NDArray, len(firsts), limit, float64)
     return _as_array(handle, arrays[0]) if handle else _clip_by_stock(gradients, limit)
 
 
@@ -137,13 +131,6 @@ def _as_tuple(name: str, argument: str, kind: str, given: Iterable[Any]) -> tupl
     return tuple(iterator)
 
 
-def _check_array(what: str, given: object) -> None:
-    if not isinstance(given, NDArray):
-        raise ValueError(f"{what} must be an NDArray, but is a {type(given).__name__}")
-    if not given.writable:
-        raise ValueError(f"{what} is read-only")
-
-
 def _as_limit(name: str, max_norm: Any, may_wait: bool) -> float | NDArray:
     """An array that must not be waited for becomes a float64 on the CPU, which the job checks."""
     if isinstance(max_norm, NDArray) and max_norm.size == 1 and not may_wait:
@@ -158,28 +145,6 @@ def _as_limit(name: str, max_norm: Any, may_wait: bool) -> float | NDArray:
             f"{name}: max_norm must be a number that is zero or more, but is {max_norm!r}"
         )
     return limit
-
-
-def _enqueue_copies(
-    name: str, arrays: tuple[NDArray, ...], measured: int, limit: float | NDArray, float64: bool
-) -> int:
-    """Returns the norm's handle, or 0 as enqueue_clip does."""
-    handles, norm = array("Q", [each.handle.value for each in arrays]), ctypes.c_void_p()
-    number, handle = (0, limit.handle) if isinstance(limit, NDArray) else (limit, None)
-    function = open_library().mxop_clip_copies
-    function.restype = ctypes.c_char_p
-    error = function(
-        ctypes.c_void_p(handles.buffer_info()[0]),
-        ctypes.c_size_t(len(arrays)),
-        ctypes.c_size_t(measured),
-        ctypes.c_double(number),
-        handle,
-        bool(float64),
-        ctypes.byref(norm),
-    )
-    if error:
-        raise ValueError(f"{name}: {error.decode()}")
-    return norm.value or 0
 
 
 @functools.lru_cache(maxsize=None)

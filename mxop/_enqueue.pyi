@@ -1,7 +1,13 @@
 def enqueue_clip(
-    function: int, arrays: tuple[object, ...], array_type: type, max_norm: float, float64: bool
+    function: int,
+    name: str,
+    arrays: tuple[object, ...],
+    array_type: type,
+    measured: int,
+    limit: object,
+    float64: bool,
 ) -> int:
-    """Call the library's mxop_clip_global_norm, and return the norm's handle.
+    """Scales all the arrays by the norm of the first `measured`. `limit` is a float or an array.
 
-    Returns 0, having done nothing, if an array is on a GPU where mxop's kernels cannot start.
+    Returns the norm's handle, or 0 if an array is on a GPU where mxop's kernels cannot start.
     """

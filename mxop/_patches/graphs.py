@@ -51,7 +51,8 @@ class CachedOp(StockCachedOp):
         super().__init__(sym, flags)
         self.constants: set[str] = set()  # the parameters that can never have a gradient
         self._hook: tuple[Any, ...] = ()
-        self._rewritten: Any = None  # made at the first call on a CPU
+        # By whether it only predicts. Each is made at its first call on a CPU, and may be None.
+        self._rewritten: dict[bool, Any] = {}
         operators = count_if_rewritable(sym)
         self._symbol: Any = sym.__deepcopy__(None) if operators else None
         # Autograd sees inside a small graph, and so treats its unused outputs differently. That
@@ -64,7 +65,10 @@ class CachedOp(StockCachedOp):
         for _ in range(2):
             if self._symbol is None or not args or not _is_cpu(args[0].ctx):
                 break
-            if (rewritten := self._rewritten or self._rewrite(args)) is None:
+            predicts = not (mx.autograd.is_recording() or mx.autograd.is_training())
+            if predicts not in self._rewritten:
+                self._rewrite(args, predicts)
+            if (rewritten := self._rewritten[predicts]) is None:
                 break
             try:
                 return rewritten(*args, **kwargs)
@@ -72,28 +76,33 @@ class CachedOp(StockCachedOp):
                 # That is how inference words its errors, before any operator has run.
                 if "Error in operator" not in str(error):
                     raise
-                self._rewritten = None
+                self._rewritten.clear()
         return super().__call__(*args, **kwargs)
 
-    def _rewrite(self, args: Any) -> Any:
-        inputs = _inputs_of(zip(self._symbol.list_inputs(), args))
-        symbol = rewrite(self._symbol, inputs, self.constants, fuses=not self._hook)
-        if symbol is None:
-            self._symbol = None
-            return None
-        self._rewritten = StockCachedOp(symbol, self._flags)
-        if self._hook:
-            self._rewritten._register_op_hook(*self._hook)
-        return self._rewritten
+    def _rewrite(self, args: Any, predicts: bool) -> None:
+        symbol, depends_on_mode = rewrite(
+            self._symbol,
+            _inputs_of(zip(self._symbol.list_inputs(), args)),
+            self.constants,
+            is_executor=False,
+            is_monitored=bool(self._hook),
+            only_predicts=predicts,
+        )
+        rewritten = None if symbol is None else StockCachedOp(symbol, self._flags)
+        if rewritten and self._hook:
+            rewritten._register_op_hook(*self._hook)
+        # With static_alloc, a second graph would hold memory of its own.
+        modes = [predicts] if depends_on_mode else [False, True]
+        self._rewritten.update(dict.fromkeys(modes, rewritten))
 
     def _register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
         """A hook must see every output, so it ends fusion. Gluon registers it at each call."""
         super()._register_op_hook(callback, monitor_all)
         if not self._hook:
-            self._rewritten = None
+            self._rewritten.clear()
         self._hook = callback and _without_trackers(callback), monitor_all
-        if self._rewritten:
-            self._rewritten._register_op_hook(*self._hook)
+        for rewritten in filter(None, self._rewritten.values()):
+            rewritten._register_op_hook(*self._hook)
 
 
 def _rewrite_hybridized_blocks() -> None:
@@ -137,7 +146,7 @@ def _rewriting(stock: Any) -> Any:
     return bind
 
 
-def _rewritten_for(symbol: Any, given: dict[str, Any], fuses: bool = True) -> Any:
+def _rewritten_for(symbol: Any, given: dict[str, Any], is_monitored: bool = False) -> Any:
     """`given` are the arguments of bind or simple_bind."""
     if not _is_cpu(given["ctx"]) or given.get("group2ctx"):
         return None
@@ -160,15 +169,14 @@ def _rewritten_for(symbol: Any, given: dict[str, Any], fuses: bool = True) -> An
         }
     requests, gradients = by_name(given["grad_req"]), by_name(given.get("args_grad", True))
     constants = {n for n in names if requests.get(n) in (None, "null") or gradients.get(n) is None}
-    only_predicts = len(constants) == len(set(names))
     return rewrite(
         symbol,
         inputs,
-        () if only_predicts else constants,
-        fuses=fuses,
-        only_predicts=only_predicts,
-        constants_may_be_frozen=True,
-    )
+        constants,
+        is_executor=True,
+        is_monitored=is_monitored,
+        only_predicts=len(constants) == len(set(names)),
+    ).symbol
 
 
 def _is_fused(executor: Any) -> bool:
@@ -185,7 +193,7 @@ def _unfused(fused: Any, keeps_trackers: bool = True) -> Any:
         "args_grad": {name: array for name, array in pairs if array is not None} or None,
         "grad_req": fused._grad_req or "null",
     }
-    tracked = _rewritten_for(symbol, given, fuses=False) if keeps_trackers else None
+    tracked = _rewritten_for(symbol, given, is_monitored=True) if keeps_trackers else None
     bound = symbol if tracked is None else tracked
     executor = _stock_bind(bound, **given, aux_states=fused.aux_arrays, shared_exec=fused)
     executor._symbol = symbol

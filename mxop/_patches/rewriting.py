@@ -22,13 +22,18 @@ class Input(NamedTuple):
     dtype: Any
 
 
-class _Rewriting(ctypes.Structure):
+class Rewritten(NamedTuple):
+    symbol: Any  # with the same inputs and outputs, or None if there is nothing to change
+    depends_on_mode: bool  # whether it may be another for training than for prediction
+
+
+class Rewriting(ctypes.Structure):
     """As in src/mxnet/graph/rewrite.cc."""
 
     _fields_ = (
-        ("fuses", ctypes.c_bool),
+        ("is_executor", ctypes.c_bool),
+        ("keeps_every_node", ctypes.c_bool),
         ("only_predicts", ctypes.c_bool),
-        ("constants_may_be_frozen", ctypes.c_bool),
         ("constant_count", ctypes.c_uint32),
         ("constants", ctypes.POINTER(ctypes.c_char_p)),
         ("input_count", ctypes.c_uint32),
@@ -36,11 +41,12 @@ class _Rewriting(ctypes.Structure):
         ("shape_starts", ctypes.POINTER(ctypes.c_uint32)),
         ("shapes", ctypes.POINTER(ctypes.c_int)),
         ("dtypes", ctypes.POINTER(ctypes.c_int)),
+        ("depends_on_mode", ctypes.c_bool),
     )
 
 
 def count_if_rewritable(symbol: Any) -> int:
-    """The number of its operators, or 0 if `rewrite` is sure to return None."""
+    """The number of its operators, or 0 if `rewrite` is sure to change nothing."""
     return int(open_library().mxop_count_if_rewritable(symbol.handle))
 
 
@@ -49,18 +55,18 @@ def rewrite(
     inputs: Mapping[str, Input],
     constants: Collection[str],
     *,
-    fuses: bool,
-    only_predicts: bool = False,
-    constants_may_be_frozen: bool = False,
-) -> Any:
-    """A symbol with the same inputs and outputs, or None if there is nothing to change."""
+    is_executor: bool,
+    is_monitored: bool,
+    only_predicts: bool,
+) -> Rewritten:
+    """src/mxnet/graph/rewrite.h explains the arguments."""
     # Mirroring picks what to compute again by the operators' names.
-    fuses &= os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0").strip() in ("", "0")
+    is_mirrored = os.environ.get("MXNET_BACKWARD_DO_MIRROR", "0").strip() not in ("", "0")
     shapes = [each.shape for each in inputs.values()]
-    how = _Rewriting(
-        fuses,
+    how = Rewriting(
+        is_executor,
+        is_monitored or is_mirrored,
         only_predicts,
-        constants_may_be_frozen,
         len(constants),
         c_str_array(constants),
         len(inputs),
@@ -69,7 +75,8 @@ def rewrite(
         c_array(ctypes.c_int, list(itertools.chain(*shapes))),
         c_array(ctypes.c_int, [_code_of(each.dtype) for each in inputs.values()]),
     )
-    return _call(open_library().mxop_rewrite, symbol, ctypes.byref(how))
+    result = _call(open_library().mxop_rewrite, symbol, ctypes.byref(how))
+    return Rewritten(result, how.depends_on_mode)
 
 
 def undo_rewrites(symbol: Any) -> Any:

@@ -1,15 +1,15 @@
 // The CPU's side of core/backend.h, for the instruction set that it is compiled for.
 #pragma once
 
-#include <memory>
-#include <vector>
-
+#include "core/copy.h"
 #include "core/transpose.h"
-#include "cpu/copy.h"
+#include "cpu/context.h"
 #include "cpu/rows/loops.h"
 #include "cpu/sweep/loops.h"
 
 namespace mxop::cpu {
+
+void Copy(const CopyArgs& args, int threads);
 
 class Backend {
  public:
@@ -29,7 +29,7 @@ class Backend {
     }
   };
 
-  explicit Backend(int threads) : threads_(threads) {}
+  explicit Backend(Context& context) : context_(context) {}
 
   template <class Visitor>
   static void VisitFloat(DType dtype, Visitor&& visit) {
@@ -37,8 +37,8 @@ class Backend {
   }
 
   template <class V>
-  [[gnu::noinline]] V* Allocate(int64_t count) {
-    return reinterpret_cast<V*>(scratch_.emplace_back(new char[count * sizeof(V)]).get());
+  V* Allocate(int64_t count) {
+    return context_.Allocate<V>(count);
   }
 
   // Values that repeat are written out for as far as one panel can reach.
@@ -59,7 +59,7 @@ class Backend {
   static MeanStdTable Upload(const MeanStdLists& lists) { return lists; }
   void DivideIntegers(const Operands& operands, const MeanStdTable& table) const;
   void Transpose(const TransposeArgs& args) const;
-  void Copy(const CopyArgs& args) const { cpu::Copy(args, threads_); }
+  void Copy(const CopyArgs& args) const { cpu::Copy(args, context_.threads); }
 
   template <class Task>
   [[gnu::cold, gnu::noinline]] void ForEach(int64_t count, const Task& task) const {
@@ -74,7 +74,7 @@ class Backend {
 
   template <class Formula>
   void Rows(const RowOperands& operands, const Formula& formula) const {
-    RunRows(operands, RowLoopsOf(formula), &formula, threads_);
+    RunRows(operands, RowLoopsOf(formula), &formula, context_.threads);
   }
 
   template <class T>
@@ -97,7 +97,7 @@ class Backend {
   [[gnu::noinline]] void SweepWith(const Operands& operands, const Loops<A>& own, const void* pass,
                                    const SweepOptions& options) const {
     const Loops<A> loops = operands.activation ? WithActivation(own, operands.dtype) : own;
-    const WeightTotals totals = cpu::Sweep(operands, loops, pass, options, threads_);
+    const WeightTotals totals = cpu::Sweep(operands, loops, pass, options, context_.threads);
     for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
       Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));
       Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
@@ -111,8 +111,7 @@ class Backend {
     slot = Convert<T>(out.adds() ? Convert<S>(slot) + value : value);
   }
 
-  const int threads_;
-  std::vector<std::unique_ptr<char[]>> scratch_;
+  Context& context_;
 };
 
 }  // namespace mxop::cpu

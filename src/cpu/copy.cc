@@ -1,5 +1,5 @@
 // Compiled once, for the baseline instruction set, since it serves only rare or small arrays.
-#include "cpu/copy.h"
+#include "core/copy.h"
 
 #include <algorithm>
 

@@ -1,36 +1,45 @@
-// Compiled once per instruction set. Each copy exports its table and nothing else.
-#include "cpu/backend.h"
-#include "cpu/clip.h"
-#include "dispatch/kernels.h"
+#include "dispatch/cpu.h"
+
+#include <cpuid.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+#include <string>
 
 namespace mxop::cpu {
 namespace {
 
-template <class Kernel>
-void RunOne(const void* args, int threads) {
-  Backend backend(threads);
-  Kernel::Run(*static_cast<const typename Kernel::Args*>(args), backend);
+bool HasAvx2() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
 }
 
-template <class Kernel>
-void RunCpuOnly(const void* args, int threads) {
-  Kernel::Run(*static_cast<const typename Kernel::Args*>(args), threads);
+bool HasAvx512() {
+  return HasAvx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
-template <class... Kernels, class... CpuOnly>
-auto Find(KernelList<Kernels...>, KernelList<CpuOnly...>, int index) {
-  static constexpr void (*kTable[])(const void*, int) = {RunOne<Kernels>...,
-                                                         RunCpuOnly<CpuOnly>...};
-  return kTable[index];
-}
-
-void Run(int index, const void* args, int threads) {
-  Find(AllKernels(), CpuOnlyKernels(), index)(args, threads);
+InstructionSet Choose() {
+  const bool runs_here[] = {true, HasAvx2(), HasAvx512()};
+  const char* variable = std::getenv("MXOP_CPU");
+  const std::string pinned = variable ? variable : "";
+  for (int set = std::size(runs_here) - 1; set >= 0; --set) {
+    const char* name = kInstructionSetNames[set];
+    if (!std::strstr(MXOP_BUILT_INSTRUCTION_SETS, name)) continue;
+    if (pinned.empty() ? !runs_here[set] : pinned != name) continue;
+    if (runs_here[set]) return InstructionSet(set);
+    throw std::runtime_error("MXOP_CPU is '" + pinned + "', which this processor cannot run");
+  }
+  throw std::runtime_error("MXOP_CPU is '" + pinned + "'; valid values: baseline, avx2, avx512");
 }
 
 }  // namespace
 
-// The build renames this to mxop_kernels_<instruction set>.
-extern "C" const Kernels mxop_kernels = {MXOP_INSTRUCTION_SET, Run, ClipGlobalNorm, ClipByNorm};
+InstructionSet ActiveInstructionSet() {
+  static const InstructionSet chosen = Choose();
+  return chosen;
+}
 
 }  // namespace mxop::cpu

@@ -12,9 +12,9 @@
 #include "mxnet/abi/memory_pool.h"
 #include "mxnet/binding/gpu.h"
 #include "mxnet/binding/registry.h"
-#include "mxnet/graph/non_affine_norms.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/ops/moving_statistics.h"
+#include "mxnet/ops/statistics_tracker.h"
 #include "mxnet/python.h"
 #include "mxnet/settings.h"
 
@@ -44,7 +44,7 @@ bool RegisterOnce() {
   ReadMovingStatisticsSetting();
   ReadReplaceSetting();
   UsesGpus();
-  cpu::ActiveKernels();
+  cpu::ActiveInstructionSet();
   // The engine's threads read the registry without a lock.
   if (abi::HasThreadedEngine() && MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
@@ -83,7 +83,9 @@ extern "C" bool mxop_operator(size_t index, const char** explicit_name, const ch
 extern "C" int mxop_is_loaded() { return mxop::registered; }
 
 // These are for `mxop doctor`, the report and the benchmark, and are valid after a successful load.
-extern "C" const char* mxop_instruction_set() { return mxop::cpu::ActiveKernels().instruction_set; }
+extern "C" const char* mxop_instruction_set() {
+  return mxop::cpu::kInstructionSetNames[int(mxop::cpu::ActiveInstructionSet())];
+}
 
 extern "C" int mxop_thread_count() { return mxop::abi::ThreadCount(); }
 

@@ -2,17 +2,18 @@
 #pragma once
 
 #include "core/view.h"
+#include "cpu/context.h"
 
 namespace mxop {
 
 struct ActivationForward {
   using Args = Operands;
-  static void Run(const Args& operands, int threads);
+  static void Run(const Args& operands, cpu::Context& context);
 };
 
 struct ActivationBackward {
   using Args = Operands;
-  static void Run(const Args& operands, int threads);
+  static void Run(const Args& operands, cpu::Context& context);
 };
 
 }  // namespace mxop

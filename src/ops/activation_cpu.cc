@@ -1,6 +1,7 @@
 #include "ops/activation.h"
 
 #include "cpu/sweep/loops.h"
+#include "dispatch/cpu_kernel.h"
 
 namespace mxop {
 namespace cpu {
@@ -80,12 +81,15 @@ template Loops<double> WithActivation(Loops<double>, DType);
 
 }  // namespace cpu
 
-void ActivationForward::Run(const Args& operands, int threads) {
-  cpu::RunAlone<cpu::Forward>(operands, threads);
+void ActivationForward::Run(const Args& operands, cpu::Context& context) {
+  cpu::RunAlone<cpu::Forward>(operands, context.threads);
 }
 
-void ActivationBackward::Run(const Args& operands, int threads) {
-  cpu::RunAlone<cpu::Backward>(operands, threads);
+void ActivationBackward::Run(const Args& operands, cpu::Context& context) {
+  cpu::RunAlone<cpu::Backward>(operands, context.threads);
 }
+
+MXOP_CPU_KERNEL(ActivationForward);
+MXOP_CPU_KERNEL(ActivationBackward);
 
 }  // namespace mxop

@@ -33,4 +33,19 @@ S ClipFactor(S norm, double max_norm) {
   return std::isfinite(norm) && factor < 1 ? factor : 1;
 }
 
+namespace cpu {
+class Context;
+}
+
+// A GPU has src_cuda/backend/clip.h in its place.
+struct ClipGlobalNorm {
+  struct Args {
+    ClipGlobalNormArgs clip;
+    double* norm;
+    bool norm_is_given;  // since the spans are only part of those that it was taken over
+  };
+
+  static void Run(const Args& args, cpu::Context& context);
+};
+
 }  // namespace mxop

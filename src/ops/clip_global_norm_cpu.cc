@@ -1,15 +1,16 @@
-#include "cpu/clip.h"
-
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "cpu/many_tensors.h"
 #include "cpu/sweep/runs.h"
+#include "dispatch/cpu_kernel.h"
+#include "ops/clip_global_norm.h"
 
-namespace mxop::cpu {
+namespace mxop {
 namespace {
 
+using namespace cpu;
 using Order = ManyTensors::Order;
 
 // Calls visit(element, span, index) for each segment.
@@ -86,15 +87,14 @@ void ScaleAll(const ClipGlobalNormArgs& args, const ManyTensors& tensors, Wide n
 
 }  // namespace
 
-double ClipGlobalNorm(const ClipGlobalNormArgs& args, int threads) {
-  const ManyTensors tensors(args.spans, args.count);
-  const Wide norm = GlobalNorm(args, tensors, threads);
-  ScaleAll(args, tensors, norm, threads);
-  return norm;
+void ClipGlobalNorm::Run(const Args& args, Context& context) {
+  const ManyTensors tensors(args.clip.spans, args.clip.count);
+  const Wide norm =
+      args.norm_is_given ? *args.norm : GlobalNorm(args.clip, tensors, context.threads);
+  ScaleAll(args.clip, tensors, norm, context.threads);
+  *args.norm = norm;
 }
 
-void ClipByNorm(const ClipGlobalNormArgs& args, double norm, int threads) {
-  ScaleAll(args, ManyTensors(args.spans, args.count), norm, threads);
-}
+MXOP_CPU_KERNEL(ClipGlobalNorm);
 
-}  // namespace mxop::cpu
+}  // namespace mxop

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.h"
+#include "cpu/context.h"
 
 namespace mxop {
 
@@ -22,7 +23,7 @@ struct CopyRows {
     int64_t count;
   };
 
-  static void Run(const Args& args, int threads);
+  static void Run(const Args& args, cpu::Context& context);
 };
 
 struct FillWithZeros {
@@ -31,7 +32,7 @@ struct FillWithZeros {
     int64_t bytes;
   };
 
-  static void Run(const Args& args, int threads);
+  static void Run(const Args& args, cpu::Context& context);
 };
 
 }  // namespace mxop

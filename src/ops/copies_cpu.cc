@@ -5,12 +5,13 @@
 #include "core/visit.h"
 #include "cpu/huge_pages.h"
 #include "cpu/many_tensors.h"
+#include "dispatch/cpu_kernel.h"
 
 namespace mxop {
 
 using namespace cpu;
 
-void CopyRows::Run(const Args& args, int threads) {
+void CopyRows::Run(const Args& args, cpu::Context& context) {
   const int64_t bytes = SizeOf(args.dtype);
   const auto copy_segment = [&](const ManyTensors::Segment& segment) {
     const RowCopy copy = args.copies[segment.tensor];
@@ -32,15 +33,18 @@ void CopyRows::Run(const Args& args, int threads) {
     }
   };
   ManyTensors(args.copies, args.count)
-      .ForEach(threads, ManyTensors::Order::kForwards, copy_segment);
+      .ForEach(context.threads, ManyTensors::Order::kForwards, copy_segment);
 }
 
-void FillWithZeros::Run(const Args& args, int threads) {
+void FillWithZeros::Run(const Args& args, cpu::Context& context) {
   AdviseHugePages({args.data, Request::kWrite}, args.bytes);
-  const int team = ThreadsFor(args.bytes / sizeof(double), threads);
+  const int team = ThreadsFor(args.bytes / sizeof(double), context.threads);
   ParallelFor(args.bytes, team, [&](int64_t begin, int64_t end) {
     std::memset(static_cast<char*>(args.data) + begin, 0, end - begin);
   });
 }
+
+MXOP_CPU_KERNEL(CopyRows);
+MXOP_CPU_KERNEL(FillWithZeros);
 
 }  // namespace mxop

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.h"
+#include "cpu/context.h"
 
 namespace mxop {
 
@@ -20,7 +21,7 @@ struct MapCurve {
     Operands operands;  // x is y, where the formula has that
   };
 
-  static void Run(const Args& args, int threads);
+  static void Run(const Args& args, cpu::Context& context);
 };
 
 // The gradients of large + small, or of large * small. `small` has one value for each channel of
@@ -37,7 +38,7 @@ struct BroadcastBackward {
     Output dsmall;
   };
 
-  static void Run(const Args& args, int threads);
+  static void Run(const Args& args, cpu::Context& context);
 };
 
 }  // namespace mxop

@@ -5,6 +5,7 @@
 #include "cpu/huge_pages.h"
 #include "cpu/math.h"
 #include "cpu/parallel.h"
+#include "dispatch/cpu_kernel.h"
 
 namespace mxop {
 namespace {
@@ -129,9 +130,10 @@ void SpreadPanel(const BroadcastArgs args, int64_t group, int64_t lane) {
 
 }  // namespace
 
-void MapCurve::Run(const Args& args, int threads) {
+void MapCurve::Run(const Args& args, cpu::Context& context) {
   const auto map = [&](auto forward, auto backward) {
-    args.is_backward ? Map(args.operands, threads, backward) : Map(args.operands, threads, forward);
+    args.is_backward ? Map(args.operands, context.threads, backward)
+                     : Map(args.operands, context.threads, forward);
   };
   if (args.curve == Curve::kGelu) {
     map([](V x, V) { return Gelu<false>(x); }, [](V x, V dy) { return dy * Gelu<true>(x); });
@@ -142,16 +144,20 @@ void MapCurve::Run(const Args& args, int threads) {
   }
 }
 
-void BroadcastBackward::Run(const Args& args, int threads) {
+void BroadcastBackward::Run(const Args& args, cpu::Context& context) {
   const View view = args.view;
   const int64_t panels = DivideUp(view.lanes, kPanelLanes);
   AdviseHugePages(args.dlarge, view.size() * sizeof(float));
-  ParallelFor(view.groups * panels, ThreadsFor(view.size(), threads), [&](int64_t at, int64_t end) {
-    for (; at < end; ++at) {
-      view.lanes == 1 ? SpreadGroup(args, at)
-                      : SpreadPanel(args, at / panels, at % panels * kPanelLanes);
-    }
-  });
+  ParallelFor(view.groups * panels, ThreadsFor(view.size(), context.threads),
+              [&](int64_t at, int64_t end) {
+                for (; at < end; ++at) {
+                  view.lanes == 1 ? SpreadGroup(args, at)
+                                  : SpreadPanel(args, at / panels, at % panels * kPanelLanes);
+                }
+              });
 }
+
+MXOP_CPU_KERNEL(MapCurve);
+MXOP_CPU_KERNEL(BroadcastBackward);
 
 }  // namespace mxop

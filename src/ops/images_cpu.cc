@@ -8,6 +8,8 @@
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
+#include "dispatch/cpu_kernel.h"
+#include "ops/images.h"
 
 namespace mxop::cpu {
 namespace {
@@ -144,14 +146,14 @@ void Backend::Transpose(const TransposeArgs& args) const {
     using T = decltype(element);
     if (normalized.empty()) {
       const std::vector<ToUnit> to_unit(args.channels);
-      return args.to_image ? TensorToImage<T, Compute<T>>(args, threads_, to_unit)
-                           : ImageToTensor<T, Compute<T>>(args, threads_, to_unit);
+      return args.to_image ? TensorToImage<T, Compute<T>>(args, context_.threads, to_unit)
+                           : ImageToTensor<T, Compute<T>>(args, context_.threads, to_unit);
     }
-    if (args.to_image) return TensorToImage<T, double>(args, threads_, normalized);
+    if (args.to_image) return TensorToImage<T, double>(args, context_.threads, normalized);
     if constexpr (kFloatHolds<T>) {
-      if (fits_float) return ImageToTensor<T, float>(args, threads_, normalized);
+      if (fits_float) return ImageToTensor<T, float>(args, context_.threads, normalized);
     }
-    ImageToTensor<T, double>(args, threads_, normalized);
+    ImageToTensor<T, double>(args, context_.threads, normalized);
   });
 }
 
@@ -170,8 +172,15 @@ void Backend::DivideIntegers(const Operands& operands, const MeanStdTable& table
         }
       }
     };
-    ParallelFor(view.outer * view.groups, ThreadsFor(view.size(), threads_), planes);
+    ParallelFor(view.outer * view.groups, ThreadsFor(view.size(), context_.threads), planes);
   });
 }
 
 }  // namespace mxop::cpu
+
+namespace mxop {
+
+MXOP_CPU_KERNEL(Normalize);
+MXOP_CPU_KERNEL(Transpose);
+
+}  // namespace mxop

@@ -15,6 +15,7 @@
 #include <cstdint>
 
 #include "core/dtype.h"
+#include "cpu/context.h"
 
 namespace mxop {
 
@@ -62,7 +63,7 @@ struct UpdateWeights {
     int64_t count;
   };
 
-  static void Run(const Args& args, int threads);
+  static void Run(const Args& args, cpu::Context& context);
 };
 
 }  // namespace mxop

@@ -5,6 +5,7 @@
 
 #include "cpu/many_tensors.h"
 #include "cpu/sweep/elements.h"
+#include "dispatch/cpu_kernel.h"
 
 namespace mxop {
 namespace {
@@ -110,11 +111,13 @@ bool ShareMemory(const TensorUpdate* tensors, int64_t count) {
 
 }  // namespace
 
-void UpdateWeights::Run(const Args& args, int threads) {
+void UpdateWeights::Run(const Args& args, cpu::Context& context) {
   const int64_t together = args.count > 1 && ShareMemory(args.tensors, args.count) ? 1 : args.count;
   for (int64_t done = 0; done < args.count; done += together) {
-    UpdateAtOnce(args.settings, args.tensors + done, together, threads);
+    UpdateAtOnce(args.settings, args.tensors + done, together, context.threads);
   }
 }
+
+MXOP_CPU_KERNEL(UpdateWeights);
 
 }  // namespace mxop

@@ -67,8 +67,8 @@ Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm) {
   };
 }
 
-void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
-                    const Stream& stream) {
+void QueueClipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
+                   const Stream& stream) {
   const Work work = Clipping(args, norm_dtype, norm);
   Queue::Run(work, stream, Queue::Rehearse(work));
 }

@@ -10,8 +10,8 @@ namespace mxop::cuda {
 Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm);
 
 // Queues that work. Neither of these holds a trial: see ProveClipping.
-void ClipGlobalNorm(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
-                    const Stream& stream);
+void QueueClipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
+                   const Stream& stream);
 
 // For arrays that are only part of those that `*norm` was taken over.
 void ClipByNorm(const ClipGlobalNormArgs& args, const double* norm, const Stream& stream);

@@ -199,13 +199,13 @@ Work WorkOf(Direction direction, const BatchNormArgs& args, const Stream& stream
 
 }  // namespace
 
-Work CudnnForward(const BatchNormArgs& args, const Stream& stream) {
+Work CudnnWork(BatchNormForward, const BatchNormArgs& args, const Stream& stream) {
   if (args.operands.out.adds()) return {};
   return WorkOf(args.frozen ? Direction::kInference : Direction::kTraining, args, stream);
 }
 
 // cuDNN has no backward pass for frozen statistics.
-Work CudnnBackward(const BatchNormArgs& args, const Stream& stream) {
+Work CudnnWork(BatchNormBackward, const BatchNormArgs& args, const Stream& stream) {
   return args.frozen ? Work() : WorkOf(Direction::kBackward, args, stream);
 }
 

@@ -7,7 +7,7 @@
 namespace mxop::cuda {
 
 // The work refers to both arguments.
-Work CudnnForward(const BatchNormArgs& args, const Stream& stream);
-Work CudnnBackward(const BatchNormArgs& args, const Stream& stream);
+Work CudnnWork(BatchNormForward, const BatchNormArgs& args, const Stream& stream);
+Work CudnnWork(BatchNormBackward, const BatchNormArgs& args, const Stream& stream);
 
 }  // namespace mxop::cuda

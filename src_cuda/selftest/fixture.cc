@@ -70,6 +70,15 @@ double TypicalSize(const std::vector<double>& values) {
 
 }  // namespace
 
+Script::Script(const char* operators, void (*play)(Fixture&)) : operators(operators), play(play) {
+  All().push_back(this);
+}
+
+std::vector<const Script*>& Script::All() {
+  static std::vector<const Script*> all;
+  return all;
+}
+
 int Fixture::Choose(int options) {
   options_.push_back(options);
   if (variant_.size() < options_.size()) variant_.push_back(0);

@@ -58,7 +58,9 @@ class Fixture {
   // The same data, with a gradient and another result.
   Operands Backward(Operands forward, Request request);
 
-  void Play(const Work& on_gpu, const std::function<void()>& on_cpu) { player_(on_gpu, on_cpu); }
+  void RunOnBoth(const Work& on_gpu, const std::function<void()>& on_cpu) {
+    player_(on_gpu, on_cpu);
+  }
 
   // ---- For a trial, once the script has been played
 
@@ -94,8 +96,14 @@ class Fixture {
 // An operator's passes, forward and backward. Given the same answers, it must ask for the same
 // arrays.
 struct Script {
-  const char* operators;  // as messages name them
-  void (*play)(Fixture& fixture);
+  Script(const char* operators, void (*play)(Fixture&));
+  Script(const Script&) = delete;
+
+  // Making one is what lists it.
+  static std::vector<const Script*>& All();
+
+  const char* const operators;  // as messages name them
+  void (*const play)(Fixture& fixture);
 };
 
 }  // namespace mxop::cuda

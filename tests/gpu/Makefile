@@ -13,13 +13,14 @@ MAKEFLAGS += --no-builtin-rules
 unity = printf '\#include "%s"\n' $(1) | $(CXX) $(FLAGS) -MT $@ -MF $(@:.o=.d) $(2) -xc++ -c - -o $@
 
 # The CPU kernels are what the trials compare with.
-CPU_KERNELS := $(patsubst %.cc,$(OUT)/%.o,$(wildcard src/cpu/*.cc src/cpu/*/*.cc) \
-	src/ops/images_cpu.cc src/ops/clip_global_norm_cpu.cc tests/gpu/cpu.cc)
+OPERATORS := $(wildcard src/ops/*_gpu.cc)
+CPU_SOURCES := $(wildcard src/cpu/*.cc src/cpu/*/*.cc) $(OPERATORS:_gpu.cc=_cpu.cc) tests/gpu/cpu.cc
+CPU_KERNELS := $(CPU_SOURCES:%.cc=$(OUT)/%.o)
 
 $(OUT)/libharness.so: $(OUT)/launchers.o $(OUT)/device_code.o $(CPU_KERNELS)
 	$(CXX) -shared $^ -ldl -fopenmp -o $@
 
-LAUNCHERS := $(wildcard src_cuda/*/*.cc src/dispatch/gpu*.cc) tests/gpu/bindings.cc
+LAUNCHERS := $(wildcard src_cuda/*/*.cc src/dispatch/gpu*.cc) $(OPERATORS) tests/gpu/bindings.cc
 $(OUT)/launchers.o: $(LAUNCHERS)
 	$(call unity,$(LAUNCHERS),-Og)
 
@@ -29,7 +30,7 @@ $(OUT)/device_code.o: scripts/embed_device_code.py $(OUT)/launchers.o $(wildcard
 
 $(CPU_KERNELS): $(OUT)/%.o: %.cc
 	mkdir -p $(@D)
-	$(CXX) $(FLAGS) -fopenmp -c $< -o $@
+	$(CXX) $(FLAGS) -DMXOP_INSTRUCTION_SET=baseline -fopenmp -c $< -o $@
 
 # ---- The host back end
 

@@ -3,7 +3,13 @@
 #pragma once
 
 #include "given.h"
-#include "ops/all.h"
+#include "ops/batch_norm.h"
+#include "ops/images.h"
+#include "ops/l2_normalization.h"
+#include "ops/moments.h"
+#include "ops/norm.h"
+#include "ops/sample_norm.h"
+#include "ops/softmax.h"
 
 namespace mxop {
 

@@ -5,8 +5,9 @@
 #include <sstream>
 
 #include "arguments.h"
-#include "dispatch/gpu.h"
+#include "dispatch/gpu_kernel.h"
 #include "src_cuda/backend/clip.h"
+#include "src_cuda/cudnn/batch_norm.h"
 #include "src_cuda/runtime/compiler.h"
 #include "src_cuda/selftest/trial.h"
 
@@ -38,26 +39,16 @@ cuda::Stream DefaultStream() { return {session->gpu, nullptr, session->cudnn, se
 
 const cuda::Kernel& KernelAt(int index) { return *cuda::Kernel::All().at(index); }
 
-std::string RunUnproven(int index, const void* args) {
-  const cuda::Stream stream = DefaultStream();
-  const auto run = [&](const cuda::Work& work) {
-    return work && cuda::Queue::Run(work, stream, cuda::Queue::Rehearse(work));
+template <class Kernel>
+std::string RunUnproven(const typename Kernel::Args& args) {
+  using namespace cuda;
+  const Stream stream = DefaultStream();
+  const auto run = [&](const Work& work) {
+    return work && Queue::Run(work, stream, Queue::Rehearse(work));
   };
-  if (run(cuda::ThroughCudnn(index, args, stream))) return "cudnn";
-  run(cuda::OwnWork(index, args));
+  if (run(CudnnWork(Kernel(), args, stream))) return "cudnn";
+  run(OwnWork<Kernel>(args));
   return "own";
-}
-
-template <class... Kernels>
-std::vector<const cuda::Script*> Scripts(KernelList<Kernels...>) {
-  std::vector<const cuda::Script*> scripts{&cuda::kClippingScript};
-  for (size_t index = 0; index < sizeof...(Kernels); ++index) {
-    const cuda::Script* script = &cuda::ScriptOf(index);
-    bool is_new = true;
-    for (const cuda::Script* known : scripts) is_new &= known != script;
-    if (is_new) scripts.push_back(script);
-  }
-  return scripts;
 }
 
 }  // namespace
@@ -117,12 +108,12 @@ const char* run(const char* name, const char* numbers, bool proven) {
     std::string result = "!there is no such kernel";
     ForEachNamedKernel([&](const std::string& known, auto kernel) {
       if (known != name) return;
-      constexpr int kIndex = kIndexOf<decltype(kernel)>;
-      typename decltype(kernel)::Args args{};
+      using Kernel = decltype(kernel);
+      typename Kernel::Args args{};
       Fill(args, given);
-      result = !proven                                           ? RunUnproven(kIndex, &args)
-               : cuda::RunKernel(kIndex, &args, DefaultStream()) ? "served"
-                                                                 : "refused";
+      result = !proven                                    ? RunUnproven<Kernel>(args)
+               : cuda::Run<Kernel>(args, DefaultStream()) ? "served"
+                                                          : "refused";
     });
     return result;
   });
@@ -136,7 +127,7 @@ const char* clip_global_norm(const int64_t (*arrays)[3], int count, double max_n
     for (int i = 0; i < count; ++i) {
       spans.push_back({DType(arrays[i][0]), reinterpret_cast<void*>(arrays[i][1]), arrays[i][2]});
     }
-    cuda::ClipGlobalNorm({spans.data(), count, max_norm}, norm_dtype, norm, DefaultStream());
+    cuda::QueueClipping({spans.data(), count, max_norm}, norm_dtype, norm, DefaultStream());
     return "";
   });
 }
@@ -150,7 +141,7 @@ const char* list_trials() {
   return Answer([] {
     std::string list;
     session->trials.clear();
-    for (const cuda::Script* script : Scripts(AllKernels())) {
+    for (const cuda::Script* script : cuda::Script::All()) {
       for (const cuda::Trial& trial : cuda::Trial::AllOf(*script, DefaultStream())) {
         session->trials.push_back(trial);
         list += script->operators + trial.Names() + "\n\n";

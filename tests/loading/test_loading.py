@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 import operator
 import shutil
@@ -7,7 +8,10 @@ import mxnet as mx
 import pytest
 
 import mxop
+from mxop._library import open_library
 from mxop._operators import REPLACEABLE_NAMES
+from mxop._patches.optimizers import ModelStep
+from mxop._patches.rewriting import Rewriting
 
 from support import run_python
 from table import RECORDS
@@ -219,28 +223,56 @@ def test_another_version_is_refused_before_the_library_is_opened(monkeypatch):
         mxop.load()
 
 
-@pytest.mark.parametrize("flags", ["None", "{}", "dict(static_alloc=True, static_shape=True)"])
+def test_loading_in_the_middle_of_a_step_is_an_error_where_the_passes_do_not_fit():
+    run_python("""
+        import mxop, pytest
+        x, parameters = mx.nd.ones((2, 16, 3, 3)), [mx.nd.ones(16) for _ in range(4)]
+        layers = {
+            "L2Normalization": mx.nd.L2Normalization,
+            "SyncBatchNorm": lambda x: mx.nd.contrib.SyncBatchNorm(x, *parameters, key="k"),
+            "BatchNormWithReLU": lambda x: mx.nd.contrib.BatchNormWithReLU(x, *parameters),
+        }
+
+        def forward(name):
+            data = x.copy()
+            data.attach_grad()
+            with mx.autograd.record():
+                return data, layers[name](data)
+
+        outputs = {name: forward(name) for name in layers}
+        mxop.load()
+        for name, (_, y) in outputs.items():
+            with pytest.raises(mx.MXNetError, match=f"{name}: mxop was loaded between"):
+                y.backward(), mx.nd.waitall()
+        parameters = [mx.nd.ones(16) for _ in range(4)]
+        for name in layers:
+            forward(name)[1].backward(), mx.nd.waitall()
+    """)
+
+
 @pytest.mark.parametrize("operator", ["l2_normalization", "instance_norm"])
-def test_loading_in_the_middle_of_a_training_step(operator, flags):
+def test_a_graph_that_was_differentiated_before_the_load_goes_on_working(operator):
     """Stock's kernels for these two keep a state from the forward pass to the backward pass."""
     run_python(f"""
         import mxop
         from operators import make_case
         case = make_case({operator!r}, (2, 3, 4))
-        x, *parameters = case.inputs.values()
-        net = mx.gluon.nn.HybridLambda(lambda F, x, *rest: case.function(F)(-(-(-(-x))), *rest))
-        if {flags} is not None:
-            net.hybridize(**({flags} or dict()))
+        x, expected = case.inputs["x"], case.expected()
+        graph = mx.nd.CachedOp(case.symbol(), [("inline_limit", 0)])
         x.attach_grad()
-        expected = case.expected()
         for _ in range(2):
             with mx.autograd.record():
-                y = net(x, *parameters)
+                y = graph(*case.inputs.values())
             mxop.load()
             y.backward(case.dy)
-            np.testing.assert_allclose(y.asnumpy(), expected["y"].value, atol=1e-6)
             np.testing.assert_allclose(x.grad.asnumpy(), expected["dx"].value, atol=1e-6)
     """)
+
+
+def test_pythons_copies_of_the_librarys_structs_have_their_sizes():
+    for name, copy in ("model_step", ModelStep), ("rewriting", Rewriting):
+        size = ctypes.c_size_t.in_dll(open_library(), f"mxop_size_of_{name}")
+        assert ctypes.sizeof(copy) == size.value
 
 
 @pytest.mark.parametrize("flags", ["{}", "dict(static_alloc=True, static_shape=True)"])

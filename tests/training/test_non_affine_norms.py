@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 from mxnet import autograd
 from mxnet.gluon import contrib, nn
-from test_moving_statistics import MOVED, batch, each_way_to_run, freeze, network, statistics, step
+from test_moving_statistics import (
+    MOVED,
+    STATIC,
+    batch,
+    each_way_to_run,
+    freeze,
+    network,
+    statistics,
+    step,
+)
+
+import mxop
 
 UNMOVED, MOVED_TWICE = [0, 1], pytest.approx([1.9, 1.57])
 
@@ -149,3 +160,15 @@ def test_a_module(has_backbone, fixed, mean, is_monitored):
     mx.nd.waitall()
     assert executor.aux_dict["norm_moving_mean"].asscalar() == pytest.approx(mean)
     assert bool(seen) == is_monitored and not any("mxop" in name for name in seen)
+
+
+@pytest.mark.parametrize("flags", [{}, STATIC], ids=str)
+def test_a_block_predicts_on_a_graph_without_trackers(flags):
+    def tracker_calls(run):
+        before = mxop.status()["ran"].get("BatchNorm's tracker", 0)
+        run(batch())
+        return mxop.status()["ran"].get("BatchNorm's tracker", 0) - before
+
+    net = non_affine(flags)
+    calls = [tracker_calls(run) for _ in range(2) for run in (net, lambda x: step(net, x))]
+    assert calls == [0, 1, 0, 1] and statistics(net) == MOVED_TWICE

@@ -2,9 +2,7 @@
 // them: that is what keeps the build short.
 #pragma once
 
-#include "cpu/sweep/columns.h"
-#include "cpu/sweep/runs.h"
-#include "cpu/sweep/weight_sums.h"
+#include "cpu/sweep/shared_loops.h"
 
 namespace mxop::cpu {
 

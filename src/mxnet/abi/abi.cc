@@ -154,11 +154,12 @@ nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Argu
   return node;
 }
 
-mxnet::OpStatePtr StateBeside(const mxnet::OpStatePtr& owner, std::shared_ptr<void> value) {
+mxnet::OpStatePtr MakeState(std::shared_ptr<void> value) {
   using State = mxnet::OpStatePtr::OpState;
+  // An array that is never allocated makes the variable, and deletes it.
+  const mxnet::NDArray owner(mxnet::TShape(1, 1), mxnet::Context::CPU(), true);
   mxnet::OpStatePtr state;
-  state.ptr_.reset(new State(owner.get_var(), value.get()),
-                   [owner, value](State* own) { delete own; });
+  state.ptr_.reset(new State(owner.var(), value.get()), [owner, value](State* own) { delete own; });
   return state;
 }
 

@@ -165,9 +165,9 @@ nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Argu
 
 // ---- States
 
-// Holds `value`, and has the engine variable of `owner`. OpStatePtr::Create cannot be used, as it
+// Holds `value`, and has an engine variable of its own. OpStatePtr::Create cannot be used, as it
 // hands libmxnet a std::function.
-mxnet::OpStatePtr StateBeside(const mxnet::OpStatePtr& owner, std::shared_ptr<void> value);
+mxnet::OpStatePtr MakeState(std::shared_ptr<void> value);
 
 // ---- Arrays
 

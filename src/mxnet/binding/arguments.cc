@@ -2,6 +2,7 @@
 
 #include <locale.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -29,7 +30,6 @@ std::vector<double> ParseNumbers(const NodeAttrs& attrs, std::string_view name,
     if (!is_number || !std::strchr(kPunctuation, *at)) {
       Refuse(attrs, name, " must be made of numbers, but is ", text);
     }
-    if (!std::isfinite(numbers.back())) Refuse(attrs, name, " must be finite, but is ", text);
   }
   if (numbers.empty()) Refuse(attrs, name, " must not be empty");
   return numbers;
@@ -43,6 +43,17 @@ const std::vector<double>& Remembered(const NodeAttrs& attrs, std::string_view n
   if (const auto found = known.find(text); found != known.end()) return found->second;
   if (known.size() == kMostTexts) known.clear();
   return known.emplace(text, ParseNumbers(attrs, name, text)).first->second;
+}
+
+bool AllFinite(const std::vector<double>& numbers) {
+  return std::all_of(numbers.begin(), numbers.end(), [](double x) { return std::isfinite(x); });
+}
+
+const std::vector<double>& FiniteNumbers(const NodeAttrs& attrs, std::string_view name,
+                                         const std::string& text) {
+  const std::vector<double>& numbers = Remembered(attrs, name, text);
+  if (!AllFinite(numbers)) Refuse(attrs, name, " must be finite, but is ", text);
+  return numbers;
 }
 
 }  // namespace
@@ -74,13 +85,18 @@ bool IsGiven(const NodeAttrs& attrs, std::string_view name) {
 
 std::vector<double> Numbers(const NodeAttrs& attrs, std::string_view name, double fallback) {
   const std::string* text = FindArgument(attrs, name);
-  return text ? Remembered(attrs, name, *text) : std::vector{fallback};
+  return text ? FiniteNumbers(attrs, name, *text) : std::vector{fallback};
 }
 
 double Number(const NodeAttrs& attrs, std::string_view name, double fallback) {
   const std::string* text = FindArgument(attrs, name);
   // Stock's parser has refused any longer list.
-  return text ? Remembered(attrs, name, *text).front() : fallback;
+  return text ? FiniteNumbers(attrs, name, *text).front() : fallback;
+}
+
+bool IsFinite(const NodeAttrs& attrs, std::string_view name) {
+  const std::string* text = FindArgument(attrs, name);
+  return !text || AllFinite(Remembered(attrs, name, *text));
 }
 
 double Epsilon(const NodeAttrs& attrs, double fallback) {

@@ -38,6 +38,9 @@ std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, std::string_view name,
 
 double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 
+// Whether those two would take it. They refuse infinity and NaN.
+bool IsFinite(const nnvm::NodeAttrs& attrs, std::string_view name);
+
 // "eps", which must not be negative.
 double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
 

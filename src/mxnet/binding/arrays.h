@@ -1,62 +1,41 @@
-// From NDArrays, in whatever layouts they come, to the pointers that a kernel takes.
+// MXNet's arrays and MKLDNN's layouts, in the terms of core/tensor.h.
 #pragma once
 
 #include <mxnet/ndarray.h>
 #include <mxnet/op_attr_types.h>
 
-#include <vector>
+#include <optional>
 
-#include "core/view.h"
+#include "core/tensor.h"
 #include "core/visit.h"
-#include "mxnet/binding/layout.h"
 
 namespace mxop {
 
 inline DType DTypeOf(const mxnet::NDArray& array) { return DType(array.dtype()); }
+inline Shape ShapeOf(const mxnet::TShape& shape) { return {shape.begin(), shape.ndim()}; }
+
+// The product of shape[begin:end], in 64 bits.
+inline int64_t Product(const mxnet::TShape& shape, int begin, int end) {
+  return ShapeOf(shape).Product(begin, end);
+}
 
 Request RequestOf(mxnet::OpReqType request);
 
 // The start of a dense array's memory, in whatever layout it has.
 void* DataOf(const mxnet::NDArray& array);
 
-// For an output that is always plain.
-Output OutputOf(const mxnet::NDArray& array, mxnet::OpReqType request);
+int64_t BytesOf(const mxnet::NDArray& array);
 
-// The plain view in which channels are the indices of `axis`.
-View AxisView(const mxnet::TShape& shape, int axis);
+// None if only MKLDNN can read the array: it is padded, strided, or a view of blocked memory.
+std::optional<Layout> LayoutOf(const mxnet::NDArray& array);
 
-// Brings the full-size arrays of one pass into one layout. An input in another layout is reordered
-// into the output, which the kernel then overwrites in place. It takes a temporary copy only when
-// the output is not free for that, or overlaps it in part.
-class Arrangement {
- public:
-  // Channels are the indices of `axis`. The output takes the layout of x where it can.
-  static Arrangement ByAxis(int axis, const mxnet::NDArray& x, const mxnet::NDArray& dy,
-                            const mxnet::NDArray& out, mxnet::OpReqType request);
+// For an array that is about to be overwritten, and is no view. It does not move the elements.
+void SetLayout(mxnet::NDArray array, const Layout& layout);
 
-  static Arrangement Plain(const View& view, const mxnet::NDArray& x, const mxnet::NDArray& dy,
-                           const mxnet::NDArray& out, mxnet::OpReqType request);
+// For an array that others may be reading: a plain copy, or the array itself if it is plain.
+mxnet::NDArray AsPlain(const mxnet::NDArray& array);
 
-  // For a kernel that moves elements, and so cannot work in place. The view is left unset.
-  static Arrangement Apart(const mxnet::NDArray& x, const mxnet::NDArray& out,
-                           mxnet::OpReqType request);
-
-  // Valid while this object lives.
-  const Operands& operands() const { return operands_; }
-
- private:
-  Arrangement(Layout wanted, bool in_place, const mxnet::NDArray& x, const mxnet::NDArray& dy,
-              const mxnet::NDArray& out, mxnet::OpReqType request);
-
-  void GiveLayout(mxnet::NDArray array, const mxnet::NDArray& x) const;
-  const void* Place(const mxnet::NDArray& input, const mxnet::NDArray& x,
-                    const mxnet::NDArray& out);
-
-  Layout layout_;
-  bool in_place_;
-  bool out_is_free_;
-  Operands operands_;
-  std::vector<mxnet::NDArray> copies_;
-};
+// For an array that the caller has the right to write. Makes it plain, and keeps its values.
+Output PlainOutput(const mxnet::NDArray& array, mxnet::OpReqType request);
 
 }  // namespace mxop

@@ -1,10 +1,26 @@
 #include "mxnet/binding/call.h"
 
+#include <mxnet/storage.h>
+
 #include "mxnet/binding/arguments.h"
 
 namespace mxop {
 
 using mxnet::TShape;
+
+cpu::Context CpuContext() {
+  return cpu::Context(abi::ThreadCount(), [](size_t bytes) {
+    mxnet::Storage* const storage = mxnet::Storage::Get();
+    const mxnet::Storage::Handle block = storage->Alloc(bytes, mxnet::Context::CPU());
+    return std::shared_ptr<void>(block.dptr, [=](void*) { storage->Free(block); });
+  });
+}
+
+void RefuseLateLoad(const std::string& op) {
+  throw dmlc::Error(op +
+                    ": mxop was loaded between this forward pass and its backward pass. Load it "
+                    "before the forward pass");
+}
 
 void Call::CheckGradient(const TShape& shape, int dtype) {
   Array given = Input(0);
@@ -31,6 +47,7 @@ bool Service::Serve(Call& call, const Usage& usage) const {
     return false;
   }
   call.Decline(nullptr);
+  call.may_write_blocked = blocked_in_stock && blocked_in_stock(call);
   call.Perform(pass);
   usage.Count(call.stock_reason());
   return true;

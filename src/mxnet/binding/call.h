@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "dispatch/kernels.h"
+#include "dispatch/cpu.h"
+#include "dispatch/gpu.h"
 #include "mxnet/abi/abi.h"
+#include "mxnet/binding/arrays.h"
 #include "mxnet/usage.h"
 
 namespace mxop {
@@ -23,6 +25,24 @@ struct StockKernels {
 class Call;
 using Pass = std::function<void(Call&)>;
 
+// What a fused operator adds to the pass of its normalization. operands.h hands it to the sweep.
+struct Fused {
+  const Activation* activation = nullptr;
+  std::optional<int> addend = {};  // the input that a forward pass adds before the activation
+};
+
+// How an input may lie in memory against the call's first output.
+enum class Aliasing {
+  kAny,      // as it comes: the input is small, or the operator never works in place
+  kInPlace,  // apart from it, or exactly on it. They must have the same dtype, size and layout
+  kApart,
+};
+
+// Threads as MXNet would use them here, and a workspace from MXNet's storage. That reuses large
+// blocks through the memory pool. MXNet's temporary space would keep its largest block for good,
+// and make the engine run all operators that share it in turn.
+cpu::Context CpuContext();
+
 // Inputs and outputs are given by their index. Every pointer is valid until the call ends.
 class Call {
  public:
@@ -30,6 +50,14 @@ class Call {
   const mxnet::OpContext& context;
   const std::vector<mxnet::OpReqType>& requests;
   const int input_count;
+  const mxnet::OpStatePtr* state = nullptr;  // of a stateful operator: see state.h
+  Fused fused = {};
+
+  // The one rule for layouts. DLPack, views, slice and concat's gradient fail on blocked arrays,
+  // and some end the process. So an output is blocked only if this is set, which it is where
+  // stock's would be blocked (Definition::blocked_in_stock), or where a graph shows that no user
+  // and no such operator can get hold of it (graph/hidden_layouts.h).
+  bool may_write_blocked = false;
 
   bool on_gpu() const { return context.run_ctx.ctx.dev_mask() == mshadow::gpu::kDevMask; }
   bool is_explicit() const { return attrs.op->name.find("mxop_") != std::string::npos; }
@@ -50,32 +78,38 @@ class Call {
   // Whether an input is in one of MKLDNN's layouts.
   virtual bool IsBlocked(int /*input*/) const { return false; }
 
-  // A small input, such as gamma, in the plain layout.
-  virtual void* Parameter(int input) = 0;
+  // None if only MKLDNN can read it.
+  virtual std::optional<Layout> LayoutOfInput(int /*input*/) const { return Layout(); }
 
-  // The same for one that the operator updates. Take these first, as others may share their memory.
-  virtual void* State(int input) = 0;
+  // ---- Tensors. Take those that are written first, as an input may be the same array.
 
-  // A small output in the plain layout. A hidden one is written even if nothing reads it.
-  Output SmallOutput(int output) { return PlainOutput(output, requests[output]); }
-  void* HiddenOutput(int output) { return PlainOutput(output, mxnet::kWriteTo).data; }
+  // An output in the wanted layout, or else a plain one: see may_write_blocked. It is also plain if
+  // it holds values in another layout that are still needed.
+  Tensor Write(int output, const Layout& wanted = {}) {
+    return Take(output, requests[output], wanted);
+  }
+
+  // A plain output that the backward pass needs, and that is written even if nothing reads it.
+  Tensor WriteHidden(int output) { return Take(output, mxnet::kWriteTo, {}); }
+
+  // An input that the operator updates. It becomes plain.
+  virtual Tensor Modify(int input) = 0;
+
+  // An input in this layout, copied if need be. With kInPlace, the copy goes into the first output
+  // if that is free, and so takes no memory.
+  virtual Tensor Read(int input, const Layout& layout = {}, Aliasing aliasing = Aliasing::kAny) = 0;
 
   // Of a backward pass's first input: MXNet lets users pass any array to backward().
   void CheckGradient(const mxnet::TShape& shape, int dtype);
 
-  // The full-size arrays: two inputs, which may be the same, and the first output.
-  virtual Operands Plain(const View& view, int x, int dy) = 0;
-
-  // Channels are the indices of `axis`, and the output takes the layout of x where layout_rules.h
-  // allows it.
-  virtual Operands ByAxis(int axis, int x, int dy) = 0;
-
-  // For a kernel that moves elements, and so cannot work in place. The view is left unset.
-  virtual Operands Apart(int x) = 0;
-
   template <class Kernel>
   void Run(const typename Kernel::Args& args) {
-    RunKernel(kIndexOf<Kernel>, &args);
+    if constexpr (!kIsCpuOnly<Kernel>) {
+      const auto on_stream = [&](const cuda::Stream& on) { return cuda::Run<Kernel>(args, on); };
+      if (on_gpu()) return RunOnGpu(on_stream);
+    }
+    cpu::Context resources = CpuContext();
+    cpu::Run<Kernel>(args, resources);
   }
 
   // Hands the call back, with as many of its inputs as stock's kernel takes. Decline it first.
@@ -105,9 +139,9 @@ class Call {
        const std::vector<mxnet::OpReqType>& requests, int input_count)
       : attrs(attrs), context(context), requests(requests), input_count(input_count) {}
 
-  virtual Output PlainOutput(int output, mxnet::OpReqType request) = 0;
+  virtual Tensor Take(int output, mxnet::OpReqType request, const Layout& wanted) = 0;
   virtual void ReshapeGradient(const mxnet::TShape&) {}
-  virtual void RunKernel(int index, const void* args) = 0;
+  virtual void RunOnGpu(const std::function<bool(const cuda::Stream&)>&) {}
 
  private:
   mutable const char* stock_reason_ = nullptr;
@@ -119,6 +153,7 @@ struct Service {
   std::function<bool(const Call&)> supports;                            // empty if it serves all
   std::string refusal = "mxop does not serve its arguments or dtypes";  // unless Decline gives one
   std::string name = {};  // in the report; if empty, the operator's
+  std::function<bool(const Call&)> blocked_in_stock = {};  // empty if it never is
 
   // Performs the call, or returns false with nothing done. Either way it is counted.
   bool Serve(Call& call, const Usage& usage) const;
@@ -127,6 +162,12 @@ struct Service {
 
 // `stock` is the operator as stock made it. It may be `op`.
 void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock, const Service& service);
+
+// The same for a stateful operator, whose states come from state.h.
+void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service);
+
+// For a backward pass that cannot follow stock's forward pass.
+[[noreturn]] void RefuseLateLoad(const std::string& op);
 
 // `stock` also serves a GPU on which our kernels cannot start.
 void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock);

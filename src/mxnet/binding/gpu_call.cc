@@ -1,6 +1,4 @@
 // A Call on a GPU, and how a pass becomes an operator's GPU kernel.
-#include "dispatch/gpu.h"
-#include "mxnet/binding/arrays.h"
 #include "mxnet/binding/call.h"
 #include "mxnet/binding/gpu.h"
 
@@ -33,18 +31,10 @@ class GpuCall final : public Call {
   // A blob does not say who owns it. But GPUs pool their memory, so the same addresses recur.
   abi::Memory MemoryOfResult(int output) const override { return {outputs_[output].dptr_, {}}; }
 
-  void* Parameter(int input) override { return inputs_[input].dptr_; }
-  void* State(int input) override { return inputs_[input].dptr_; }
-
-  Operands Plain(const View& view, int x, int dy) override {
-    return {DType(inputs_[x].type_flag_), view, inputs_[x].dptr_, inputs_[dy].dptr_,
-            SmallOutput(0)};
+  Tensor Modify(int input) override { return TensorOf(inputs_[input], Request::kWrite); }
+  Tensor Read(int input, const Layout&, Aliasing) override {
+    return TensorOf(inputs_[input], Request::kNull);
   }
-
-  Operands ByAxis(int axis, int x, int dy) override {
-    return Plain(AxisView(inputs_[x].shape_, axis), x, dy);
-  }
-  Operands Apart(int x) override { return Plain({}, x, x); }
 
   void RunStock(const StockKernels& stock, int inputs) override {
     stock.gpu(attrs, context, {inputs_.begin(), inputs_.begin() + inputs}, requests, outputs_);
@@ -54,13 +44,18 @@ class GpuCall final : public Call {
   bool refused() const { return refused_; }
 
  private:
-  Output PlainOutput(int output, OpReqType request) override {
-    return request == mxnet::kNullOp ? Output{}
-                                     : Output{outputs_[output].dptr_, RequestOf(request)};
+  static Tensor TensorOf(const TBlob& blob, Request request) {
+    return {{blob.dptr_, request}, DType(blob.type_flag_), ShapeOf(blob.shape_), {}};
   }
 
-  void RunKernel(int index, const void* args) override {
-    if (!refused_) refused_ = !cuda::RunKernel(index, args, stream_);
+  Tensor Take(int output, OpReqType request, const Layout&) override {
+    Tensor tensor = TensorOf(outputs_[output], RequestOf(request));
+    if (!tensor.wanted()) tensor.data = nullptr;
+    return tensor;
+  }
+
+  void RunOnGpu(const std::function<bool(const cuda::Stream&)>& run) override {
+    if (!refused_) refused_ = !run(stream_);
     if (refused_) Decline("mxop's kernels failed their trial on this GPU");
   }
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dispatch/kernels.h"
+#include "dispatch/cpu.h"
 #include "mxnet/abi/abi.h"
 
 namespace mxop {
@@ -44,7 +44,7 @@ const char* ErrorOf(Body body) {
   thread_local std::string message;
   try {
     abi::CheckBuild();
-    cpu::ActiveKernels();
+    cpu::ActiveInstructionSet();
     body();
     return nullptr;
   } catch (const std::exception& error) {

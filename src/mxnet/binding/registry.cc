@@ -66,6 +66,13 @@ void SetKernels(const Definition& definition, const std::string& name, const Op&
   if (const auto supports = definition.supports) {
     service.supports = [=](const Call& call) { return supports(call, data); };
   }
+  if (const auto blocked = definition.blocked_in_stock) {
+    service.blocked_in_stock = [=](const Call& call) { return blocked(call, data); };
+  }
+  if (definition.make_state) {
+    SetStatefulCpuKernel(op, service);
+    return SetStatefulGpuKernel(op, service.UsageFor(op), &pass == &definition.forward);
+  }
   SetCpuKernel(op, stock, service);
   if (stock_gpu && definition.on_gpus) return SetGpuKernel(op, service, stock_gpu);
   abi::SetAttribute(op, "FCompute<gpu>", CountedAsStock(service.UsageFor(op), stock_gpu));
@@ -80,10 +87,9 @@ void Install(const Definition& definition, OpPair ops, OpPair stock) {
   auto [forward, backward] = ops;
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
-  if (definition.forward) {
-    SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
-               definition.stock_gpu_forward);
-  }
+  if (definition.make_state) SetStateMaker(forward, definition.make_state);
+  SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
+             definition.stock_gpu_forward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   if (!definition.backward) return abi::SetAttribute(forward, "FGradient", definition.gradient);

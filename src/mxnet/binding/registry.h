@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "mxnet/binding/call.h"
+#include "mxnet/binding/state.h"
 
 namespace mxop {
 
@@ -19,8 +20,8 @@ struct Definition {
   nnvm::FInferType infer_type;
   nnvm::FGradient gradient;
   bool works_in_place = true;  // as far as stock's does
-  Pass forward;                // if empty, `adjust` sets the kernels
-  Pass backward;               // if empty, the gradient is left as it is
+  Pass forward;
+  Pass backward;  // if empty, the gradient is left as it is
 
   // Whether our kernels serve a call; if not, stock's do. `data` is the index of the operator's
   // first input among the call's: 0 going forward, and `backward_data` going backward. Both passes
@@ -30,6 +31,14 @@ struct Definition {
   // For the report on a declined call, where Call::Decline gave no reason. It completes "mxop
   // serves only ...", as in "floating-point data".
   const char* serves = nullptr;
+
+  // Whether stock's kernel would leave this call's output in a blocked layout, so that ours may. It
+  // takes the same arguments as `supports`. If empty, outputs are plain.
+  std::function<bool(const Call& call, int data)> blocked_in_stock;
+
+  // For an operator that is stateful in stock, and stays so. It decides in the place of `supports`
+  // and `on_gpus`.
+  StateMaker make_state;
 
   bool on_gpus = true;              // or they keep stock's kernels
   bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient
@@ -42,7 +51,7 @@ struct Definition {
 
 struct Operator {
   const char* stock_name;
-  const char* explicit_name;        // null if it has none
+  const char* explicit_name;        // null if it has none, as every new operator should
   const char* stock_backward_name;  // null if stock has no backward operator of its own
   const char* description;
   void (*define)(Definition& definition);

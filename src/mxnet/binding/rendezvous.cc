@@ -32,7 +32,8 @@ std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
 
 void Fail(const std::vector<Participant>& participants, const dmlc::Error& error) {
   std::vector<mxnet::engine::VarHandle> written;
-  for (const Participant& participant : participants) written.push_back(participant.written);
+  for (const Participant& participant : participants)
+    written.push_back(participant.state.get_var());
   AnnounceFailure(written, error);
   for (const Participant& participant : participants) participant.finish(&error);
 }

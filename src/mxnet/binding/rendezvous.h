@@ -15,11 +15,10 @@ inline constexpr int kPatienceSeconds = 20;
 struct Participant {
   const void* replica;  // the same in each pass of one copy of the layer
   const nnvm::NodeAttrs* attrs;
-  mxnet::engine::VarHandle written;  // by the operation that is waiting
   mxnet::OpContext context;
   CpuArrays arrays;
   std::function<void(const dmlc::Error* or_null)> finish;
-  std::shared_ptr<void> state;
+  mxnet::OpStatePtr state;  // whose variable the waiting operation writes
 };
 
 // Call this just before the running operations that write these variables fail with the error, if

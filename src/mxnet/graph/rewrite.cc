@@ -1,19 +1,18 @@
 // The C entry points behind mxop/_patches/rewriting.py. None changes the symbol that it is given.
+#include "mxnet/graph/rewrite.h"
+
 #include <mxnet/c_api.h>
 
 #include "mxnet/binding/jobs.h"
-#include "mxnet/graph/fusion.h"
-#include "mxnet/graph/non_affine_norms.h"
-#include "mxnet/ops/fused_norms.h"
-#include "mxnet/settings.h"
 
 namespace mxop {
 
 // Laid out as in mxop/_patches/rewriting.py.
 struct Rewriting {
-  bool fuses;
-  bool only_predicts;            // as Fuse takes it
-  bool constants_may_be_frozen;  // as AddTrackers takes it
+  // As in GraphUse.
+  bool is_executor;
+  bool keeps_every_node;
+  bool only_predicts;
   uint32_t constant_count;
   const char** constants;
   // The inputs whose shapes and dtypes are known, as MXSymbolInferShapeEx takes them.
@@ -22,12 +21,16 @@ struct Rewriting {
   const uint32_t* shape_starts;
   const int* shapes;
   const int* dtypes;
+  bool depends_on_mode;  // a result: whether any rewrite looked at only_predicts
 };
 
 namespace {
 
 using nnvm::NodeEntry;
 using nnvm::Symbol;
+
+// In the order in which they run.
+const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseNorms};
 
 std::vector<ShapeAndDType> Infer(const Symbol& symbol, const Rewriting& given,
                                  const std::vector<NodeEntry>& entries) {
@@ -58,28 +61,34 @@ std::vector<ShapeAndDType> Infer(const Symbol& symbol, const Rewriting& given,
 }  // namespace
 }  // namespace mxop
 
+// For a test of Python's copy.
+extern "C" const size_t mxop_size_of_rewriting = sizeof(mxop::Rewriting);
+
 // The number of operators in the symbol, or 0 if mxop_rewrite is sure to leave it alone.
 extern "C" size_t mxop_count_if_rewritable(const nnvm::Symbol* symbol) {
   const mxop::Graph graph(*symbol);
   const auto& nodes = graph.nodes();
-  const bool is_rewritable = std::any_of(nodes.begin(), nodes.end(), mxop::MayNeedTracker) ||
-                             (mxop::IsReplaced("fusion") && mxop::HasChainsToFuse(graph));
+  bool is_rewritable = false;
+  for (const mxop::Rewrite* rewrite : mxop::kRewrites) {
+    for (const auto& node : nodes) is_rewritable = is_rewritable || rewrite->may_apply(graph, node);
+  }
   const auto is_operator = [](const nnvm::ObjectPtr& node) { return !node->is_variable(); };
   return is_rewritable ? std::count_if(nodes.begin(), nodes.end(), is_operator) : 0;
 }
 
 // Sets *result to a new symbol, or to null if there is nothing to change. Returns null, or an
 // error.
-extern "C" const char* mxop_rewrite(const nnvm::Symbol* symbol, const mxop::Rewriting* how,
+extern "C" const char* mxop_rewrite(const nnvm::Symbol* symbol, mxop::Rewriting* how,
                                     nnvm::Symbol** result) {
   return mxop::ErrorOf([&] {
     nnvm::Symbol copy = symbol->Copy();
-    bool has_changed = mxop::AddTrackers(
-        copy, {how->constants, how->constants + how->constant_count}, how->constants_may_be_frozen);
-    if (how->fuses && mxop::IsReplaced("fusion")) {
-      const auto infer = [&](const auto& entries) { return mxop::Infer(copy, *how, entries); };
-      has_changed |= mxop::Fuse(copy, infer, how->only_predicts);
-    }
+    const mxop::GraphUse use{how->is_executor,
+                             how->keeps_every_node,
+                             {how->constants, how->constants + how->constant_count},
+                             [&] { return how->depends_on_mode = true, how->only_predicts; },
+                             [&](const auto& entries) { return mxop::Infer(copy, *how, entries); }};
+    bool has_changed = false;
+    for (const mxop::Rewrite* rewrite : mxop::kRewrites) has_changed |= rewrite->apply(copy, use);
     *result = has_changed ? new nnvm::Symbol(copy) : nullptr;
   });
 }
@@ -90,10 +99,10 @@ extern "C" const char* mxop_undo_rewrites(const nnvm::Symbol* symbol, nnvm::Symb
     nnvm::Symbol copy = symbol->Copy();
     bool has_changed = false;
     mxop::ReplaceNodes(copy, [&](const nnvm::ObjectPtr& node) {
-      const bool is_tracker = mxop::OperatorOf(node) == mxop::kTracker;
-      if (!is_tracker && !mxop::IsFusedNorm(node->attrs)) return nnvm::NodeEntry();
-      has_changed = true;
-      return is_tracker ? mxop::InputsOf(node).front() : mxop::Unfused(node);
+      for (const mxop::Rewrite* rewrite : mxop::kRewrites) {
+        if (const auto entry = rewrite->undo(node); entry.node) return has_changed = true, entry;
+      }
+      return nnvm::NodeEntry();
     });
     *result = has_changed ? new nnvm::Symbol(copy) : nullptr;
   });

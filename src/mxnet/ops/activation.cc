@@ -6,8 +6,10 @@
 
 #include "core/visit.h"
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/arrays.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "ops/activation.h"
+#include "ops/elementwise.h"
 
 namespace mxop {
 namespace {
@@ -42,8 +44,9 @@ void VisitScalar(DType dtype, Visitor&& visit) {
 // In any layout. With one slope, the whole array is one channel.
 Operands Arrange(Call& call, int x, int dy, bool has_channels) {
   const TShape& shape = call.Input(x).shape;
-  if (has_channels) return call.ByAxis(1, x, dy);
-  Operands operands = shape.ndim() > 0 ? call.ByAxis(0, x, dy) : call.Plain({}, x, dy);
+  if (has_channels) return OperandsByAxis(call, 1, x, dy);
+  Operands operands =
+      shape.ndim() > 0 ? OperandsByAxis(call, 0, x, dy) : PlainOperands(call, {}, x, dy);
   operands.view = {1, 1, int64_t(shape.Size()), 1};
   return operands;
 }
@@ -70,7 +73,7 @@ void Backward(StockActivation kind, Call& call) {
   const bool learns = kind == StockActivation::kPrelu && call.Wants(1);
   if (learns) args.AskForSlopeGradients(operands.view.channels());
   call.Run<ActivationBackward>(operands);
-  if (learns) args.PutSlopeGradients(call.SmallOutput(1));
+  if (learns) args.PutSlopeGradients(call.Write(1));
 }
 
 bool IsFloatData(const Call& call, int data) {
@@ -123,6 +126,10 @@ void DefineLeakyRelu(Definition& definition) {
     ActType(call) == "gelu" ? Gelu(call, true) : Backward(LeakyKind(call), call);
   };
   definition.supports = SupportsLeakyRelu;
+  // Stock's result has the layout of the first input, which is x or dy. Its PReLU is not MKLDNN's.
+  definition.blocked_in_stock = [](const Call& call, int) {
+    return ActType(call) != "prelu" && call.IsBlocked(0);
+  };
   definition.backward_data = 1;
   definition.on_gpus = false;
 }
@@ -140,7 +147,7 @@ ActivationArgs::ActivationArgs(StockActivation kind, Call& call, Call::Array dat
     activation.nan_gradient = 1;
   } else if (kind == StockActivation::kPrelu) {
     VisitScalar(dtype_, [&](auto element) {
-      const auto* values = static_cast<const decltype(element)*>(call.Parameter(slopes));
+      const auto* values = static_cast<const decltype(element)*>(call.Read(slopes).data);
       slopes_.assign(values, values + call.Input(slopes).shape.Size());
     });
   } else if (kind == StockActivation::kLeaky) {

@@ -7,8 +7,10 @@
 #include "core/visit.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/array_notes.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/ops/moving_statistics.h"
+#include "ops/batch_norm.h"
 
 namespace mxop {
 namespace {
@@ -80,8 +82,8 @@ class PendingUpdate {
     const std::lock_guard lock(mutex_);
     if (++requests_by_node_[call.attrs.name] <= updates_) return;
     ++updates_;
-    args_.moving_mean = call.State(moving_mean);
-    args_.moving_var = call.State(moving_mean + 1);
+    args_.moving_mean = call.Modify(moving_mean).data;
+    args_.moving_var = call.Modify(moving_mean + 1).data;
     call.Run<BatchNormUpdate>(args_);
   }
 
@@ -113,22 +115,22 @@ BatchNormArgs SharedArgs(Call& call, int first_input) {
   args.momentum = Number(call.attrs, "momentum", kDefaultMomentum);
   args.frozen = !call.context.is_train || uses_global_stats;
   args.cudnn = call.on_gpu() && !uses_global_stats && !Flag(call.attrs, "cudnn_off", false);
-  args.moving_mean = call.State(first_input + kMovingMean);
-  args.moving_var = call.State(first_input + kMovingVar);
-  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : call.Parameter(first_input + kGamma);
+  args.moving_mean = call.Modify(first_input + kMovingMean).data;
+  args.moving_var = call.Modify(first_input + kMovingVar).data;
+  args.gamma = Flag(call.attrs, "fix_gamma", true) ? nullptr : call.Read(first_input + kGamma).data;
   return args;
 }
 
 void Forward(Call& call, void* variance) {
   BatchNormArgs args = SharedArgs(call, 0);
-  args.beta = call.Parameter(kBeta);
-  args.mean = call.HiddenOutput(kMean);
-  args.invstd = call.HiddenOutput(kInvstd);
+  args.beta = call.Read(kBeta).data;
+  args.mean = call.WriteHidden(kMean).data;
+  args.invstd = call.WriteHidden(kInvstd).data;
   // Stock does this under the same condition, and tools that read checkpoints count on it.
-  if (!args.gamma && call.Wants(kMean)) args.fixed_gamma = call.Parameter(kGamma);
+  if (!args.gamma && call.Wants(kMean)) args.fixed_gamma = call.Read(kGamma).data;
 
   args.unbiased = args.cudnn;
-  args.operands = call.ByAxis(AxisOf(call.attrs, call.Input(kData).shape), kData, kData);
+  args.operands = OperandsByAxis(call, AxisOf(call.attrs, call.Input(kData).shape), kData, kData);
   args.variance = variance;
 
   Record record{args.frozen, args.frozen ? Update::kNever : ChooseUpdate(call.attrs, args.cudnn)};
@@ -154,16 +156,16 @@ void Backward(Call& call) {
   const auto [shape, dtype] = call.Input(kX);
   call.CheckGradient(shape, dtype);
   BatchNormArgs args = SharedArgs(call, kForwardInputs);
-  // A forward pass that left no record was stock's, from before mxop was loaded.
+  // A forward pass that left no record was stock's.
   const Record of_stock{args.frozen, args.cudnn ? Update::kNever : Update::kBackward};
   const Record record = records.Read(call.AddressOf(kSavedMean)).value_or(of_stock);
   const bool updates = record.update == Update::kBackward && !args.frozen;
   args.frozen = record.frozen;
-  args.mean = call.Parameter(kSavedMean);
-  args.invstd = call.Parameter(kSavedInvstd);
-  args.dgamma = call.SmallOutput(kGamma);
-  args.dbeta = call.SmallOutput(kBeta);
-  args.operands = call.ByAxis(AxisOf(call.attrs, shape), kX, kDy);
+  args.mean = call.Read(kSavedMean).data;
+  args.invstd = call.Read(kSavedInvstd).data;
+  args.dgamma = call.Write(kGamma);
+  args.dbeta = call.Write(kBeta);
+  args.operands = OperandsByAxis(call, AxisOf(call.attrs, shape), kX, kDy);
   if (updates && record.pending) record.pending->Apply(call, kForwardInputs + kMovingMean);
   if (updates && !record.pending) call.Run<BatchNormUpdate>(args);
   call.Run<BatchNormBackward>(args);
@@ -171,12 +173,18 @@ void Backward(Call& call) {
 
 }  // namespace
 
+// Stock reshapes any other data, which makes it plain.
+bool BatchNormIsBlockedInStock(const Call& call, int data) {
+  return call.Input(data).shape.ndim() == 4 && Number(call.attrs, "axis", 1) == 1;
+}
+
 void DefineBatchNorm(Definition& definition) {
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
   definition.forward = BatchNormGivingVariance(nullptr);
   definition.backward = Backward;
   definition.backward_data = kForwardInputs;
+  definition.blocked_in_stock = BatchNormIsBlockedInStock;
 }
 
 Pass BatchNormGivingVariance(void* variance) {

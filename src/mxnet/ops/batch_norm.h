@@ -7,6 +7,8 @@ namespace mxop {
 
 void DefineBatchNorm(Definition& definition);
 
+bool BatchNormIsBlockedInStock(const Call& call, int data);
+
 // A forward pass on a CPU that also writes the variance that it used, in the dtype of the mean.
 Pass BatchNormGivingVariance(void* variance);
 

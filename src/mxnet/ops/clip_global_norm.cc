@@ -1,4 +1,4 @@
-// The C entry points behind the functions of gluon_utils. They only queue work.
+// The C entry point behind the functions of gluon_utils. It only queues work.
 #include <mxnet/c_api.h>
 
 #include <algorithm>
@@ -115,9 +115,10 @@ std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, size_t m
 // `max_norm_array` is null, or as MaxNorm describes. Sets *norm to a new NDArray, or to null, with
 // nothing done, if an array is on a GPU where our kernels cannot start. The norm is float64 if
 // `float64` is set or an array is. Returns null, or the text of an error.
-extern "C" const char* mxop_clip_copies(const NDArrayHandle* arrays, size_t count, size_t measured,
-                                        double max_norm, NDArrayHandle max_norm_array, int float64,
-                                        NDArrayHandle* norm) {
+extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
+                                             size_t measured, double max_norm,
+                                             NDArrayHandle max_norm_array, int float64,
+                                             NDArrayHandle* norm) {
   return mxop::ErrorOf([&] {
     mxop::MaxNorm limit{max_norm};
     if (max_norm_array) limit.array = *static_cast<mxnet::NDArray*>(max_norm_array);
@@ -126,9 +127,4 @@ extern "C" const char* mxop_clip_copies(const NDArrayHandle* arrays, size_t coun
     usage.Count(result ? nullptr : "mxop's GPU kernels cannot start");
     *norm = result ? new mxnet::NDArray(*result) : nullptr;
   });
-}
-
-extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
-                                             double max_norm, int float64, NDArrayHandle* norm) {
-  return mxop_clip_copies(arrays, count, count, max_norm, nullptr, float64, norm);
 }

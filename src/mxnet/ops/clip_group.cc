@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "dispatch/kernels.h"
 #include "mxnet/abi/abi.h"
-#include "mxnet/binding/arrays.h"
+#include "mxnet/binding/call.h"
 #include "mxnet/binding/gpu.h"
 #include "mxnet/binding/jobs.h"
 #include "src_cuda/backend/clip.h"
@@ -67,7 +66,7 @@ struct ClipGroup::Members {
   std::vector<Span> Spans() const {
     for (const NDArray& array : arrays) {
       // A slice of blocked memory is not contiguous.
-      if (array.IsMKLDNNData() && Layout::Of(array).opaque()) abi::MakePlainInPlace(array);
+      if (!LayoutOf(array)) abi::MakePlainInPlace(array);
     }
     std::vector<Span> spans;
     spans.reserve(arrays.size());
@@ -115,12 +114,14 @@ void ClipGroup::Push(const NDArray& norm, const MaxNorm& max_norm, OnCpu on_cpu,
 NDArray ClipGroup::Clip(const MaxNorm& max_norm, int norm_dtype) const {
   const NDArray result(mxnet::TShape(1, 1), context_, true, norm_dtype);
   const auto on_cpu = [](const ClipGlobalNormArgs& args, const NDArray& norm) {
-    const double value = cpu::ActiveKernels().clip_global_norm(args, abi::ThreadCount());
-    const Output out = OutputOf(norm, mxnet::kWriteTo);
+    double value;
+    cpu::Context context = CpuContext();
+    cpu::Run<ClipGlobalNorm>({args, &value, false}, context);
+    const Output out = PlainOutput(norm, mxnet::kWriteTo);
     DTypeOf(norm) == DType::kFloat64 ? out.Put<double>(0, value) : out.Put<float>(0, value);
   };
   const auto on_gpu = [](const auto& args, const NDArray& norm, const cuda::Stream& stream) {
-    cuda::ClipGlobalNorm(args, DTypeOf(norm), DataOf(norm), stream);
+    cuda::QueueClipping(args, DTypeOf(norm), DataOf(norm), stream);
   };
   Push(result, max_norm, on_cpu, on_gpu);
   return result;
@@ -128,8 +129,8 @@ NDArray ClipGroup::Clip(const MaxNorm& max_norm, int norm_dtype) const {
 
 void ClipGroup::ClipBy(const NDArray& given, const MaxNorm& max_norm) const {
   const auto on_cpu = [](const ClipGlobalNormArgs& args, const NDArray& norm) {
-    const double value = *static_cast<const double*>(DataOf(norm));
-    cpu::ActiveKernels().clip_by_norm(args, value, abi::ThreadCount());
+    cpu::Context context = CpuContext();
+    cpu::Run<ClipGlobalNorm>({args, static_cast<double*>(DataOf(norm)), true}, context);
   };
   const auto on_gpu = [](const auto& args, const NDArray& norm, const cuda::Stream& stream) {
     cuda::ClipByNorm(args, static_cast<const double*>(DataOf(norm)), stream);

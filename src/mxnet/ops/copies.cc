@@ -1,7 +1,7 @@
 // Operators that stock spends on moving elements or writing zeros, one at a time on one thread.
+#include "ops/copies.h"
 #include "core/visit.h"
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/layout.h"
 #include "mxnet/binding/registry.h"
 
 namespace mxop {
@@ -70,15 +70,15 @@ void Concatenate(Call& call) {
   const int64_t stride = shape.Size() / rows;
   // What is written loses its MKLDNN layout first, as an input may be the same array.
   std::vector<Output> outputs;
-  for (size_t k = 0; k < call.requests.size(); ++k) outputs.push_back(call.SmallOutput(k));
+  for (size_t k = 0; k < call.requests.size(); ++k) outputs.push_back(call.Write(k));
   if (!kIsBackward && !outputs[0].wanted()) return;
-  char* place = static_cast<char*>(kIsBackward ? call.Parameter(0) : outputs[0].data);
+  char* place = static_cast<char*>(kIsBackward ? call.Read(0).data : outputs[0].data);
   std::vector<RowCopy> copies;
   for (int part = 0; part < call.input_count - kIsBackward; ++part) {
     const int64_t size = PartOf<kIsBackward>(call, part).shape.Size(), width = size / rows;
     if (!kIsBackward) {
       const Output to{place, outputs[0].request};
-      copies.push_back({call.Parameter(part), width, to, stride, width, size});
+      copies.push_back({call.Read(part).data, width, to, stride, width, size});
     } else if (call.Wants(part)) {
       copies.push_back({place, stride, outputs[part], width, width, size});
     }
@@ -108,8 +108,8 @@ void DefinePickBackward(Definition& definition) {
     const auto blob = [](void* data, Call::Array array) {
       return mxnet::TBlob(data, array.shape, mshadow::cpu::kDevMask, array.dtype);
     };
-    const auto input = [&](int k) { return blob(call.Parameter(k), call.Input(k)); };
-    const mxnet::TBlob dx = blob(call.SmallOutput(0).data, call.Result(0));
+    const auto input = [&](int k) { return blob(call.Read(k).data, call.Input(k)); };
+    const mxnet::TBlob dx = blob(call.Write(0).data, call.Result(0));
     call.Run<FillWithZeros>({dx.dptr_, int64_t(dx.Size()) * SizeOf(DType(dx.type_flag_))});
     stock(call.attrs, call.context, {input(0), input(1)}, {mxnet::kAddTo}, {dx});
   };

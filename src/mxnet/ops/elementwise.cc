@@ -1,7 +1,9 @@
 // Elementwise operators in float32 that stock runs many times slower than the memory allows.
 #include <optional>
 
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "ops/elementwise.h"
 
 namespace mxop {
 namespace {
@@ -29,7 +31,7 @@ void DefineCurve(Definition& definition) {
     const Call::Array out = call.Result(0);
     if (kIsBackward) call.CheckGradient(out.shape, out.dtype);
     const View view{1, 1, int64_t(out.shape.Size()), 1};
-    call.Run<MapCurve>({kCurve, kIsBackward, call.Plain(view, kIsBackward, 0)});
+    call.Run<MapCurve>({kCurve, kIsBackward, PlainOperands(call, view, kIsBackward, 0)});
   };
   definition.on_gpus = false;
 }
@@ -74,9 +76,9 @@ void DefineBroadcast(Definition& definition) {
   definition.forward = [](Call& call) {
     const int large = LargerOperand(call), small = 1 - large;
     // What is written loses its MKLDNN layout first, as dy may be the same array.
-    const Output dlarge = call.SmallOutput(large), dsmall = call.SmallOutput(small);
+    const Output dlarge = call.Write(large), dsmall = call.Write(small);
     const auto input = [&](int k) {
-      return k < call.input_count ? static_cast<const float*>(call.Parameter(k)) : nullptr;
+      return k < call.input_count ? static_cast<const float*>(call.Read(k).data) : nullptr;
     };
     const float signs[] = {1, kRightSign};
     call.Run<BroadcastBackward>({*BroadcastView(call.Input(0).shape, call.Result(small).shape),

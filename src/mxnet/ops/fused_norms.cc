@@ -5,7 +5,7 @@
 //   addition     the addition's operator, if there is one
 //   activation   Activation, relu, clip, leaky or prelu
 //   extra        "last" or "first": where the addend is among the inputs. PReLU's slopes come last
-//   hides_*      see layout_rules.h
+//   hides_*      see graph/hidden_layouts.h
 //
 // Its fourth output holds the Gates. BatchNormWithReLU is such an operator with none of these.
 #include "mxnet/ops/fused_norms.h"
@@ -13,9 +13,8 @@
 #include <algorithm>
 
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/arrays.h"
 #include "mxnet/binding/cpu_call.h"
-#include "mxnet/binding/layout_rules.h"
+#include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/ops/activation.h"
 #include "mxnet/ops/batch_norm.h"
 
@@ -109,6 +108,31 @@ bool InferType(const Norm& norm, const NodeAttrs& attrs, std::vector<int>* given
   return true;
 }
 
+const auto [kHidesOutput, kHidesDataGradient, kHidesAddendGradient] = kLayoutArguments;
+
+// Whether a fused node's output is blocked only because stock's is. Its backward pass must then
+// hold on to it, as stock's does. Or a reader could work in place, and pass on a layout that it
+// drops in stock.
+bool FollowsStocksLayout(const NodeAttrs& fused) {
+  return !Flag(fused, kHidesOutput, true) && Text(fused, "norm") == "BatchNorm" &&
+         IsOneOf(Text(fused, "addition"), {"", "elemwise_add"}) &&
+         IsOneOf(Text(fused, "activation"), {"Activation", "leaky"});
+}
+
+// These two give Call::may_write_blocked. `last_term` is the index of the addend, or else of the
+// data.
+bool MayBlockOutput(const Call& call, int last_term) {
+  if (Flag(call.attrs, kHidesOutput, false)) return true;
+  if (!BatchNormIsBlockedInStock(call, last_term)) return false;
+  return !IsFusedNorm(call.attrs) || (FollowsStocksLayout(call.attrs) && call.IsBlocked(last_term));
+}
+
+bool MayBlockGradient(const Call& call) {
+  if (Flag(call.attrs, kHidesDataGradient, false)) return true;
+  return BatchNormIsBlockedInStock(call, kNormInputs + kData) &&
+         IsOneOf(Text(call.attrs, "norm"), {"", "BatchNorm"});
+}
+
 void Forward(const Norm& norm, Call& call) {
   const Form form(call.attrs);
   CpuArrays arrays = ArraysOf(call);
@@ -117,10 +141,13 @@ void Forward(const Norm& norm, Call& call) {
   if (Text(call.attrs, "norm") == "_contrib_SyncBatchNorm")
     arrays.requests[kMean] = mxnet::kWriteTo;
   ActivationArgs args(form.activation, call, call.Input(form.extra_is_first), norm.inputs);
-  args.activation.gates = static_cast<Gate*>(call.HiddenOutput(kGates));
+  args.activation.gates = static_cast<Gate*>(call.WriteHidden(kGates).data);
   args.activation.has_addend = form.has_addend();
-  PerformOnCpu(norm.definition.forward, call.attrs, call.context, arrays,
-               {&args.activation, form.has_addend() ? &arrays.inputs.back() : nullptr});
+  Fused fused{&args.activation};
+  if (form.has_addend()) fused.addend = norm.inputs;
+  const int last_term = form.has_addend() && !form.extra_is_first ? norm.inputs : 0;
+  PerformOnCpu(norm.definition.forward, call.attrs, call.context, arrays, fused,
+               MayBlockOutput(call, last_term));
 }
 
 void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
@@ -130,38 +157,43 @@ void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
   context.is_train &= call.Wants(kData) || call.Wants(kGamma) || call.Wants(kBeta);
   const auto inputs = arrays.inputs.begin();
   arrays.inputs.erase(inputs + norm.definition.backward_data, inputs + kNormInputs);
-  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays, {activation});
+  PerformOnCpu(norm.definition.backward, call.attrs, context, arrays, {activation},
+               MayBlockGradient(call));
 }
 
 // The gradient of the sum is the addend's, so it is written out, and the output says where it
 // flows.
 NDArray GradientOfSum(const Call& call, const CpuArrays& arrays, const Activation& activation) {
   const NDArray &dy = arrays.inputs[kDy], &y = arrays.inputs.back();
-  const auto gate = [&](mxnet::OpReqType request, const NDArray& into, bool is_the_addends) {
+  const auto gate = [&](mxnet::OpReqType request, const NDArray& into, bool may_be_blocked) {
     PerformOnCpu(GateGradient, call.attrs, call.context, {{dy, y}, {request}, {into}},
-                 {&activation, nullptr, is_the_addends});
+                 {&activation}, may_be_blocked);
     return into;
   };
   const mxnet::OpReqType request = arrays.requests[kExtraGradient];
-  if (request != mxnet::kNullOp) gate(request, arrays.outputs[kExtraGradient], true);
+  if (request != mxnet::kNullOp)
+    gate(request, arrays.outputs[kExtraGradient], Flag(call.attrs, kHidesAddendGradient, false));
   if (RequestOf(request) == Request::kWrite) return arrays.outputs[kExtraGradient];
-  return gate(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()), false);
+  return gate(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()),
+              MayBlockGradient(call));
 }
 
 void Backward(const Norm& norm, Call& call) {
   const Form form(call.attrs);
   CpuArrays arrays = ArraysOf(call);
   const int gates = kNormInputs + norm.inputs;
+  // In that place, stock's BatchNormWithReLU leaves a workspace of integers.
+  if (DType(call.Input(gates).dtype) != DType::kFloat64) RefuseLateLoad(call.attrs.op->name);
   ActivationArgs args(form.activation, call, call.Input(kNormInputs + kData), gates + 1);
   if (form.has_addend()) {
     arrays.inputs[kDy] = GradientOfSum(call, arrays, args.activation);
     return NormBackward(norm, call, arrays, nullptr);
   }
-  args.activation.gates = static_cast<Gate*>(call.Parameter(gates));
+  args.activation.gates = static_cast<Gate*>(call.Read(gates).data);
   const bool learns = form.has_slopes() && call.Wants(kExtraGradient);
   if (learns) args.AskForSlopeGradients(call.Input(gates).shape[0]);
   NormBackward(norm, call, arrays, &args.activation);
-  if (learns) args.PutSlopeGradients(call.SmallOutput(kExtraGradient));
+  if (learns) args.PutSlopeGradients(call.Write(kExtraGradient));
 }
 
 std::vector<NodeEntry> Gradient(const Norm& norm, const Op& backward, const nnvm::ObjectPtr& node,
@@ -263,11 +295,6 @@ void DefineBatchNormWithRelu(Definition& definition) {
   const Norm norm = NormNamed("BatchNorm");
   Define(norm, definition);
   definition.on_gpus = false;  // stock has no kernel there either
-  definition.backward_data = kNormInputs;
-  definition.supports = [gates = kNormInputs + norm.inputs](const Call& call, int data) {
-    return data == 0 || DType(call.Input(gates).dtype) == DType::kFloat64 ||
-           call.Decline("its forward pass ran before mxop was loaded");
-  };
   // Stock forgets to, so that reading the statistics after backward() races with their update.
   definition.adjust = [](Op&, Op& backward) { DeclareStatisticsUpdate(backward); };
 }

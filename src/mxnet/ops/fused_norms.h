@@ -1,4 +1,4 @@
-// The operators that fusion.h puts in the place of a normalization and its activation.
+// The operators that graph/fuse_norms.cc puts in the place of a normalization and its activation.
 #pragma once
 
 #include <mxnet/tuple.h>

@@ -4,8 +4,9 @@
 #include <cstring>
 
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/arrays.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "ops/images.h"
 
 namespace mxop {
 
@@ -113,12 +114,11 @@ struct Scaling {
   }
 };
 
-// The output is plain, as stock's is: some of its operators, such as concat's backward pass, end
-// the process on a blocked layout that does not suit them.
 void RunNormalize(Call& call, const Scaling& scaling) {
   if (!call.Wants(0)) return;
   const TShape& shape = call.Result(0).shape;
-  call.Run<Normalize>({call.Plain(AxisView(shape, ChannelAxis(shape)), 0, 0), scaling.lists()});
+  call.Run<Normalize>(
+      {PlainOperands(call, AxisView(shape, ChannelAxis(shape)), 0, 0), scaling.lists()});
 }
 
 void RunTranspose(Call& call, bool backward, const Scaling& scaling = {}) {
@@ -126,10 +126,11 @@ void RunTranspose(Call& call, bool backward, const Scaling& scaling = {}) {
   const auto [image, dtype] = backward ? call.Result(0) : call.Input(0);
   if (backward) call.CheckGradient(TensorShape(image), mshadow::kFloat32);
   const int height_axis = image.ndim() - 3, channel_axis = image.ndim() - 1;
-  const Operands operands = call.Apart(0);
+  const Output out = call.Write(0);
+  const void* in = call.Read(0, {}, Aliasing::kApart).data;
   call.Run<Transpose>({backward, DType(dtype), Product(image, 0, height_axis),
-                       Product(image, height_axis, channel_axis), image[channel_axis], operands.x,
-                       operands.out, scaling.lists()});
+                       Product(image, height_axis, channel_axis), image[channel_axis], in, out,
+                       scaling.lists()});
 }
 
 // Takes the place of a stock GPU kernel, where none gives the right result.

@@ -4,10 +4,10 @@
 
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/array_notes.h"
-#include "mxnet/binding/arrays.h"
 #include "mxnet/binding/cpu_call.h"
-#include "mxnet/binding/layout.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "ops/l2_normalization.h"
 
 namespace mxop {
 namespace {
@@ -69,11 +69,11 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
 
 L2NormalizationArgs ArgsOf(Call& call, int x, int dy, void* norm) {
   const View view = ViewOf(ModeOf(call.attrs), call.Input(x).shape);
-  return {call.Plain(view, x, dy), Epsilon(call.attrs, kDefaultEps), norm};
+  return {PlainOperands(call, view, x, dy), Epsilon(call.attrs, kDefaultEps), norm};
 }
 
 void Normalize(Call& call) {
-  call.Run<L2NormalizationForward>(ArgsOf(call, 0, 0, call.HiddenOutput(1)));
+  call.Run<L2NormalizationForward>(ArgsOf(call, 0, 0, call.WriteHidden(1).data));
 }
 
 // How often x had been written when the forward pass read it. It is noted on the norm, and never
@@ -100,7 +100,7 @@ bool DataWasOverwritten(Call& call) {
                {{saved[kX]}, {mxnet::kWriteTo, mxnet::kWriteTo}, {y, norm}});
   const auto differs = [&](const NDArray& again, int input) {
     const size_t bytes = again.shape().Size() * SizeOf(DTypeOf(again));
-    return bytes && std::memcmp(DataOf(again), call.Parameter(input), bytes) != 0;
+    return bytes && std::memcmp(DataOf(again), call.Read(input).data, bytes) != 0;
   };
   return differs(y, kY) || differs(norm, kNorm);
 }
@@ -109,7 +109,7 @@ void Backward(const StockKernels& stock, Call& call) {
   if (!call.Wants(0)) return;
   // A graph that was differentiated before mxop was loaded has not kept x.
   if (call.input_count == kStockBackwardInputs) {
-    call.Decline("its forward pass came before mxop was loaded");
+    call.Decline("its graph was set up before mxop was loaded");
     return call.RunStock(stock, kStockBackwardInputs);
   }
   const int x = call.input_count - 1;
@@ -134,8 +134,8 @@ void Define(Definition& definition) {
 
   definition.gradient = [has_gpu, stock = definition.gradient](const nnvm::ObjectPtr& node,
                                                                const auto& output_gradients) {
+    if (RecordedBeforeLoading(abi::LinksOf(*node))) RefuseLateLoad(kName);
     std::vector<nnvm::NodeEntry> gradients = stock(node, output_gradients);
-    if (RecordedBeforeLoading(abi::LinksOf(*node))) return gradients;
     std::vector<nnvm::NodeEntry>& inputs = abi::LinksOf(*gradients[0].node).inputs;
     // Autograd first asks with an x that has no node, to learn which arrays it must keep.
     const nnvm::NodeEntry& x = abi::LinksOf(*node).inputs[0];

@@ -1,3 +1,4 @@
+#include "ops/moments.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/ops/reduction.h"
 

@@ -17,7 +17,7 @@ enum class Update {
 // For a training pass, which stock would or would not send through cuDNN.
 Update ChooseUpdate(const nnvm::NodeAttrs& attrs, bool through_cudnn);
 
-// Whether the layers of non_affine_norms.h update with the weight that reads them.
+// Whether the layers of statistics_tracker.h update with the weight that reads them.
 bool TracksNonAffineNorms();
 
 }  // namespace mxop

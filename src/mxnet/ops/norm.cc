@@ -1,4 +1,5 @@
 // `norm`, and the part of numpy mode's `linalg.norm` that computes the same.
+#include "ops/norm.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/ops/reduction.h"
 

@@ -1,6 +1,7 @@
 #include "mxnet/ops/reduction.h"
 
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/operands.h"
 
 namespace mxop {
 namespace {
@@ -74,11 +75,11 @@ void WordInference(Definition& definition, const char* axes) {
 }
 
 ReductionArgs ForwardReduction(Call& call, const TShape& axes, int results) {
-  const void* x = call.Parameter(0);
+  const void* x = call.Read(0).data;
   ReductionArgs args{
       {DType(call.Input(0).dtype), {}, x, x, {}}, Compact(call.Input(0).shape, axes), {}};
   for (int i = 0; i < results; ++i) {
-    args.statistics[i] = {call.SmallOutput(i), DType(call.Result(i).dtype)};
+    args.statistics[i] = {call.Write(i), DType(call.Result(i).dtype)};
   }
   return args;
 }
@@ -93,9 +94,9 @@ ReductionArgs BackwardReduction(Call& call, const TShape& axes, int results, int
              given.shape);
     }
     AssignDType(call.attrs, "the head gradient", &given.dtype, result.dtype);
-    args.statistics[i] = {{call.Parameter(i), Request::kNull}, DType(given.dtype)};
+    args.statistics[i] = {{call.Read(i).data, Request::kNull}, DType(given.dtype)};
   }
-  args.operands = call.Plain({}, x, x);
+  args.operands = PlainOperands(call, {}, x, x);
   return args;
 }
 

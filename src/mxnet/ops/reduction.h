@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "mxnet/binding/registry.h"
+#include "ops/reduction.h"
 
 namespace mxop {
 

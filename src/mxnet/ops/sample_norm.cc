@@ -1,5 +1,6 @@
+#include "ops/sample_norm.h"
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/layout.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
 
 namespace mxop {
@@ -99,6 +100,20 @@ bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* o
   return true;
 }
 
+// Blocked data serves as it is if each channel of each sample is normalized by itself.
+Operands OperandsOf(Call& call, const View& view, int x, int dy) {
+  const TShape& shape = call.Input(x).shape;
+  const bool is_by_instance =
+      shape.ndim() >= 3 && view.channels() == Product(shape, 0, 2) && view.lanes == 1;
+  if (!call.may_write_blocked || !is_by_instance) return PlainOperands(call, view, x, dy);
+  const std::optional<Layout> layout = call.LayoutOfInput(x);
+  const auto by_channel = layout ? layout->ChannelView(ShapeOf(shape), 1) : std::nullopt;
+  if (!by_channel || by_channel->outer != shape[0]) return PlainOperands(call, view, x, dy);
+  Operands operands = OperandsByAxis(call, 1, x, dy);
+  operands.view.groups *= std::exchange(operands.view.outer, 1);
+  return operands;
+}
+
 // The inputs x and dy are the same in the forward pass. gamma follows x.
 SampleNormArgs SharedArgs(const Kind& kind, Call& call, int x, int dy) {
   const Division division =
@@ -108,9 +123,9 @@ SampleNormArgs SharedArgs(const Kind& kind, Call& call, int x, int dy) {
   args.parameters = division.parameters;
   args.group_size = division.group_size;
   args.spread_is_variance = kind.spread_is_variance;
-  args.gamma = call.Parameter(x + kGamma);
-  args.beta = x == dy ? call.Parameter(kBeta) : nullptr;
-  args.operands = call.Plain(division.view, x, dy);
+  args.gamma = call.Read(x + kGamma).data;
+  args.beta = x == dy ? call.Read(kBeta).data : nullptr;
+  args.operands = OperandsOf(call, division.view, x, dy);
   if (kind.weighted)
     args.operands.weights = {std::exchange(args.gamma, {}), std::exchange(args.beta, {})};
   return args;
@@ -118,8 +133,8 @@ SampleNormArgs SharedArgs(const Kind& kind, Call& call, int x, int dy) {
 
 void Forward(const Kind& kind, Call& call) {
   SampleNormArgs args = SharedArgs(kind, call, kData, kData);
-  args.mean = call.HiddenOutput(kMean);
-  args.spread = call.HiddenOutput(kSpread);
+  args.mean = call.WriteHidden(kMean).data;
+  args.spread = call.WriteHidden(kSpread).data;
   call.Run<SampleNormForward>(args);
 }
 
@@ -127,8 +142,8 @@ void Backward(const Kind& kind, Call& call) {
   const auto [shape, dtype] = call.Input(kind.backward_data);
   call.CheckGradient(shape, dtype);
   SampleNormArgs args = SharedArgs(kind, call, kind.backward_data, 0);
-  args.dgamma = call.SmallOutput(kGamma);
-  args.dbeta = call.SmallOutput(kBeta);
+  args.dgamma = call.Write(kGamma);
+  args.dbeta = call.Write(kBeta);
   call.Run<SampleNormBackward>(args);
 }
 

@@ -1,8 +1,9 @@
 #include <cmath>
 
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/layout.h"
+#include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "ops/softmax.h"
 
 namespace mxop {
 namespace {
@@ -61,7 +62,7 @@ bool Supports(const Call& call, int data) {
 }
 
 Lengths LengthsOf(Call& call, int input) {
-  return input ? Lengths{call.Parameter(input), DType(call.Input(input).dtype)} : Lengths{};
+  return input ? Lengths{call.Read(input).data, DType(call.Input(input).dtype)} : Lengths{};
 }
 
 SoftmaxArgs ArgsOf(Call& call, int x, bool is_log, Lengths lengths) {
@@ -70,9 +71,9 @@ SoftmaxArgs ArgsOf(Call& call, int x, bool is_log, Lengths lengths) {
   const View view{1, Product(shape, 0, axis), shape[axis], Product(shape, axis + 1, shape.ndim())};
   const DType dtype = DType(call.Input(x).dtype), out_dtype = DType(call.Result(0).dtype);
   // An output of another dtype is no place to reorder an input into.
-  const Operands arrays = dtype == out_dtype ? call.Plain(view, x, 0)
-                                             : Operands{dtype, view, call.Parameter(x),
-                                                        call.Parameter(0), call.SmallOutput(0)};
+  const Operands arrays = dtype == out_dtype ? PlainOperands(call, view, x, 0)
+                                             : Operands{dtype, view, call.Read(x).data,
+                                                        call.Read(0).data, call.Write(0)};
   return {{arrays, out_dtype, lengths}, Temperature(call.attrs), is_log, {}};
 }
 
@@ -87,7 +88,7 @@ void Backward(Call& call) {
   const int y = call.input_count - 1, length = LengthInput(call, true);
   call.CheckGradient(call.Input(y).shape, call.Input(y).dtype);
   SoftmaxArgs args = ArgsOf(call, y, kIsLog, LengthsOf(call, length));
-  if (length) args.dlengths = call.SmallOutput(1);
+  if (length) args.dlengths = call.Write(1);
   call.Run<SoftmaxBackward>(args);
 }
 

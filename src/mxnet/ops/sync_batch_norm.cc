@@ -7,7 +7,6 @@
 
 #include "mxnet/abi/cpu_resources.h"
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/arrays.h"
 #include "mxnet/binding/gpu.h"
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/ops/batch_norm.h"
@@ -42,23 +41,13 @@ bool FinishesLater(const NodeAttrs& attrs) {
   return ContextCount(attrs) > 1 && (MXGetGPUCount(&gpus) != 0 || gpus == 0);
 }
 
-// One copy of a layer, from a forward pass to its backward pass.
-struct Replica {
-  static constexpr char kMark = 0;
-
-  const void* mark = &kMark;  // stock's state starts with another pointer
-  nnvm::ObjectPtr node;       // for its attrs
+// One copy of a layer on a CPU, from a forward pass to its backward pass.
+struct Replica : State {
   NDArray invstd;
   uint64_t meeting = 0;  // at which the last forward pass shared its statistics, if it did
-
-  static Replica* In(const OpStatePtr& state) {
-    return state.get_state<const void*>() == &kMark ? &state.get_state<Replica>() : nullptr;
-  }
 };
 
-Replica& ReplicaOf(const Participant& participant) {
-  return *Replica::In(*static_cast<OpStatePtr*>(participant.state.get()));
-}
+Replica& ReplicaOf(const Participant& participant) { return StateIn<Replica>(participant.state); }
 
 const Definition& BatchNorm() {
   static const Definition* const definition = [] {
@@ -84,19 +73,20 @@ std::vector<OpReqType> FillingGamma(std::vector<OpReqType> requests) {
 
 // ---- One context
 
-void Forward(Replica& replica, const OpContext& context, CpuArrays arrays) {
+void Forward(Replica& replica, const NodeAttrs& attrs, const OpContext& context, CpuArrays arrays) {
   const NDArray variance = arrays.outputs[kInvstd];
   replica.invstd = arrays.outputs[kInvstd] =
       NDArray(variance.shape(), variance.ctx(), false, variance.dtype());
   arrays.requests = FillingGamma(arrays.requests);
-  PerformOnCpu(BatchNormGivingVariance(OutputOf(variance, mxnet::kWriteTo).data),
-               replica.node->attrs, context, arrays);
+  PerformOnCpu(BatchNormGivingVariance(PlainOutput(variance, mxnet::kWriteTo).data), attrs, context,
+               arrays);
 }
 
-void Backward(const Replica& replica, const OpContext& context, CpuArrays arrays) {
-  if (replica.invstd.is_none()) Refuse(replica.node->attrs, "backward needs a forward pass first");
+void Backward(const Replica& replica, const NodeAttrs& attrs, const OpContext& context,
+              CpuArrays arrays) {
+  if (replica.invstd.is_none()) Refuse(attrs, "backward needs a forward pass first");
   arrays.inputs[kSavedInvstd] = replica.invstd;
-  PerformOnCpu(BatchNorm().backward, replica.node->attrs, context, arrays);
+  PerformOnCpu(BatchNorm().backward, attrs, context, arrays);
 }
 
 // ---- Several contexts. Each runs the pass on the whole batch, and keeps its own rows.
@@ -136,8 +126,7 @@ class WholeBatch {
       if (only != -1 && only != i) {
         std::memset(RowsOf(whole, i), 0, bytes);
       } else {
-        std::memcpy(RowsOf(whole, i), DataOf(part.IsMKLDNNData() ? part.Reorder2Default() : part),
-                    bytes);
+        std::memcpy(RowsOf(whole, i), DataOf(AsPlain(part)), bytes);
       }
     }
     return whole;
@@ -147,7 +136,7 @@ class WholeBatch {
   // rows.
   template <class PassOnArrays>
   void RunFor(int i, CpuArrays arrays, PassOnArrays&& pass) const {
-    const Output own = OutputOf(arrays.outputs[0], arrays.requests[0]);
+    const Output own = PlainOutput(arrays.outputs[0], arrays.requests[0]);
     const NDArray whole = arrays.outputs[0] = Allocate();
     const int64_t bytes = SizeFor(i) * SizeOf(DType(dtype_));
     if (own.adds()) {
@@ -179,7 +168,7 @@ void ForwardTogether(const Participants& all) {
     ReplicaOf(all[i]).meeting = meeting;
     batch.RunFor(i, all[i].arrays, [&](CpuArrays arrays) {
       arrays.inputs[kData] = x;
-      Forward(ReplicaOf(all[i]), all[i].context, arrays);
+      Forward(ReplicaOf(all[i]), *all[i].attrs, all[i].context, arrays);
     });
   }
 }
@@ -193,22 +182,22 @@ void BackwardTogether(const Participants& all) {
     batch.RunFor(i, own, [&](CpuArrays arrays) {
       arrays.inputs[kDy] = dy;
       arrays.requests[kGamma] = arrays.requests[kBeta] = mxnet::kNullOp;
-      Backward(ReplicaOf(all[i]), all[i].context, arrays);
+      Backward(ReplicaOf(all[i]), *all[i].attrs, all[i].context, arrays);
     });
     // gamma and beta get only this context's share, since the trainer adds them up.
     own.inputs[kDy] = batch.Gather(all, kDy, i);
     own.requests[kData] = mxnet::kNullOp;
     OpContext without_update = all[i].context;
     without_update.is_train = false;
-    Backward(ReplicaOf(all[i]), without_update, own);
+    Backward(ReplicaOf(all[i]), *all[i].attrs, without_update, own);
   }
 }
 
-void JoinOthers(const OpStatePtr& state, bool is_forward, const OpContext& context,
-                const CpuArrays& arrays, bool are_lent) {
-  const Replica& replica = *Replica::In(state);
-  const NodeAttrs& attrs = replica.node->attrs;
-  if (are_lent) {
+void JoinOthers(const Call& call, bool is_forward, const CpuArrays& arrays) {
+  const OpStatePtr& state = *call.state;
+  const NodeAttrs& attrs = call.attrs;
+  const Replica& replica = StateIn<Replica>(state);
+  if (arrays.are_temporary) {
     const dmlc::Error error(attrs.op->name + ": data must be dense when ndev is above 1");
     AnnounceFailure({state.get_var()}, error);
     throw error;
@@ -220,13 +209,8 @@ void JoinOthers(const OpStatePtr& state, bool is_forward, const OpContext& conte
   const std::string key =
       is_forward ? layer : "backward pass " + std::to_string(replica.meeting) + " of " + layer;
   const void* identity = DataOf(arrays.inputs[(is_forward ? 0 : kForwardInputs) + kMovingMean]);
-  Participant participant{identity,
-                          &attrs,
-                          state.get_var(),
-                          context,
-                          arrays,
-                          context.async_on_complete,
-                          std::make_shared<OpStatePtr>(state)};
+  Participant participant{identity, &attrs, call.context, arrays, call.context.async_on_complete,
+                          state};
   const auto work = is_forward ? ForwardTogether : BackwardTogether;
   if (FinishesLater(attrs)) return Meet(key, ContextCount(attrs), participant, work);
 
@@ -239,134 +223,81 @@ void JoinOthers(const OpStatePtr& state, bool is_forward, const OpContext& conte
   if (const std::string message = finished.get(); !message.empty()) throw dmlc::Error(message);
 }
 
-// ---- The kernels
+// ---- The passes
 
-// `are_lent` arrays are the dense copies of sparse ones, which do not outlast the call.
-void RunOnCpu(const OpStatePtr& state, bool is_forward, const OpContext& context, CpuArrays arrays,
-              bool are_lent) {
-  Replica& replica = *Replica::In(state);
-  const NodeAttrs& attrs = replica.node->attrs;
-  if (is_forward)
-    replica.meeting = 0;
-  else
-    arrays.inputs = WithBeta(std::move(arrays.inputs));
-  const bool shares = is_forward ? ContextCount(attrs) > 1 && context.is_train &&
+void RunOnCpu(Call& call, bool is_forward) {
+  Replica& replica = StateIn<Replica>(*call.state);
+  const NodeAttrs& attrs = call.attrs;
+  CpuArrays arrays = ArraysOf(call);
+  if (is_forward) replica.meeting = 0;
+  if (!is_forward) arrays.inputs = WithBeta(std::move(arrays.inputs));
+  const bool shares = is_forward ? ContextCount(attrs) > 1 && call.context.is_train &&
                                        !Flag(attrs, "use_global_stats", false)
                                  : replica.meeting != 0;
-  if (shares) return JoinOthers(state, is_forward, context, arrays, are_lent);
-  is_forward ? Forward(replica, context, arrays) : Backward(replica, context, arrays);
-  if (FinishesLater(attrs)) context.async_on_complete();
+  if (shares) return JoinOthers(call, is_forward, arrays);
+  is_forward ? Forward(replica, attrs, call.context, arrays)
+             : Backward(replica, attrs, call.context, arrays);
+  if (FinishesLater(attrs)) call.context.async_on_complete();
 }
 
-// What stock's kernel gets on a CPU, if its own forward pass ran before mxop was loaded.
-std::vector<TBlob> PlainBlobs(std::vector<NDArray>& arrays, bool are_written) {
-  std::vector<TBlob> blobs;
-  for (NDArray& array : arrays) {
-    if (array.IsMKLDNNData())
-      are_written ? abi::MakePlainInPlace(array) : void(array = array.Reorder2Default());
-    blobs.push_back(array.data());
+// One GPU runs mxop_batch_norm's kernels, and the hidden variance is then invstd.
+class GpuReplica : public State {
+ public:
+  explicit GpuReplica(const NodeAttrs& attrs) {
+    abi::Arguments arguments = abi::ArgumentsOf(attrs);
+    arguments.erase("ndev"), arguments.erase("key");  // which its parser would refuse
+    arguments["cudnn_off"] = "True";
+    node_ = abi::MakeNode(*Op::Get("mxop_batch_norm"), attrs.name, arguments);
   }
-  return blobs;
+
+  void RunOnGpu(bool is_forward, const OpContext& context, const std::vector<TBlob>& inputs,
+                const std::vector<OpReqType>& requests,
+                const std::vector<TBlob>& outputs) override {
+    const Op& op = is_forward ? *node_->op() : *Op::Get("_backward_mxop_batch_norm");
+    abi::GetAttribute<mxnet::FCompute>(op, "FCompute<gpu>")(
+        node_->attrs, context, is_forward ? inputs : WithBeta(inputs),
+        is_forward ? FillingGamma(requests) : requests, outputs);
+  }
+
+ private:
+  nnvm::ObjectPtr node_;
+};
+
+StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context, const mxnet::ShapeVector&,
+                        const std::vector<int>&) {
+  if (context.dev_mask() != mshadow::gpu::kDevMask) {
+    if (ContextCount(attrs) > 1) SeparateCpuResources();
+    return {std::make_shared<Replica>()};
+  }
+  if (!UsesGpus()) return {nullptr, "MXOP_GPU is off"};
+  if (ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false)) {
+    return {nullptr, "it spans several GPUs, or gives its variance on one"};
+  }
+  return {std::make_shared<GpuReplica>(attrs)};
 }
 
-void SetKernels(const Op& op, bool is_forward) {
-  const Usage usage(std::string(kName) + (is_forward ? "" : " backward"));
-  const auto stock = abi::GetAttribute<mxnet::FStatefulCompute>(op, "FStatefulCompute<cpu>");
-  const auto on_cpu = [=](const OpStatePtr& state, const OpContext& context, CpuArrays arrays,
-                          bool are_lent) {
-    usage.Count(Replica::In(state) ? nullptr : "its forward pass ran before mxop was loaded");
-    if (Replica::In(state))
-      return RunOnCpu(state, is_forward, context, std::move(arrays), are_lent);
-    stock(state, context, PlainBlobs(arrays.inputs, false), arrays.requests,
-          PlainBlobs(arrays.outputs, true));
-  };
-  abi::SetAttribute<mxnet::FStatefulComputeEx>(
-      op, "FStatefulComputeEx<cpu>",
-      [=](const auto& state, const auto& context, const auto& inputs, const auto& requests,
-          const auto& outputs) { on_cpu(state, context, {inputs, requests, outputs}, false); });
-  abi::SetAttribute<mxnet::FStatefulCompute>(
-      op, "FStatefulCompute<cpu>",
-      [=](const auto& state, const auto& context, const auto& inputs, const auto& requests,
-          const auto& outputs) {
-        on_cpu(state, context, {AsArrays(inputs), requests, AsArrays(outputs)}, true);
-      });
-
-  // One GPU runs mxop_batch_norm's kernels, and the hidden variance is then invstd.
-  const auto stock_gpu = abi::GetAttribute<mxnet::FStatefulCompute>(op, "FStatefulCompute<gpu>");
-  const auto own_gpu = abi::GetAttribute<mxnet::FCompute>(
-      *Op::Get(is_forward ? "mxop_batch_norm" : "_backward_mxop_batch_norm"), "FCompute<gpu>");
-  abi::SetAttribute<mxnet::FStatefulCompute>(
-      op, "FStatefulCompute<gpu>",
-      [=](const auto& state, const auto& context, const auto& inputs, const auto& requests,
-          const auto& outputs) {
-        const Replica* replica = Replica::In(state);
-        usage.Count(replica      ? nullptr
-                    : UsesGpus() ? "it spans several GPUs, or gives its variance on one"
-                                 : "MXOP_GPU is off");
-        if (!replica) return stock_gpu(state, context, inputs, requests, outputs);
-        own_gpu(replica->node->attrs, context, is_forward ? inputs : WithBeta(inputs),
-                is_forward ? FillingGamma(requests) : requests, outputs);
-      });
-  RequestGpuWorkspace(op);
-
-  abi::SetAttribute(op, "TIsMKLDNN", true);
+void LetContextsWait(const Op& op) {
   abi::SetAttribute<mxnet::FExecType>(op, "FExecType", [](const NodeAttrs& attrs) {
     return FinishesLater(attrs) ? mxnet::ExecType::kAsync : mxnet::ExecType::kSync;
   });
+  // This is the last word that we get before MXNet hands a graph its resources.
+  const auto infer = abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType");
   abi::SetAttribute<mxnet::FInferStorageType>(
-      op, "FInferStorageType",
-      [](const NodeAttrs& attrs, int device, mxnet::DispatchMode* mode, std::vector<int>* in,
-         std::vector<int>* out) {
-        const bool on_cpu = device == mshadow::cpu::kDevMask;
-        // This is the last word that we get before MXNet hands a graph its resources.
-        if (on_cpu && ContextCount(attrs) > 1) SeparateCpuResources();
-        bool is_dense = true;
-        for (std::vector<int>* storages : {in, out}) {
-          for (int& storage : *storages) {
-            if (storage == mxnet::kUndefinedStorage) storage = mxnet::kDefaultStorage;
-            is_dense &= storage == mxnet::kDefaultStorage;
-          }
-        }
-        using Mode = mxnet::DispatchMode;
-        *mode = !is_dense ? Mode::kFComputeFallback : on_cpu ? Mode::kFComputeEx : Mode::kFCompute;
-        return true;
+      op, "FInferStorageType", [infer](const NodeAttrs& attrs, int device, auto... rest) {
+        if (device == mshadow::cpu::kDevMask && ContextCount(attrs) > 1) SeparateCpuResources();
+        return infer(attrs, device, rest...);
       });
-}
-
-// mxop_batch_norm's parser refuses `ndev` and `key`.
-nnvm::ObjectPtr BatchNormNode(const NodeAttrs& attrs) {
-  abi::Arguments arguments = abi::ArgumentsOf(attrs);
-  arguments.erase("ndev"), arguments.erase("key");
-  arguments["cudnn_off"] = "True";
-  return abi::MakeNode(*Op::Get("mxop_batch_norm"), attrs.name, arguments);
-}
-
-void MakeStateful(Op& forward, Op& backward) {
-  const auto create_stock = abi::GetAttribute<mxnet::FCreateOpState>(forward, "FCreateOpState");
-  abi::SetAttribute<mxnet::FCreateOpState>(
-      forward, "FCreateOpState",
-      [=](const NodeAttrs& attrs, mxnet::Context context, const mxnet::ShapeVector& shapes,
-          const std::vector<int>& dtypes) {
-        const bool on_gpu = context.dev_mask() == mshadow::gpu::kDevMask;
-        if (on_gpu &&
-            (!UsesGpus() || ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false))) {
-          return create_stock(attrs, context, shapes, dtypes);
-        }
-        if (ContextCount(attrs) > 1) SeparateCpuResources();
-        const auto replica = std::make_shared<Replica>();
-        replica->node = on_gpu ? BatchNormNode(attrs)
-                               : abi::MakeNode(*attrs.op, attrs.name, abi::ArgumentsOf(attrs));
-        const std::vector<int> float32(dtypes.size(), int(DType::kFloat32));
-        return abi::StateBeside(create_stock(attrs, context, shapes, float32), replica);
-      });
-  SetKernels(forward, true);
-  SetKernels(backward, false);
 }
 
 void Define(Definition& definition) {
   definition.infer_shape = BatchNorm().infer_shape;
   definition.infer_type = BatchNorm().infer_type;
-  definition.adjust = MakeStateful;
+  definition.make_state = MakeReplica;
+  definition.forward = [](Call& call) { RunOnCpu(call, true); };
+  definition.backward = [](Call& call) { RunOnCpu(call, false); };
+  definition.adjust = [](Op& forward, Op& backward) {
+    for (const Op* op : {&forward, &backward}) LetContextsWait(*op), RequestGpuWorkspace(*op);
+  };
 }
 
 }  // namespace

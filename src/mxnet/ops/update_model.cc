@@ -1,6 +1,5 @@
 // The C entry points behind mxop/_patches/optimizers.py: one job that updates all of a model's
 // weights.
-#include "mxnet/binding/arrays.h"
 #include "mxnet/binding/jobs.h"
 #include "mxnet/ops/updates.h"
 
@@ -89,11 +88,12 @@ struct Job {
   void operator()(const mxnet::RunContext&) const {
     if (abi::HasThreadedEngine()) abi::ErrorOfWriter(parameters[0].arrays[0].var()).reset();
     // Inference leaves a convolution's weights in an MKLDNN layout.
-    const auto written = [](const NDArray& array) { return OutputOf(array, mxnet::kAddTo).data; };
+    const auto written = [](const NDArray& array) {
+      return PlainOutput(array, mxnet::kAddTo).data;
+    };
     std::vector<NDArray> plain_copies;
     const auto read = [&](const NDArray& array) {
-      return DataOf(array.IsMKLDNNData() ? plain_copies.emplace_back(array.Reorder2Default())
-                                         : array);
+      return DataOf(plain_copies.emplace_back(AsPlain(array)));
     };
     std::vector<TensorUpdate> tensors;
     tensors.reserve(parameters.size());
@@ -110,7 +110,8 @@ struct Job {
     UpdateWeights::Args args{settings, tensors.data(), int64_t(tensors.size())};
     if (!rescale.is_none()) args.settings.rescale = *static_cast<const float*>(read(rescale));
     if (SkipsStep(args.settings)) return;
-    cpu::ActiveKernels().run(kIndexOf<UpdateWeights>, &args, abi::ThreadCount());
+    cpu::Context context = CpuContext();
+    cpu::Run<UpdateWeights>(args, context);
   }
 };
 
@@ -142,6 +143,9 @@ void Push(const ModelStep& step, const int* chosen, const float* lrs, const floa
 
 }  // namespace
 }  // namespace mxop
+
+// For a test of Python's copy.
+extern "C" const size_t mxop_size_of_model_step = sizeof(mxop::ModelStep);
 
 // Sets taken[k] to whether mxop_update can take parameter k. Returns null, or why one is left.
 extern "C" const char* mxop_can_update(const mxop::ModelStep* step, size_t count, bool* taken) {

@@ -46,10 +46,11 @@ constexpr Form kForms[] = {
 
 // Stock takes inf and nan, which Numbers refuses.
 bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
-  for (const auto& [key, text] : attrs.dict) {
-    if (key.compare(0, 2, "__") != 0 && text.find_first_of("nN") != std::string::npos) return false;
-  }
-  return true;
+  constexpr std::string_view kNumbers[] = {"lr",    "lrs",     "wd",           "wds",
+                                           "eta",   "etas",    "momentum",     "beta1",
+                                           "beta2", "epsilon", "rescale_grad", "clip_gradient"};
+  return std::all_of(std::begin(kNumbers), std::end(kNumbers),
+                     [&](std::string_view name) { return IsFinite(attrs, name); });
 }
 
 bool Supports(const Form& form, const Call& call) {
@@ -79,7 +80,7 @@ UpdateSettings SettingsOf(const Form& form, Call& call) {
     return Number(call.attrs, name, fallback);
   };
   const float rescale = form.rule == Rule::kAdamW
-                            ? *static_cast<const float*>(call.Parameter(call.input_count - 1))
+                            ? *static_cast<const float*>(call.Read(call.input_count - 1).data)
                             : number("rescale_grad", 1);
   const float beta1 = StateCount(form.rule) == 2 ? number("beta1", 0.9f) : number("momentum", 0);
   return {form.rule,
@@ -104,14 +105,15 @@ void Update(const Form& form, Call& call) {
     TensorUpdate& tensor = tensors[k];
     tensor = {DType(call.Input(weight).dtype), int64_t(call.Input(weight).shape.Size()),
               float(lrs.at(k)), float(wds.at(k)), float(etas[k])};
-    tensor.out = call.SmallOutput(k).data;
-    for (int i = 0; i < StateCount(form.rule); ++i) tensor.states[i] = call.State(weight + 2 + i);
+    tensor.out = call.Write(k).data;
+    for (int i = 0; i < StateCount(form.rule); ++i)
+      tensor.states[i] = call.Modify(weight + 2 + i).data;
     if (form.has_master)
-      tensor.master = static_cast<float*>(call.State(weight + form.stride() - 1));
+      tensor.master = static_cast<float*>(call.Modify(weight + form.stride() - 1).data);
   }
   for (size_t k = 0; k < tensors.size(); ++k) {
-    tensors[k].weight = call.Parameter(k * form.stride());
-    void* gradient = call.Parameter(k * form.stride() + 1);
+    tensors[k].weight = call.Read(k * form.stride()).data;
+    void* gradient = call.Read(k * form.stride() + 1).data;
     tensors[k].gradient = gradient;
     // Stock's _adamw_update leaves the scaled gradient in its input, and programs can see that.
     const bool changes_gradient = form.rule == Rule::kAdamW && !form.has_master && !form.is_multi;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "mxnet/binding/call.h"
+#include "ops/updates.h"
 
 namespace mxop {
 

@@ -1,4 +1,4 @@
-#include "mxnet/binding/layout_rules.h"
+#include "mxnet/graph/hidden_layouts.h"
 
 #include <unordered_set>
 
@@ -10,28 +10,9 @@
 namespace mxop {
 namespace {
 
-using mxnet::NDArray;
-using nnvm::NodeAttrs;
 using nnvm::ObjectPtr;
 
 const auto [kHidesOutput, kHidesDataGradient, kHidesAddendGradient] = kLayoutArguments;
-
-// ---- Where stock's results are blocked
-
-// Stock reshapes any other data, which makes it plain.
-bool StockBatchNormKeepsLayout(const NodeAttrs& attrs, const NDArray& x) {
-  return x.shape().ndim() == 4 && Number(attrs, "axis", 1) == 1;
-}
-
-bool FusedMayStayBlocked(const NodeAttrs& attrs, const NDArray& x, const NDArray& other,
-                         bool is_backward) {
-  if (Flag(attrs, is_backward ? kHidesDataGradient : kHidesOutput, false)) return true;
-  if (!StockBatchNormKeepsLayout(attrs, x)) return false;
-  if (is_backward) return Text(attrs, "norm") == "BatchNorm";
-  return FollowsStocksLayout(attrs) && other.IsMKLDNNData();
-}
-
-// ---- What a graph hides
 
 // These take data and gradients in any layout, and that of their results depends on neither.
 bool ChoosesItsLayouts(const ObjectPtr& node) {
@@ -64,29 +45,6 @@ std::vector<ObjectPtr> DataInputsOf(const ObjectPtr& node) {
 }
 
 }  // namespace
-
-bool FollowsStocksLayout(const NodeAttrs& fused) {
-  return !Flag(fused, kHidesOutput, true) && Text(fused, "norm") == "BatchNorm" &&
-         IsOneOf(Text(fused, "addition"), {"", "elemwise_add"}) &&
-         IsOneOf(Text(fused, "activation"), {"Activation", "leaky"});
-}
-
-bool MayStayBlocked(const NodeAttrs& attrs, const NDArray& x, const NDArray& other,
-                    bool is_addend_gradient) {
-  if (!x.IsMKLDNNData() || x.IsView()) return false;
-  if (is_addend_gradient) return Flag(attrs, kHidesAddendGradient, false);
-  constexpr std::string_view kBackward = "_backward";
-  std::string_view op = attrs.op->name;
-  const bool is_backward = op.substr(0, kBackward.size()) == kBackward;
-  if (IsFusedNorm(attrs)) return FusedMayStayBlocked(attrs, x, other, is_backward);
-
-  op.remove_prefix(is_backward ? kBackward.size() + 1 : op[0] == '_');
-  if (IsOneOf(op, {"BatchNorm", "contrib_BatchNormWithReLU", "mxop_batch_norm"})) {
-    return StockBatchNormKeepsLayout(attrs, x);
-  }
-  // The gradient of stock's activations has the layout of dy.
-  return op == "LeakyReLU" && Text(attrs, "act_type") != "prelu" && other.IsMKLDNNData();
-}
 
 void FindHiddenLayouts(const nnvm::Symbol& symbol) {
   const Graph graph(symbol);

@@ -1,7 +1,8 @@
-#include "mxnet/graph/fusion.h"
-
+// Makes a normalization and what follows it one operator of ops/fused_norms.h.
 #include "mxnet/binding/arguments.h"
-#include "mxnet/binding/layout_rules.h"
+#include "mxnet/graph/hidden_layouts.h"
+#include "mxnet/graph/match.h"
+#include "mxnet/graph/rewrite.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/settings.h"
 #include "mxnet/usage.h"
@@ -25,11 +26,32 @@ std::string ActivationOf(const ObjectPtr& node) {
   return act_type == "prelu" ? "prelu" : IsOneOf(act_type, {"", "leaky"}) ? "leaky" : "";
 }
 
-bool IsFusableNorm(const ObjectPtr& node) {
+bool IsActivation(const Graph&, const ObjectPtr& node) { return !ActivationOf(node).empty(); }
+
+bool IsRelu(const Graph&, const ObjectPtr& node) {
+  return IsOneOf(ActivationOf(node), {"Activation", "relu"});
+}
+
+bool IsAddition(const Graph&, const ObjectPtr& node) {
+  return IsOneOf(OperatorOf(node), {"elemwise_add", "broadcast_add", "_npi_add"});
+}
+
+bool IsFusableNorm(const Graph&, const ObjectPtr& node) {
   const std::string_view op = OperatorOf(node);
   return IsOneOf(op, {"BatchNorm", kSyncBatchNorm, "InstanceNorm", "GroupNorm"}) &&
          IsReplaced(op) && Number(node->attrs, "ndev", 1) == 1;
 }
+
+// Fused with an addition, a normalization moves past the other term. The order of a layer's updates
+// must not change, so no other node may share its statistics.
+bool IsMovableNorm(const Graph& graph, const ObjectPtr& node) {
+  const auto is_private = [&](const NodeEntry& state) { return IsPrivate(graph, state); };
+  return IsFusableNorm(graph, node) &&
+         std::all_of(InputsOf(node).begin() + kFirstState, InputsOf(node).end(), is_private);
+}
+
+constexpr Link kActivated[] = {{IsFusableNorm}, {IsActivation}};
+constexpr Link kResidual[] = {{IsMovableNorm}, {IsAddition, true}, {IsRelu}};
 
 // The nodes that become one.
 struct Chain {
@@ -84,35 +106,14 @@ struct Chain {
   }
 };
 
-// Whether the entry is a node's first output, and nothing else reads any.
-bool IsPrivate(const Graph& graph, const NodeEntry& entry) {
-  return entry.index == 0 && graph.ReadersOf(entry.node).size() == 1 &&
-         !FindArgument(entry.node->attrs, "__force_mirroring__");
-}
-
 std::optional<Chain> ChainTo(const Graph& graph, const ObjectPtr& node) {
-  const std::string activation = ActivationOf(node);
-  if (activation.empty() || !IsPrivate(graph, InputsOf(node)[0])) return {};
-  const ObjectPtr& before = InputsOf(node)[0].node;
-  if (IsFusableNorm(before)) {
-    if (activation == "prelu" && OperatorOf(before) == "GroupNorm") return {};
-    return Chain{before, nullptr, node};
+  if (const auto nodes = Match(graph, kActivated, node)) {
+    const ObjectPtr& norm = nodes->front();
+    if (ActivationOf(node) == "prelu" && OperatorOf(norm) == "GroupNorm") return {};
+    return Chain{norm, nullptr, node};
   }
-  if (!IsOneOf(OperatorOf(before), {"elemwise_add", "broadcast_add", "_npi_add"}) ||
-      !IsOneOf(activation, {"Activation", "relu"})) {
-    return {};
-  }
-  // Of two, the data of the later one is the more likely to be in cache.
-  for (const NodeEntry& term : {InputsOf(before)[1], InputsOf(before)[0]}) {
-    if (!IsPrivate(graph, term) || !IsFusableNorm(term.node)) continue;
-    // The normalization moves past the other term. The order of a layer's updates must not change.
-    const std::vector<NodeEntry>& inputs = InputsOf(term.node);
-    const auto is_shared = [&](const NodeEntry& state) { return !IsPrivate(graph, state); };
-    if (std::none_of(inputs.begin() + kFirstState, inputs.end(), is_shared)) {
-      return Chain{term.node, before, node};
-    }
-  }
-  return {};
+  const auto nodes = Match(graph, kResidual, node);
+  return nodes ? std::optional(Chain{(*nodes)[0], (*nodes)[1], node}) : std::nullopt;
 }
 
 // The node's arguments that this operator takes.
@@ -124,26 +125,25 @@ abi::Arguments ArgumentsFor(const std::string& op, const ObjectPtr& node) {
   return own;
 }
 
-}  // namespace
-
-bool HasChainsToFuse(const Graph& graph) {
-  return std::any_of(graph.nodes().begin(), graph.nodes().end(),
-                     [&](const ObjectPtr& node) { return ChainTo(graph, node); });
+bool EndsAChain(const Graph& graph, const ObjectPtr& node) {
+  return ChainTo(graph, node) && IsReplaced("fusion");
 }
 
-bool Fuse(nnvm::Symbol& symbol, const Inference& infer, bool only_predicts) {
+bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
+  if (use.keeps_every_node || !IsReplaced("fusion")) return false;
   const Graph graph(symbol);
   std::unordered_map<ObjectPtr, Chain> by_last_node;
   std::vector<Chain> doubtful;
   std::vector<NodeEntry> operands;
   for (const ObjectPtr& node : graph.nodes()) {
     const std::optional<Chain> chain = ChainTo(graph, node);
-    if (!chain || (only_predicts && chain->FollowsConvolution())) continue;
+    // For an executor that only predicts, MXNet folds such a BatchNorm into the convolution.
+    if (!chain || (use.is_executor && chain->FollowsConvolution() && use.only_predicts())) continue;
     const std::vector<NodeEntry> own = chain->OperandsThatMayBroadcast();
     operands.insert(operands.end(), own.begin(), own.end());
     own.empty() ? void(by_last_node.emplace(node, *chain)) : doubtful.push_back(*chain);
   }
-  const auto found = operands.empty() ? std::vector<ShapeAndDType>() : infer(operands);
+  const auto found = operands.empty() ? std::vector<ShapeAndDType>() : use.infer(operands);
   for (size_t i = 0; i < found.size() / 2; ++i) {
     const Chain& chain = doubtful[i];
     if (chain.Fits(found[2 * i], found[2 * i + 1])) by_last_node.emplace(chain.activation, chain);
@@ -161,6 +161,7 @@ bool Fuse(nnvm::Symbol& symbol, const Inference& infer, bool only_predicts) {
 }
 
 NodeEntry Unfused(const ObjectPtr& fused) {
+  if (!IsFusedNorm(fused->attrs)) return {};
   const auto make = [&](const std::string_view& op, std::vector<NodeEntry> inputs) {
     const std::string name(op);
     return MakeEntry(name, fused->attrs.name + "_" + name, ArgumentsFor(name, fused), inputs);
@@ -181,5 +182,9 @@ NodeEntry Unfused(const ObjectPtr& fused) {
   last.node->attrs.name = fused->attrs.name;
   return last;
 }
+
+}  // namespace
+
+const Rewrite kFuseNorms{EndsAChain, Fuse, Unfused};
 
 }  // namespace mxop

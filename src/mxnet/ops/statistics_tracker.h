@@ -8,23 +8,10 @@
 //   weight = _mxop_track_statistics(weight, mean, moving_mean, moving_var)
 #pragma once
 
-#include <set>
-
-#include "mxnet/graph/graph.h"
-
 namespace mxop {
 
 inline constexpr const char* kTracker = "_mxop_track_statistics";
 
 void RegisterStatisticsTracker();
-
-// Whether this might be such a layer, going by its arguments.
-bool MayNeedTracker(const nnvm::ObjectPtr& node);
-
-// `constants` names the inputs that get no gradient. If some `may_be_frozen` and not just left out,
-// only layers with no weight before them count: the others may belong to a frozen backbone.
-// Returns whether it added any.
-bool AddTrackers(const nnvm::Symbol& symbol, const std::set<std::string>& constants,
-                 bool may_be_frozen);
 
 }  // namespace mxop

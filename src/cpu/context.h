@@ -1,0 +1,36 @@
+// What one call of a CPU kernel may use besides its arrays: threads, and a workspace.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace mxop::cpu {
+
+class Context {
+ public:
+  // Returns memory that starts on a cache line, and is freed with its last pointer.
+  using Allocator = std::shared_ptr<void> (*)(size_t bytes);
+
+  static std::shared_ptr<void> FromHeap(size_t bytes);
+
+  explicit Context(int threads, Allocator allocator = FromHeap)
+      : threads(threads), allocator_(allocator) {}
+
+  // The most to use. No result may depend on it.
+  const int threads;
+
+  // Uninitialized, and valid as long as the context. Call it before a parallel loop, not inside.
+  template <class V>
+  V* Allocate(int64_t count) {
+    return static_cast<V*>(AllocateBytes(count * sizeof(V)));
+  }
+
+ private:
+  void* AllocateBytes(size_t bytes);
+
+  const Allocator allocator_;
+  std::vector<std::shared_ptr<void>> blocks_;
+};
+
+}  // namespace mxop::cpu

@@ -1,0 +1,38 @@
+#include "mxnet/binding/state.h"
+
+namespace mxop {
+
+using mxnet::OpStatePtr;
+
+const OpStatePtr* CountIfStocks(const OpStatePtr& state, const Usage& usage) {
+  const NodeState* node = NodeState::In(state);
+  if (node && node->own) return nullptr;
+  usage.Count(node ? node->stock_reason : "its graph was set up before mxop was loaded");
+  return node ? &node->stock : &state;
+}
+
+void SetStateMaker(const nnvm::Op& forward, const StateMaker& make) {
+  const auto make_stock = abi::GetAttribute<mxnet::FCreateOpState>(forward, "FCreateOpState");
+  abi::SetAttribute<mxnet::FCreateOpState>(
+      forward, "FCreateOpState", [=](const nnvm::NodeAttrs& attrs, const auto&... inputs) {
+        const auto [own, stock_reason] = make(attrs, inputs...);
+        const auto state = std::make_shared<NodeState>(NodeState{
+            &NodeState::kMark, abi::MakeNode(*attrs.op, attrs.name, abi::ArgumentsOf(attrs)), own,
+            stock_reason, own ? OpStatePtr() : make_stock(attrs, inputs...)});
+        return abi::MakeState(state);
+      });
+}
+
+void SetStatefulGpuKernel(const nnvm::Op& op, const Usage& usage, bool is_forward) {
+  const auto stock = abi::GetAttribute<mxnet::FStatefulCompute>(op, "FStatefulCompute<gpu>");
+  if (!stock) return;
+  abi::SetAttribute<mxnet::FStatefulCompute>(
+      op, "FStatefulCompute<gpu>", [=](const OpStatePtr& state, const auto&... rest) {
+        if (const OpStatePtr* of_stock = CountIfStocks(state, usage))
+          return stock(*of_stock, rest...);
+        usage.Count(nullptr);
+        NodeState::In(state)->own->RunOnGpu(is_forward, rest...);
+      });
+}
+
+}  // namespace mxop

@@ -1,0 +1,19 @@
+#include "dispatch/gpu_kernel.h"
+#include "ops/moments.h"
+#include "ops/reduction_gpu.h"
+
+namespace mxop::cuda {
+namespace {
+
+void TestMoments(Fixture& fixture) {
+  TestReduction(fixture,
+                [&](const ReductionArgs& args) { RunOnBoth<MeanAndVariance>(fixture, args); });
+}
+
+const Script kMomentsTest("moments", TestMoments);
+
+}  // namespace
+
+MXOP_GPU_KERNEL(MeanAndVariance, kMomentsTest)
+
+}  // namespace mxop::cuda

@@ -1,0 +1,20 @@
+#include "dispatch/gpu_kernel.h"
+#include "ops/norm.h"
+#include "ops/reduction_gpu.h"
+
+namespace mxop::cuda {
+namespace {
+
+void TestNorm(Fixture& fixture) {
+  const int order = 1 + fixture.Either();
+  TestReduction(fixture,
+                [&](const ReductionArgs& args) { RunOnBoth<Norm>(fixture, {args, order}); });
+}
+
+const Script kNormTest("norm", TestNorm);
+
+}  // namespace
+
+MXOP_GPU_KERNEL(Norm, kNormTest)
+
+}  // namespace mxop::cuda
