@@ -4,7 +4,7 @@
 //   y = z > high ? high : z < least ? (leaks ? z * slope : low) : z
 //
 // Going forward, z is what the sweep's map gives. Going backward, z is worked out again from x and
-// the channel's Gate, and the sweep sees the gradient of z in place of dy.
+// the channel's ScaleShift, and the sweep sees the gradient of z in place of dy.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace mxop {
 
 // z = (x - center) * first * second + shift, with the forward pass's own numbers. A mean and a
 // variance would round otherwise, and put values next to a bound on its other side.
-struct Gate {
+struct ScaleShift {
   double center;
   double first;
   double second;
@@ -33,7 +33,8 @@ struct Activation {
 
   const double* slopes;  // channel c takes element c % slope_count
   int64_t slope_count;
-  Gate* gates;  // one per channel, written forward and read backward; null where z is x
+  ScaleShift*
+      scale_shifts;  // one per channel, written forward and read backward; null where z is x
 
   bool has_addend;          // forward: the operands' second input is added to z first
   double* slope_gradients;  // backward: null, or one per channel

@@ -22,20 +22,21 @@ bool SetAffine(A* factors, S scale, S shift) {
   factors[0] = split.first;
   factors[1] = split.second;
   factors[2] = shift;
-  return Fits<A>(split.second);
+  return IsRepresentable<A>(split.second);
 }
 
 template <class A, class W = double>
-Verdict SolveAffine(const AffineChannelIn<W>& given, A center, A* factors) {
+SolveStatus SolveAffine(const AffineChannelIn<W>& given, A center, A* factors) {
   using S = decltype(Total<A>() + W());
   const S lost_to_rounding = given.center - center;
   const S scale = S(given.scale) * given.gamma, shift = given.shift - lost_to_rounding * scale;
   const bool fits = SetAffine(factors, Total<A>(scale), Total<A>(shift)) &
-                    Survives<A>(given.scale, W(given.gamma)) &
-                    (std::is_same_v<S, Total<A>> || Fits<A>(scale));
+                    ProductIsNotFlushed<A>(given.scale, W(given.gamma)) &
+                    (std::is_same_v<S, Total<A>> || IsRepresentable<A>(scale));
   // Past these bounds a step can overflow although the result would not. No type mends a NaN.
   const W any = given.center + given.scale * given.gamma + given.shift;
-  return ReadyIf((fits & Bounded<A>(S(given.center)) & Bounded<A>(shift)) | !(any == any));
+  return ReadyIf((fits & SquareIsFinite<A>(S(given.center)) & SquareIsFinite<A>(shift)) |
+                 !(any == any));
 }
 
 // `Table` gives an AffineChannel for each index.
@@ -50,7 +51,7 @@ struct AffineFormula {
   double Center(int64_t channel) const { return double(channels[channel].center); }
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, AffineFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, AffineFormula>& s) const {
     return SolveAffine(channels[channel], s.center, s.factors);
   }
 };

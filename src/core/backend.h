@@ -33,11 +33,12 @@ namespace mxop {
 struct SweepOptions {
   int64_t period = 0;  // of the formula's Parameters, if they repeat
 
-  // The gradients of the operands' weights, for a formula that maps with MapWeightedGradient.
+  // The gradients of the operands' gamma and beta, for a formula that maps with
+  // MapWeightedGradient.
   Output dgamma = {};
   Output dbeta = {};
 
-  bool wants_weight_sums() const { return dgamma.wanted() || dbeta.wanted(); }
+  bool wants_gamma_beta_sums() const { return dgamma.wanted() || dbeta.wanted(); }
 };
 
 // A pass that keeps nothing per channel.

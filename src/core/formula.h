@@ -4,7 +4,7 @@
 //   Sums, Map                  its steps (core/steps.h)
 //   kCentering                 what is subtracted from x to give d
 //   kResults                   how many values it gives besides the factors
-//   Solve(channel, solution)   fills in the factors and results, and gives a Verdict
+//   Solve(channel, solution)   fills in the factors and results, and gives a SolveStatus
 //
 // Solve may run more than once per channel, so it has no side effects: what an operator stores, it
 // takes from the final results.
@@ -28,7 +28,7 @@ enum class Centering {
   kEstimated,  // from a few elements; Solve replaces it by the mean
 };
 
-enum class Verdict {
+enum class SolveStatus {
   kReady,
   kRecenter,  // the center was too far from the mean: sum again around the new one
   kWiden,     // something left the range of A, or is NaN: start again in a wider type
@@ -42,54 +42,61 @@ struct Solution {
   Total<A> results[Formula::kResults + 1];
 };
 
-// The tests below use & and | so that loops over channels have no branches and vectorize.
+// ---- Tests of whether A, the type of the arithmetic, is wide enough for a channel. S is the wider
+// type that a formula solves in. They use & and |, so that loops over channels have no branches and
+// vectorize.
 
-// Whether A holds this value with full precision.
+// Whether the value is zero or a normal number of A, and so keeps all its digits when rounded to A.
 template <class A, class S>
-bool Fits(S value) {
+bool IsRepresentable(S value) {
   const S size = abs(value);
   return (size == 0) |
          ((size >= std::numeric_limits<A>::min()) & (size <= std::numeric_limits<A>::max()));
 }
 
-// Whether this value is too small to make a later step overflow.
+// Whether the value is at most the root of A's largest number (1.8e19 for float), so that no
+// product of two such values overflows.
 template <class A, class S>
-bool Bounded(S value) {
+bool SquareIsFinite(S value) {
   return abs(value) <= sqrt(S(std::numeric_limits<A>::max()));
 }
 
-// Whether a value that was worked out from `sum` has not underflowed, even to zero.
+// Whether a value that was worked out from `sum` is not below A's normal numbers. It may be zero
+// only if the sum is.
 template <class A, class S>
-bool Normal(S value, S sum) {
+bool NoUnderflow(S value, S sum) {
   return (sum == 0) | (abs(value) >= std::numeric_limits<A>::min());
 }
 
-// The same for a value that is never rounded to A as it is. Total<float> has room below.
+// The same for a value that stays in Total<A>. For float that is double, where it cannot underflow.
 template <class A, class S>
-bool Intact(S value, S sum) {
-  return std::is_same_v<A, float> | Normal<A>(value, sum);
+bool NoUnderflowInTotal(S value, S sum) {
+  return std::is_same_v<A, float> | NoUnderflow<A>(value, sum);
 }
 
-// Normal and Bounded.
+// Whether the value has not underflowed, and is too small to make a later product overflow.
 template <class A, class S>
-bool Moderate(S value, S sum) {
-  return (sum == 0) | (Normal<A>(value, sum) & Bounded<A>(value));
+bool IsMidRange(S value, S sum) {
+  return (sum == 0) | (NoUnderflow<A>(value, sum) & SquareIsFinite<A>(value));
 }
 
-// Intact and Bounded.
+// The same for a value that stays in Total<A>.
 template <class A, class S>
-bool Held(S value, S sum) {
-  return std::is_same_v<A, float> ? Bounded<A>(value) : Moderate<A>(value, sum);
+bool IsMidRangeInTotal(S value, S sum) {
+  return std::is_same_v<A, float> ? SquareIsFinite<A>(value) : IsMidRange<A>(value, sum);
 }
 
-// Whether a product has not underflowed all the way to zero, which Fits would take for exact.
+// Whether a * b has not underflowed all the way to zero, which IsRepresentable would take for
+// exact. For float, the product is taken in double, where that cannot happen.
 template <class A, class S>
-bool Survives(S a, S b) {
+bool ProductIsNotFlushed(S a, S b) {
   return std::is_same_v<A, float> | !(a * b == 0) | (a == 0) | (b == 0);
 }
 
-// A scale as the product of two. Trained models have denormal gammas, and in float32 the first
-// keeps such a channel off the slow path. It does the same for one that `needs_headroom`.
+// A scale as the product of two factors. Trained models have denormal gammas. In float32, the first
+// factor is then a small power of two and the second is normal, which keeps the channel off the
+// slow path. `needs_headroom` asks for the same split, so that huge values shrink before they are
+// added.
 template <class A>
 struct SplitScale {
   using S = Total<A>;
@@ -105,12 +112,16 @@ struct SplitScale {
   }
 };
 
-// Whether a sum of squares taken in A neither overflowed nor lost anything to underflow.
+// Whether a sum of squares taken in A has not overflowed, and is at least the root of A's least
+// normal number (1e-19 for float). Then even 2^31 squares that underflowed are below its last
+// digit.
 template <class A, class S>
-bool SoundSquares(S sum) {
+bool SquaresAreAccurate(S sum) {
   return (sum >= sqrt(S(std::numeric_limits<A>::min()))) & (sum <= std::numeric_limits<S>::max());
 }
 
-constexpr Verdict ReadyIf(bool in_range) { return in_range ? Verdict::kReady : Verdict::kWiden; }
+constexpr SolveStatus ReadyIf(bool in_range) {
+  return in_range ? SolveStatus::kReady : SolveStatus::kWiden;
+}
 
 }  // namespace mxop

@@ -2,8 +2,8 @@
 // inner loops are compiled once for each, so formulas should share them.
 //
 // d is x less the channel's center, or x itself unless kCentered. V is a scalar or a vector. If
-// kWeighted, the operands' Weights apply: with one input the output is Of(...) * gamma + beta, and
-// with two the step is given dy * gamma in place of dy.
+// kWeighted, the operands' GammaBeta apply: with one input the output is Of(...) * gamma + beta,
+// and with two the step is given dy * gamma in place of dy.
 #pragma once
 
 #include <type_traits>
@@ -21,9 +21,10 @@ auto LaneOf(V value) {
   }
 }
 
-// Backward passes sum dy * Lifted(d). Otherwise tiny products could all round to zero, which looks
-// like a gradient of zero, and that is too common to take the slow path. The power of two lifts the
-// least dy into the normal range, times the least spread that SoundSquares allows.
+// Backward passes sum dy * Lifted(d), where d is scaled up by a power of two. Otherwise tiny
+// products could all round to zero, which looks like a gradient of zero, and that is too common to
+// take the slow path. In float, the least dy is 2^-149 and SquaresAreAccurate allows a spread down
+// to 2^-32, so 2^56 keeps their product above 2^-126, the least normal number.
 template <class A>
 constexpr double kLift = std::is_same_v<A, float> ? 0x1p56 : 0x1p309;
 
@@ -34,7 +35,7 @@ V Lifted(V value) {
 }
 
 // What a step does with the operands' Activation (cpu/sweep/activation.h).
-enum class Epilogue { kNone, kActivate, kGate };
+enum class Epilogue { kNone, kForward, kBackward };
 
 template <int kInputsRead, bool kIsCentered, bool kIsWeighted = false>
 struct Step {
@@ -197,7 +198,7 @@ struct MapWeightedGradient : Step<2, true, true> {
     factors[2] = slope * lift;
   }
 
-  // The normalized element, which the gradient of the weights needs.
+  // The normalized element, which the gradient of gamma and beta needs.
   template <class V>
   static V Unit(const V* factors, V d) {
     return d * factors[0] - factors[3];

@@ -36,7 +36,7 @@ std::optional<View> Layout::ChannelView(Shape shape, int axis) const {
     if (dim.axis != axis) {
       (seen ? view.inner : view.outer) *= dim.extent;
     } else if (!seen) {
-      view.groups = dim.extent;
+      view.planes = dim.extent;
       seen = true;
     } else if (&dim == &dims.back()) {
       view.lanes = dim.extent;

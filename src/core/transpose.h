@@ -32,8 +32,8 @@ class PixelNormalizer {
     const AffineChannel channel{mean * kPixelMax, 1 / std / kPixelMax, 0};
     Solution<float, Formula> solution;
     solution.center = center_ = channel.center;
-    const Verdict verdict = Formula{&channel}.Solve(0, solution);
-    fits_float_ = verdict == Verdict::kReady && solution.factors[0] == 1;
+    const SolveStatus status = Formula{&channel}.Solve(0, solution);
+    fits_float_ = status == SolveStatus::kReady && solution.factors[0] == 1;
     scale_ = solution.factors[1];
     shift_ = solution.factors[2];
   }

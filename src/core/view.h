@@ -8,8 +8,8 @@
 
 namespace mxop {
 
-// A dense array of shape (outer, groups, inner, lanes). A channel is the set of elements that
-// share a group and a lane, and is numbered group * lanes + lane. Operators keep one statistic per
+// A dense array of shape (outer, planes, inner, lanes). A channel is the set of elements that
+// share a plane and a lane, and is numbered plane * lanes + lane. Operators keep one statistic per
 // channel, so they reduce over outer and inner.
 //
 //   BatchNorm, NCHW, axis 1      (N, C, HW, 1)
@@ -21,11 +21,11 @@ namespace mxop {
 //   InstanceNorm                 (1, NC, HW, 1)
 struct View {
   int64_t outer = 1;
-  int64_t groups = 1;
+  int64_t planes = 1;
   int64_t inner = 1;
   int64_t lanes = 1;
 
-  int64_t channels() const { return groups * lanes; }
+  int64_t channels() const { return planes * lanes; }
   int64_t channel_size() const { return outer * inner; }
   int64_t size() const { return channels() * channel_size(); }
 };
@@ -48,8 +48,8 @@ struct Output {
 };
 
 // One value of each for every index of a view's `inner`, in the data's dtype. The view must have
-// outer = 1. Only a formula that kTakesWeights looks at them, and then they may still be null.
-struct Weights {
+// outer = 1. Only a step that is kWeighted looks at them, and then they may still be null.
+struct GammaBeta {
   const void* gamma = nullptr;
   const void* beta = nullptr;
 };
@@ -62,7 +62,7 @@ struct Operands {
   const void* x;
   const void* dy;  // the same as x in a pass with one input
   Output out;
-  Weights weights = {};
+  GammaBeta gamma_beta = {};
   const Activation* activation = nullptr;  // only on a CPU
 
   bool reads_out() const { return out.adds() || out.data == x || out.data == dy; }

@@ -97,10 +97,10 @@ class Backend {
   [[gnu::noinline]] void SweepWith(const Operands& operands, const Loops<A>& own, const void* pass,
                                    const SweepOptions& options) const {
     const Loops<A> loops = operands.activation ? WithActivation(own, operands.dtype) : own;
-    const WeightTotals totals = cpu::Sweep(operands, loops, pass, options, context_.threads);
-    for (int64_t i = 0; options.wants_weight_sums() && i < operands.view.inner; ++i) {
-      Put<T>(options.dgamma, i, totals.Sum(WeightTotals::kDgamma, i));
-      Put<T>(options.dbeta, i, totals.Sum(WeightTotals::kDbeta, i));
+    const GammaBetaTotals totals = cpu::Sweep(operands, loops, pass, options, context_.threads);
+    for (int64_t i = 0; options.wants_gamma_beta_sums() && i < operands.view.inner; ++i) {
+      Put<T>(options.dgamma, i, totals.Sum(GammaBetaTotals::kDgamma, i));
+      Put<T>(options.dbeta, i, totals.Sum(GammaBetaTotals::kDbeta, i));
     }
   }
 

@@ -1,22 +1,22 @@
 #include "dispatch/gpu_kernel.h"
-#include "src_cuda/selftest/proof.h"
+#include "src_cuda/selftest/results.h"
 
 namespace mxop::cuda {
 
-bool RunTested(const Script& test, const std::function<Work()>& through_cudnn, const Work& own,
+bool RunTested(const SelfTest& test, const std::function<Work()>& through_cudnn, const Work& own,
                const Stream& stream) {
-  Proof& proof = Proof::Of(stream.gpu, test);
+  TestResults& results = TestResults::Of(stream.gpu, test);
   const auto run = [&](const Work& work) {
     if (!work) return false;
-    const Rehearsal rehearsal = Queue::Rehearse(work);
-    return proof.Admits(rehearsal.launches, stream) && Queue::Run(work, stream, rehearsal);
+    const DryRun dry_run = Queue::DryRunOf(work);
+    return results.Allows(dry_run.launches, stream) && Queue::Run(work, stream, dry_run);
   };
-  if (proof.failed()) return false;
+  if (results.failed()) return false;
   Work preferred;
   try {
     preferred = through_cudnn();
   } catch (const std::runtime_error& error) {
-    proof.Fail(stream.gpu, error.what());
+    results.Fail(stream.gpu, error.what());
   }
   return run(preferred) || run(own);
 }

@@ -12,6 +12,6 @@ template <class Kernel>
 bool Run(const typename Kernel::Args& args, const Stream& stream);
 
 // Whether clipping passes its self-test, in every dtype. The first call runs it, on its own stream.
-bool ProveClipping(Gpu& gpu);
+bool ClippingPasses(Gpu& gpu);
 
 }  // namespace mxop::cuda

@@ -35,7 +35,7 @@ void RunOnBoth(Fixture& fixture, const typename Kernel::Args& args) {
 }
 
 // Does the work through cuDNN if it can, or else with our own kernels. Returns as Run does.
-bool RunTested(const Script& test, const std::function<Work()>& through_cudnn, const Work& own,
+bool RunTested(const SelfTest& test, const std::function<Work()>& through_cudnn, const Work& own,
                const Stream& stream);
 
 }  // namespace mxop::cuda

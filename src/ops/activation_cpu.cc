@@ -18,21 +18,21 @@ struct Identity {
   static double Center(int64_t) { return 0; }
 
   template <class A>
-  static Verdict Solve(int64_t, Solution<A, Identity>& s) {
+  static SolveStatus Solve(int64_t, Solution<A, Identity>& s) {
     s.factors[0] = 1;
-    if constexpr (Map::kEpilogue == Epilogue::kActivate) {
+    if constexpr (Map::kEpilogue == Epilogue::kForward) {
       s.factors[1] = 1;
       s.factors[2] = -0.0;
     } else {
       s.factors[1] = s.factors[2] = 0;
       s.factors[3] = 1;
     }
-    return Verdict::kReady;
+    return SolveStatus::kReady;
   }
 };
 
 using Forward = MapOnly<Identity<NoSums, MapActivated>>;
-using Backward = MapOnly<Identity<SumGated, MapGated>>;
+using Backward = MapOnly<Identity<SumActivationGradient, MapActivationGradient>>;
 
 template <class A, class Pass>
 Loops<A> LoopsFor(DType dtype) {

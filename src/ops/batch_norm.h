@@ -99,15 +99,14 @@ struct BatchNormTraining {
     double count;
 
     template <class A>
-    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+    SolveStatus Solve(int64_t channel, Solution<A, Formula>& s) const {
       const Moments<A> moments(s.sums, s.center, count, eps);
       const Total<A> scale = gamma[channel] * moments.invstd;
       s.results[kMean] = moments.mean;
       s.results[kVariance] = moments.variance;
       s.results[kInvstd] = moments.invstd;
-      return moments.VerdictIf(
-          SetAffine(s.factors, scale, beta[channel] - moments.residue * scale) &
-          Survives<A>(Total<A>(gamma[channel]), moments.invstd));
+      return moments.StatusIf(SetAffine(s.factors, scale, beta[channel] - moments.residue * scale) &
+                              ProductIsNotFlushed<A>(Total<A>(gamma[channel]), moments.invstd));
     }
   };
 
@@ -148,7 +147,7 @@ struct BatchNormInference {
     double Invstd(int64_t channel) const { return InverseStd(variance[channel] + eps); }
 
     template <class A>
-    Verdict Solve(int64_t c, Solution<A, Formula>& s) const {
+    SolveStatus Solve(int64_t c, Solution<A, Formula>& s) const {
       const double invstd = Invstd(c);
       s.results[0] = invstd;
       return SolveAffine({mean[c], invstd, beta[c], gamma[c]}, s.center, s.factors);
@@ -184,7 +183,7 @@ struct BatchNormGradient {
     P Center(int64_t channel) const { return mean[channel]; }
 
     template <class A>
-    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+    SolveStatus Solve(int64_t channel, Solution<A, Formula>& s) const {
       using S = Total<A>;
       // The saved mean was rounded to P, and the sum of d says by how much.
       const S offset = kFrozen ? S(0) : s.sums[2] / count, inverse = invstd[channel];
@@ -192,15 +191,15 @@ struct BatchNormGradient {
       const S scale = gamma[channel] * inverse;
       s.results[kDgamma] = projection.dgamma;
       s.results[kDbeta] = s.sums[0];
-      bool fits = Held<A>(inverse * inverse, inverse) & Fits<A>(inverse) & projection.held &
-                  Survives<A>(S(gamma[channel]), inverse);
+      bool fits = IsMidRangeInTotal<A>(inverse * inverse, inverse) & IsRepresentable<A>(inverse) &
+                  projection.held & ProductIsNotFlushed<A>(S(gamma[channel]), inverse);
       if constexpr (kFrozen) {
         const SplitScale<A> split(scale);
         s.factors[0] = split.first;
         s.factors[1] = split.second;
-        fits &= Fits<A>(split.second);
+        fits &= IsRepresentable<A>(split.second);
       } else {
-        fits &= Intact<A>(offset, s.sums[2]) & Bounded<A>(offset * inverse) &
+        fits &= NoUnderflowInTotal<A>(offset, s.sums[2]) & SquareIsFinite<A>(offset * inverse) &
                 projection.SetGradient(s.factors, scale, offset, inverse);
       }
       return ReadyIf(fits);

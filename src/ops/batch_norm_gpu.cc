@@ -33,7 +33,7 @@ void TestBatchNorm(Fixture& fixture) {
   RunOnBoth<BatchNormBackward>(fixture, args);
 }
 
-const Script kBatchNormTest("BatchNorm", TestBatchNorm);
+const SelfTest kBatchNormTest("BatchNorm", TestBatchNorm);
 
 }  // namespace
 

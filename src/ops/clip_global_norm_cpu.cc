@@ -68,7 +68,7 @@ Wide GlobalNorm(const ClipGlobalNormArgs& args, const ManyTensors& tensors, int 
     return overflowed ? SquaresOf<T, Wide>(span) : quick;
   });
   // Underflow matters only if the whole sum is tiny.
-  if (!(total < 1) || SoundSquares<float>(total)) return std::sqrt(total);
+  if (!(total < 1) || SquaresAreAccurate<float>(total)) return std::sqrt(total);
   return std::sqrt(sum_of(
       [](auto element, const Span& span) { return SquaresOf<decltype(element), Wide>(span); }));
 }
@@ -80,8 +80,8 @@ void ScaleAll(const ClipGlobalNormArgs& args, const ManyTensors& tensors, Wide n
   ForEachSpan(args, tensors, threads, Order::kBackwards,
               [factor](auto element, const Span& span, int64_t) {
                 using T = decltype(element);
-                Fits<Compute<T>>(factor) ? Scale<T, Compute<T>>(span, factor)
-                                         : Scale<T, Wide>(span, factor);
+                IsRepresentable<Compute<T>>(factor) ? Scale<T, Compute<T>>(span, factor)
+                                                    : Scale<T, Wide>(span, factor);
               });
 }
 

@@ -2,7 +2,7 @@
 #include "ops/clip_global_norm.h"
 #include "src_cuda/backend/clip.h"
 #include "src_cuda/runtime/own_stream.h"
-#include "src_cuda/selftest/proof.h"
+#include "src_cuda/selftest/results.h"
 
 namespace mxop::cuda {
 namespace {
@@ -23,24 +23,24 @@ void TestClipping(Fixture& fixture) {
   });
 }
 
-const Script kClippingTest("clip_global_norm", TestClipping);
+const SelfTest kClippingTest("clip_global_norm", TestClipping);
 
 }  // namespace
 
-bool ProveClipping(Gpu& gpu) {
+bool ClippingPasses(Gpu& gpu) {
   static std::mutex mutex;
-  static auto& proven = *new std::map<const Gpu*, bool>;
+  static auto& tested = *new std::map<const Gpu*, bool>;
   const std::lock_guard lock(mutex);
-  const auto [known, is_new] = proven.try_emplace(&gpu, false);
+  const auto [known, is_new] = tested.try_emplace(&gpu, false);
   if (!is_new) return known->second;
-  Proof& proof = Proof::Of(gpu, kClippingTest);
+  TestResults& results = TestResults::Of(gpu, kClippingTest);
   const Span spans[] = {
       {DType::kFloat16, nullptr, 1}, {DType::kFloat32, nullptr, 1}, {DType::kFloat64, nullptr, 1}};
-  const Rehearsal rehearsal = Queue::Rehearse(Clipping({spans, 3, 1}, DType::kFloat32, nullptr));
+  const DryRun dry_run = Queue::DryRunOf(Clipping({spans, 3, 1}, DType::kFloat32, nullptr));
   try {
-    known->second = proof.Admits(rehearsal.launches, OwnStream(gpu).stream());
+    known->second = results.Allows(dry_run.launches, OwnStream(gpu).stream());
   } catch (const std::runtime_error& error) {
-    proof.Fail(gpu, error.what());
+    results.Fail(gpu, error.what());
   }
   return known->second;
 }

@@ -12,11 +12,11 @@ namespace mxop {
 //   GELU       x * Phi(x)              dy * (Phi(x) + x * phi(x))
 //   sigmoid    1 / (1 + exp(-x))       dy * y * (1 - y)
 //   tanh       tanh(x)                 dy * (1 - y^2)
-enum class Curve { kGelu, kSigmoid, kTanh };
+enum class UnaryOp { kGelu, kSigmoid, kTanh };
 
-struct MapCurve {
+struct MapUnary {
   struct Args {
-    Curve curve;
+    UnaryOp op;
     bool is_backward;
     Operands operands;  // x is y, where the formula has that
   };

@@ -95,28 +95,28 @@ MXOP_INLINE void Spread(const BroadcastArgs& args, int64_t index, Extent extent,
 }
 
 // For a view of one lane.
-void SpreadGroup(const BroadcastArgs args, int64_t group) {
+void SpreadPlane(const BroadcastArgs args, int64_t plane) {
   const View view = args.view;
-  const V factor = Broadcast(args.small ? args.small[group] : args.large_sign);
+  const V factor = Broadcast(args.small ? args.small[plane] : args.large_sign);
   double totals[kLanes<float>] = {};
   for (int64_t outer = 0; outer < view.outer; ++outer) {
-    const int64_t start = (outer * view.groups + group) * view.inner;
+    const int64_t start = (outer * view.planes + plane) * view.inner;
     ForEachVector<float>(view.inner, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
       Spread(args, start + i, extent, factor, totals);
     });
   }
-  args.dsmall.Put<float>(group, args.small_sign * SumTotals<float>(totals));
+  args.dsmall.Put<float>(plane, args.small_sign * SumTotals<float>(totals));
 }
 
-void SpreadPanel(const BroadcastArgs args, int64_t group, int64_t lane) {
+void SpreadPanel(const BroadcastArgs args, int64_t plane, int64_t lane) {
   const View view = args.view;
-  const int64_t width = std::min(kPanelLanes, view.lanes - lane), first = group * view.lanes + lane;
+  const int64_t width = std::min(kPanelLanes, view.lanes - lane), first = plane * view.lanes + lane;
   double totals[kPanelLanes];
   std::fill_n(totals, RoundUp(width, kLanes<float>), 0.0);
   for (int64_t outer = 0; outer < view.outer; ++outer) {
     for (int64_t inner = 0; inner < view.inner; ++inner) {
       const int64_t start =
-          ((outer * view.groups + group) * view.inner + inner) * view.lanes + lane;
+          ((outer * view.planes + plane) * view.inner + inner) * view.lanes + lane;
       ForEachVector<float>(width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
         const V factor =
             args.small ? Load<float>(args.small + first + i, extent) : Broadcast(args.large_sign);
@@ -130,14 +130,14 @@ void SpreadPanel(const BroadcastArgs args, int64_t group, int64_t lane) {
 
 }  // namespace
 
-void MapCurve::Run(const Args& args, cpu::Context& context) {
+void MapUnary::Run(const Args& args, cpu::Context& context) {
   const auto map = [&](auto forward, auto backward) {
     args.is_backward ? Map(args.operands, context.threads, backward)
                      : Map(args.operands, context.threads, forward);
   };
-  if (args.curve == Curve::kGelu) {
+  if (args.op == UnaryOp::kGelu) {
     map([](V x, V) { return Gelu<false>(x); }, [](V x, V dy) { return dy * Gelu<true>(x); });
-  } else if (args.curve == Curve::kSigmoid) {
+  } else if (args.op == UnaryOp::kSigmoid) {
     map([](V x, V) { return Sigmoid(x); }, [](V y, V dy) { return dy * (y * (1 - y)); });
   } else {
     map([](V x, V) { return Tanh(x); }, [](V y, V dy) { return dy * ((1 - y) * (1 + y)); });
@@ -148,16 +148,16 @@ void BroadcastBackward::Run(const Args& args, cpu::Context& context) {
   const View view = args.view;
   const int64_t panels = DivideUp(view.lanes, kPanelLanes);
   AdviseHugePages(args.dlarge, view.size() * sizeof(float));
-  ParallelFor(view.groups * panels, ThreadsFor(view.size(), context.threads),
+  ParallelFor(view.planes * panels, ThreadsFor(view.size(), context.threads),
               [&](int64_t at, int64_t end) {
                 for (; at < end; ++at) {
-                  view.lanes == 1 ? SpreadGroup(args, at)
+                  view.lanes == 1 ? SpreadPlane(args, at)
                                   : SpreadPanel(args, at / panels, at % panels * kPanelLanes);
                 }
               });
 }
 
-MXOP_CPU_KERNEL(MapCurve);
+MXOP_CPU_KERNEL(MapUnary);
 MXOP_CPU_KERNEL(BroadcastBackward);
 
 }  // namespace mxop

@@ -152,7 +152,7 @@ struct GradientFormula {
   double Center(int64_t channel) const { return double(channels[channel].center); }
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, GradientFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, GradientFormula>& s) const {
     const GradientChannel<W> given = channels[channel];
     const W slope = given.slope, invstd = given.invstd;
     const W shift = given.shift - (given.center - s.center) * slope;
@@ -160,8 +160,8 @@ struct GradientFormula {
     s.factors[1] = A(shift * Map::kFactorLift<A>);
     s.factors[2] = A(slope * Map::kFactorLift<A>);
     s.factors[3] = A(invstd);
-    return ReadyIf(Moderate<A>(shift, shift) & Moderate<A>(slope, slope) &
-                   Moderate<A>(invstd * invstd, invstd));
+    return ReadyIf(IsMidRange<A>(shift, shift) & IsMidRange<A>(slope, slope) &
+                   IsMidRange<A>(invstd * invstd, invstd));
   }
 };
 

@@ -166,13 +166,13 @@ void Backend::DivideIntegers(const Operands& operands, const MeanStdTable& table
     const T* x = static_cast<const T*>(operands.x);
     const auto planes = [&](int64_t begin, int64_t end) {
       for (int64_t plane = begin; plane < end; ++plane) {
-        const MeanStd given = table.At(plane % view.groups);
+        const MeanStd given = table.At(plane % view.planes);
         for (int64_t i = plane * view.inner, last = i + view.inner; i < last; ++i) {
           out.Put<T>(i, Convert<T>((x[i] - float(given.mean)) / float(given.std)));
         }
       }
     };
-    ParallelFor(view.outer * view.groups, ThreadsFor(view.size(), context_.threads), planes);
+    ParallelFor(view.outer * view.planes, ThreadsFor(view.size(), context_.threads), planes);
   });
 }
 

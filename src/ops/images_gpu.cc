@@ -32,8 +32,8 @@ void TestToTensor(Fixture& fixture) {
                                  fixture.Result(dtype, size, Request::kAdd), scaling});
 }
 
-const Script kNormalizeTest("normalize", TestNormalize);
-const Script kToTensorTest("to_tensor", TestToTensor);
+const SelfTest kNormalizeTest("normalize", TestNormalize);
+const SelfTest kToTensorTest("to_tensor", TestToTensor);
 
 }  // namespace
 

@@ -23,12 +23,12 @@ struct L2ForwardFormula {
   double eps;
 
   template <class A>
-  Verdict Solve(int64_t, Solution<A, L2ForwardFormula>& s) const {
+  SolveStatus Solve(int64_t, Solution<A, L2ForwardFormula>& s) const {
     const auto squares = s.sums[0] + eps;
     const auto norm = sqrt(squares);
     s.factors[0] = 1 / norm;
     s.results[0] = norm;
-    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(1 / norm));
+    return ReadyIf(SquaresAreAccurate<A>(squares) & IsRepresentable<A>(1 / norm));
   }
 };
 
@@ -40,7 +40,7 @@ struct L2BackwardFormula {
   double eps;
 
   template <class A>
-  Verdict Solve(int64_t, Solution<A, L2BackwardFormula>& s) const {
+  SolveStatus Solve(int64_t, Solution<A, L2BackwardFormula>& s) const {
     const auto squares = s.sums[0] + eps;
     const auto scale = 1 / sqrt(squares);
     const auto along = s.sums[1] * (scale * (1 / kLift<A>));  // dy's length in x's direction
@@ -48,22 +48,22 @@ struct L2BackwardFormula {
     s.factors[0] = scale;
     bool held;
     if constexpr (std::is_same_v<A, float>) {
-      // A denormal slope is applied in two steps. The first gives y, or less if the second would
-      // be denormal too.
+      // A denormal slope would lose digits, so x * slope is then taken as (x * scale) * length. If
+      // the length is denormal too, a factor of 2^16 moves from the scale to it.
       const double least = std::numeric_limits<A>::min(), length = along * scale;
       const bool splits = abs(slope) < least, lifts = abs(length) < least;
       const double first = scale * (lifts ? 0x1p-16 : 1), second = length * (lifts ? 0x1p16 : 1);
       s.factors[1] = splits ? first : slope;
       s.factors[2] = splits ? second : 1;
       // Up to this length, x * slope is below the last digit of any dy * scale that overflows.
-      held =
-          (abs(length) <= 0x1p102) & (abs(slope) <= std::numeric_limits<A>::max()) & Fits<A>(first);
+      held = (abs(length) <= 0x1p102) & (abs(slope) <= std::numeric_limits<A>::max()) &
+             IsRepresentable<A>(first);
     } else {
       s.factors[1] = slope;
       s.factors[2] = 1;
-      held = Moderate<A>(along, s.sums[1]) & Moderate<A>(slope, s.sums[1]);
+      held = IsMidRange<A>(along, s.sums[1]) & IsMidRange<A>(slope, s.sums[1]);
     }
-    return ReadyIf(SoundSquares<A>(squares) & Fits<A>(scale) & held);
+    return ReadyIf(SquaresAreAccurate<A>(squares) & IsRepresentable<A>(scale) & held);
   }
 };
 

@@ -14,7 +14,7 @@ void TestL2Normalization(Fixture& fixture) {
                                      {fixture.Backward(forward, Request::kAdd), 1e-10, nullptr});
 }
 
-const Script kL2NormalizationTest("L2Normalization", TestL2Normalization);
+const SelfTest kL2NormalizationTest("L2Normalization", TestL2Normalization);
 
 }  // namespace
 

@@ -22,20 +22,20 @@ struct MeanAndVarianceFormula {
   const Number* dvar;
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, MeanAndVarianceFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, MeanAndVarianceFormula>& s) const {
     using S = Total<A>;
     Moments<A> moments(s.sums, s.center, count, 0);
     moments.in_range |= (s.sums[0] == 0) & (s.sums[1] == 0);  // a constant channel
     s.results[0] = moments.mean;
     s.results[1] = moments.variance;
     s.factors[0] = s.factors[1] = s.factors[2] = 0;
-    if (!dvar) return moments.VerdictIf(true);
+    if (!dvar) return moments.StatusIf(true);
     const S head = dvar[channel], slope = head * (2 / count);
     const SplitScale<A> split(slope);
     s.factors[0] = split.first;
     s.factors[1] = split.second;
     s.factors[2] = S(dmean[channel]) / count - slope * moments.residue;
-    return moments.VerdictIf(Held<A>(slope, head) & Fits<A>(split.second));
+    return moments.StatusIf(IsMidRangeInTotal<A>(slope, head) & IsRepresentable<A>(split.second));
   }
 };
 

@@ -10,7 +10,7 @@ void TestMoments(Fixture& fixture) {
                 [&](const ReductionArgs& args) { RunOnBoth<MeanAndVariance>(fixture, args); });
 }
 
-const Script kMomentsTest("moments", TestMoments);
+const SelfTest kMomentsTest("moments", TestMoments);
 
 }  // namespace
 

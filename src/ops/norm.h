@@ -48,17 +48,17 @@ struct NormFormula {
   const Number* dy;  // null going forward
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, NormFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, NormFormula>& s) const {
     using S = Total<A>;
     const S magnitudes = s.sums[0], length = sqrt(s.sums[1]);
-    const bool is_zero = magnitudes == 0, is_sound = is_zero | SoundSquares<A>(s.sums[1]);
+    const bool is_zero = magnitudes == 0, is_sound = is_zero | SquaresAreAccurate<A>(s.sums[1]);
     s.results[0] = order == 1 ? S(magnitudes) : S(length);
     s.factors[0] = 0;
     if (order == 1) return ReadyIf(magnitudes <= std::numeric_limits<S>::max());
     if (!dy) return ReadyIf(is_sound);
     const S head = dy[channel], scale = is_zero ? S(0) : head / length;
     s.factors[0] = scale;
-    return ReadyIf(is_sound & Fits<A>(scale) & (is_zero | (head == 0) | !(scale == 0)));
+    return ReadyIf(is_sound & IsRepresentable<A>(scale) & (is_zero | (head == 0) | !(scale == 0)));
   }
 };
 
@@ -71,9 +71,9 @@ struct SignFormula {
   const Number* dy;
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, SignFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, SignFormula>& s) const {
     s.factors[0] = dy[channel];
-    return Verdict::kReady;
+    return SolveStatus::kReady;
   }
 };
 

@@ -11,7 +11,7 @@ void TestNorm(Fixture& fixture) {
                 [&](const ReductionArgs& args) { RunOnBoth<Norm>(fixture, {args, order}); });
 }
 
-const Script kNormTest("norm", TestNorm);
+const SelfTest kNormTest("norm", TestNorm);
 
 }  // namespace
 

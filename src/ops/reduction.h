@@ -24,7 +24,7 @@ struct ReducedShape {
     if (has_view()) return {FromEnd(3), FromEnd(2), FromEnd(1), FromEnd(0)};
     View joined{1, 1, 1, FromEnd(0)};
     for (int count = 1; count < rank; ++count) {
-      (count % 2 ? joined.inner : joined.groups) *= FromEnd(count);
+      (count % 2 ? joined.inner : joined.planes) *= FromEnd(count);
     }
     return joined;
   }

@@ -13,7 +13,7 @@ void TestReduction(Fixture& fixture, RunPass run) {
   const bool copies = fixture.Either();
   const View view = copies ? View{1, 3, 20, 7} : fixture.ByAxis(dtype);
   ReductionArgs args{
-      fixture.Forward(dtype, view), {4, {view.outer, view.groups, view.inner, 1}}, {}};
+      fixture.Forward(dtype, view), {4, {view.outer, view.planes, view.inner, 1}}, {}};
   if (copies) args.shape = {4, {4, 3, 5, 7}};
   args.operands.out = {};
   const Request request = copies ? Request::kAdd : Request::kWrite;

@@ -13,7 +13,7 @@
 
 namespace mxop {
 
-// All arrays have the data's dtype. LayerNorm's gamma and beta are the operands' weights.
+// All arrays have the data's dtype. LayerNorm's gamma and beta are the operands' GammaBeta.
 struct SampleNormArgs {
   Operands operands;
   double eps;
@@ -61,7 +61,7 @@ struct SampleNormForwardFormula {
   int64_t spread_is_variance;  // as wide as the results, or the choice would not vectorize
 
   template <class A>
-  Verdict Solve(int64_t channel, Solution<A, SampleNormForwardFormula>& s) const {
+  SolveStatus Solve(int64_t channel, Solution<A, SampleNormForwardFormula>& s) const {
     const Moments<A> moments(s.sums, s.center, count, eps);
     const Total<A> scale = gamma[channel] * moments.invstd;
     s.factors[0] = scale;
@@ -71,9 +71,9 @@ struct SampleNormForwardFormula {
     const Total<A> std = moments.padded * moments.invstd;
     // Of copies, or NVRTC 11.2 chooses by address, in local memory.
     s.results[kSpread] = spread_is_variance ? Total<A>(moments.variance) : Total<A>(std);
-    return moments.VerdictIf(Fits<A>(scale) &
-                             Survives<A>(Total<A>(gamma[channel]), moments.invstd) &
-                             Normal<A>(moments.offset, s.sums[0]));
+    return moments.StatusIf(IsRepresentable<A>(scale) &
+                            ProductIsNotFlushed<A>(Total<A>(gamma[channel]), moments.invstd) &
+                            NoUnderflow<A>(moments.offset, s.sums[0]));
   }
 };
 
@@ -113,7 +113,7 @@ struct SampleNormGradient {
     double count;
 
     template <class A>
-    Verdict Solve(int64_t channel, Solution<A, Formula>& s) const {
+    SolveStatus Solve(int64_t channel, Solution<A, Formula>& s) const {
       using S = Total<A>;
       const Moments<A> moments(s.sums + 2, s.center, count, eps);
       const Projection<A> projection(s.sums[0], s.sums[1], moments.offset, moments.invstd, count);
@@ -129,9 +129,9 @@ struct SampleNormGradient {
       s.results[kInvstd] = moments.invstd;
       // Denormal deviations show in their sum. If they cancel, only their products with dy do.
       const bool hides_denormals = (s.sums[2] == 0) & (s.sums[3] == 0) & !(s.sums[1] == 0);
-      return moments.VerdictIf(projection.moderate & Fits<A>(scale) &
-                               Survives<A>(S(gamma[channel]), moments.invstd) & !hides_denormals &
-                               Normal<A>(moments.offset, s.sums[2]));
+      return moments.StatusIf(projection.moderate & IsRepresentable<A>(scale) &
+                              ProductIsNotFlushed<A>(S(gamma[channel]), moments.invstd) &
+                              !hides_denormals & NoUnderflow<A>(moments.offset, s.sums[2]));
     }
   };
 
@@ -179,7 +179,7 @@ class SampleNorm {
 
   void Backward() const {
     if (args_.operands.view.size() == 0) return SumShares(nullptr, 0);
-    if (args_.operands.weights.gamma) {
+    if (args_.operands.gamma_beta.gamma) {
       return SweepBackward(args_, nullptr, nullptr, {1, args_.dgamma, args_.dbeta});
     }
     auto* shares = backend_.template Allocate<GradientShare>(channels_);

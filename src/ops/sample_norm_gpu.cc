@@ -20,22 +20,22 @@ void TestSampleNorm(Fixture& fixture) {
   args.parameters = kind == kForEachElement ? view.inner : view.channels();
   args.group_size = kind != kWithinGroups ? 0 : view.inner == 1 ? 5 : 2;
   const bool is_weighted = kind == kForEachElement;
-  (is_weighted ? args.operands.weights.gamma : args.gamma) =
+  (is_weighted ? args.operands.gamma_beta.gamma : args.gamma) =
       fixture.Parameters(dtype, args.parameters);
-  (is_weighted ? args.operands.weights.beta : args.beta) =
+  (is_weighted ? args.operands.gamma_beta.beta : args.beta) =
       fixture.Parameters(dtype, args.parameters);
   args.mean = fixture.Parameters(dtype, view.channels());
   args.spread = fixture.Parameters(dtype, view.channels());
   RunOnBoth<SampleNormForward>(fixture, args);
 
   args.operands = fixture.Backward(args.operands, Request::kWrite);
-  args.beta = args.operands.weights.beta = nullptr;
+  args.beta = args.operands.gamma_beta.beta = nullptr;
   args.dgamma = fixture.Result(dtype, args.parameters);
   args.dbeta = fixture.Result(dtype, args.parameters, Request::kAdd);
   RunOnBoth<SampleNormBackward>(fixture, args);
 }
 
-const Script kSampleNormTest("LayerNorm, InstanceNorm and GroupNorm", TestSampleNorm);
+const SelfTest kSampleNormTest("LayerNorm, InstanceNorm and GroupNorm", TestSampleNorm);
 
 }  // namespace
 

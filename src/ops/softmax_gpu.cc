@@ -22,7 +22,7 @@ void TestSoftmax(Fixture& fixture) {
   RunOnBoth<SoftmaxBackward>(fixture, {{backward, dtype, lengths}, 0.5, is_log, dlengths});
 }
 
-const Script kSoftmaxTest("softmax and log_softmax", TestSoftmax);
+const SelfTest kSoftmaxTest("softmax and log_softmax", TestSoftmax);
 
 }  // namespace
 

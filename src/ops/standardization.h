@@ -36,13 +36,14 @@ struct Moments {
     mean = old_center + offset;
     center = mean;
     residue = offset - (center - old_center);
-    in_range = SoundSquares<A>(padded) & Intact<A>(offset, sums[0]);
+    in_range = SquaresAreAccurate<A>(padded) & NoUnderflowInTotal<A>(offset, sums[0]);
   }
 
-  Verdict VerdictIf(bool others_fit) const {
+  SolveStatus StatusIf(bool others_fit) const {
     // A center within two standard deviations costs the variance about two bits.
-    const Verdict centered = offset * offset > 4 * variance ? Verdict::kRecenter : Verdict::kReady;
-    return in_range & others_fit ? centered : Verdict::kWiden;
+    const SolveStatus centered =
+        offset * offset > 4 * variance ? SolveStatus::kRecenter : SolveStatus::kReady;
+    return in_range & others_fit ? centered : SolveStatus::kWiden;
   }
 };
 
@@ -55,8 +56,8 @@ struct Projection {
   S shift;
   S tilt;
   S slope;
-  bool held;      // so the sums are right
-  bool moderate;  // so A also holds the shift and the slope
+  bool held;      // whether the sums stayed in range, so that dgamma and dbeta are right
+  bool moderate;  // whether A also holds the shift and the slope
 
   // `offset` is the mean of d.
   Projection(S dbeta, S lifted_products, S offset, S invstd, double count) {
@@ -65,13 +66,16 @@ struct Projection {
     shift = dbeta / count;
     tilt = dgamma * (1 / count);
     slope = tilt * invstd;
-    moderate = Moderate<A>(shift, dbeta) & Moderate<A>(tilt, lifted) & Moderate<A>(slope, lifted);
-    held = std::is_same_v<A, float> ? Fits<S>(shift) & Fits<S>(tilt) : moderate;
+    moderate =
+        IsMidRange<A>(shift, dbeta) & IsMidRange<A>(tilt, lifted) & IsMidRange<A>(slope, lifted);
+    held =
+        std::is_same_v<A, float> ? IsRepresentable<S>(shift) & IsRepresentable<S>(tilt) : moderate;
   }
 
   // Sets the factors of MapGradient, and says whether A holds them.
   bool SetGradient(A* factors, S scale, S offset, S invstd) const {
-    const bool is_huge = !(Bounded<A>(shift) & Bounded<A>(tilt) & Bounded<A>(slope));
+    const bool is_huge =
+        !(SquareIsFinite<A>(shift) & SquareIsFinite<A>(tilt) & SquareIsFinite<A>(slope));
     SplitScale<A> split(scale, is_huge);
     bool fits = true;
     if constexpr (std::is_same_v<A, float>) {
@@ -82,15 +86,16 @@ struct Projection {
       split.first = is_tiny ? larger : split.first;
       split.second = is_tiny ? rest : split.second;
       // A slope that underflows loses nothing that matters, unless d is huge.
-      fits = Bounded<A>(tilt * split.first) & Bounded<A>(slope * split.first) &
-             Fits<A>(split.first) & ((invstd > 0x1p-24) | Fits<A>(slope * split.first));
+      fits = SquareIsFinite<A>(tilt * split.first) & SquareIsFinite<A>(slope * split.first) &
+             IsRepresentable<A>(split.first) &
+             ((invstd > 0x1p-24) | IsRepresentable<A>(slope * split.first));
     }
     const S lift = split.first * MapGradient::kFactorLift<A>;
     factors[0] = split.first;
     factors[1] = (shift - offset * slope) * lift;
     factors[2] = slope * lift;
     factors[3] = split.second;
-    return fits & Fits<A>(split.second);
+    return fits & IsRepresentable<A>(split.second);
   }
 };
 

@@ -7,10 +7,10 @@
 #include "src_cuda/backend/rows.h"
 #include "src_cuda/backend/visit.h"
 #include "src_cuda/device/extended.h"
+#include "src_cuda/device/gamma_beta_sums.h"
 #include "src_cuda/device/mean_std.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/sweep.h"
-#include "src_cuda/device/weight_sums.h"
 #include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {
@@ -58,7 +58,7 @@ class Backend {
   void Sweep(const Operands& operands, const Pass& pass, const SweepOptions& options = {}) {
     if (operands.view.channels() == 0) return;
     if constexpr (std::is_same_v<typename decltype(Pass::formula)::Map, MapWeightedGradient>) {
-      SweepWithWeightSums<T>(operands, pass, options);
+      SweepWithGammaBetaSums<T>(operands, pass, options);
     } else {
       SweepChannels<T>(operands, pass);
     }
@@ -132,12 +132,12 @@ class Backend {
     if constexpr (kSums > 0) {
       if (parts > 1) {
         const Teams teams = PlanSolve(channels, parts);
-        const int64_t groups = DivideUp(channels, teams.count());
-        const Repairs repairs{teams.count(), PlanPortions(job.channels, groups, parts)};
+        const int64_t planes = DivideUp(channels, teams.count());
+        const Repairs repairs{teams.count(), PlanPortions(job.channels, planes, parts)};
         const Partials<A> partials{Allocate<A>(parts * kSums * channels),
                                    Allocate<A>((kFactors + 1) * channels),
                                    WithRoomForSums(repairs, channels, kSums, queue_)};
-        const unsigned repair_blocks = groups * repairs.portions;
+        const unsigned repair_blocks = planes * repairs.portions;
         Launch(blocks, SumSplits<Job, kAcross, kAligned>{job, plan, partials});
         Launch(repair_blocks, SolveSplits<Job>{job, teams, parts, partials});
         Launch(repair_blocks + (job.out ? blocks : 0),
@@ -148,27 +148,27 @@ class Backend {
     Launch(blocks, cuda::Sweep<Job, kAcross, kAligned>{job, plan});
   }
 
-  // The weights' gradients take a reading of their own, after the output is written.
+  // The gradients of gamma and beta take a reading of their own, after the output is written.
   template <class T, class Pass>
-  void SweepWithWeightSums(const Operands& operands, const Pass& pass,
-                           const SweepOptions& options) {
+  void SweepWithGammaBetaSums(const Operands& operands, const Pass& pass,
+                              const SweepOptions& options) {
     using A = Compute<T>;
     const Channels channels(operands.view);
-    if (!options.wants_weight_sums()) {
+    if (!options.wants_gamma_beta_sums()) {
       return SweepChannels<T>(operands, Standardizing<A, Pass>{pass, nullptr});
     }
-    const int64_t weights = channels.size(), bytes = operands.view.size() * sizeof(T);
+    const int64_t parameters = channels.size(), bytes = operands.view.size() * sizeof(T);
     const T* x = static_cast<const T*>(Spared(operands.x, bytes, operands.out, bytes));
     const T* dy = static_cast<const T*>(Spared(operands.dy, bytes, operands.out, bytes));
     auto* standardizers = Allocate<Standardizer<A>>(channels.count);
     SweepChannels<T>(operands, Standardizing<A, Pass>{pass, standardizers});
 
-    const Teams teams = PlanWeightSums(weights, channels);
+    const Teams teams = PlanGammaBetaSums(parameters, channels);
     const int64_t parts = DivideUp(channels.count, kMostSteps * teams.size());
-    const unsigned tiles = DivideUp(weights, teams.count());
-    auto* shares = Allocate<GradientShare>(parts * weights);
-    Launch(tiles * parts, SumByWeight<T>{channels, x, dy, standardizers, teams, tiles, shares});
-    SumShares<T>(shares, parts, weights, options.dgamma, options.dbeta);
+    const unsigned tiles = DivideUp(parameters, teams.count());
+    auto* shares = Allocate<GradientShare>(parts * parameters);
+    Launch(tiles * parts, SumByParameter<T>{channels, x, dy, standardizers, teams, tiles, shares});
+    SumShares<T>(shares, parts, parameters, options.dgamma, options.dbeta);
   }
 
   Queue& queue_;

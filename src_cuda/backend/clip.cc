@@ -70,7 +70,7 @@ Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm) {
 void QueueClipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
                    const Stream& stream) {
   const Work work = Clipping(args, norm_dtype, norm);
-  Queue::Run(work, stream, Queue::Rehearse(work));
+  Queue::Run(work, stream, Queue::DryRunOf(work));
 }
 
 void ClipByNorm(const ClipGlobalNormArgs& args, const double* norm, const Stream& stream) {

@@ -9,7 +9,7 @@ namespace mxop::cuda {
 // Writes the norm to `norm`, which holds one value of `norm_dtype`: float32 or float64.
 Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm);
 
-// Queues that work. Neither of these holds a trial: see ProveClipping.
+// Queues that work. Neither of these runs a self-test: see ClippingPasses.
 void QueueClipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
                    const Stream& stream);
 

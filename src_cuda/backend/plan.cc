@@ -6,7 +6,7 @@
 namespace mxop::cuda {
 namespace {
 
-constexpr int64_t kFullGrid = 1024;  // blocks that fill the largest cards
+constexpr int64_t kFullGrid = 1024;  // blocks that fill the largest devices
 constexpr int64_t kFairGrid = 256;   // so many blocks are not worth two more launches to add to
 constexpr int64_t kBurstSteps = 4;   // the loads that a thread has in flight
 
@@ -82,21 +82,21 @@ Teams PlanSolve(int64_t channels, int64_t parts) {
 
 // These blocks are launched whether or not there is a repair, so they are no more than start at
 // once.
-unsigned PlanPortions(const Channels& channels, int64_t groups) {
+unsigned PlanPortions(const Channels& channels, int64_t planes) {
   const int64_t for_two_bursts = DivideUp(channels.size(), 2 * kBurstSteps * kBlock);
-  return std::clamp<int64_t>(std::min(for_two_bursts, kFairGrid / groups), 1, kBlock);
+  return std::clamp<int64_t>(std::min(for_two_bursts, kFairGrid / planes), 1, kBlock);
 }
 
-unsigned PlanPortions(const Channels& channels, int64_t groups, int64_t parts) {
+unsigned PlanPortions(const Channels& channels, int64_t planes, int64_t parts) {
   constexpr int64_t kMostPartsRead = 1 << 19;
   return std::clamp<int64_t>(kMostPartsRead / (parts * channels.count), 1,
-                             PlanPortions(channels, groups));
+                             PlanPortions(channels, planes));
 }
 
-Teams PlanWeightSums(int64_t weights, const Channels& channels) {
+Teams PlanGammaBetaSums(int64_t parameters, const Channels& channels) {
   const int for_one_burst = BitsFor(DivideUp(channels.count, kBurstSteps));
   if (channels.run.value() == 1) return Teams(for_one_burst, /*members_adjacent=*/true);
-  return Teams(std::min(for_one_burst, kBlockBits - std::min<int>(BitsFor(weights), kWarpBits)));
+  return Teams(std::min(for_one_burst, kBlockBits - std::min<int>(BitsFor(parameters), kWarpBits)));
 }
 
 }  // namespace mxop::cuda

@@ -144,9 +144,9 @@ class CudnnPass {
     const Repaired job(operands_, pass);
     const bool is_shared = job.channels.size() > kMostUnsharedRepair;
     const int each = std::min<int64_t>(DivideUp(channels_, is_shared ? 4 : 256), kBlock);
-    const int64_t groups = DivideUp(channels_, each);
-    Repairs repairs{each, is_shared ? PlanPortions(job.channels, groups) : 1};
-    const int64_t blocks = groups * repairs.portions;
+    const int64_t planes = DivideUp(channels_, each);
+    Repairs repairs{each, is_shared ? PlanPortions(job.channels, planes) : 1};
+    const int64_t blocks = planes * repairs.portions;
     if constexpr (constexpr int kSums = Repaired::Formula::Sums::kCount; kSums > 0) {
       if (repairs.portions > 1) {
         repairs = WithRoomForSums(repairs, channels_, kSums, queue);

@@ -46,7 +46,7 @@ std::optional<CudnnTensors> CudnnTensors::Describe(const Cudnn& cudnn, const Ope
   CudnnTensors tensors{channels_last, NewDescriptor(cudnn), NewDescriptor(cudnn)};
   if (!cudnn.Supported(cudnn.cudnnSetTensor4dDescriptor(
           tensors.data.get(), channels_last ? Cudnn::kNhwc : Cudnn::kNchw, dtype, batch,
-          view.groups, height, width))) {
+          view.planes, height, width))) {
     return {};
   }
   cudnn.Check(cudnn.cudnnDeriveBNTensorDescriptor(tensors.parameters.get(), tensors.data.get(),

@@ -16,8 +16,8 @@
 // The primitives.
 #include "src_cuda/device/clip.h"
 #include "src_cuda/device/cudnn_batch_norm.h"
+#include "src_cuda/device/gamma_beta_sums.h"
 #include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/rows.h"
 #include "src_cuda/device/sweep.h"
 #include "src_cuda/device/transpose.h"
-#include "src_cuda/device/weight_sums.h"

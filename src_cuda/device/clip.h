@@ -44,7 +44,7 @@ struct Segment {
   // Every thread must call this.
   MXOP_DEVICE double Norm() const {
     const double squares = SumSquares<Compute<T>>(1);
-    if (SoundSquares<Compute<T>>(squares)) return sqrt(squares);
+    if (SquaresAreAccurate<Compute<T>>(squares)) return sqrt(squares);
     const double scale = !std::is_same_v<T, double> ? 1 : squares < 1 ? 0x1p600 : 0x1p-600;
     return sqrt(SumSquares(scale)) / scale;
   }

@@ -19,7 +19,7 @@ struct Channels {
   explicit Channels(const View& view)
       : count(view.channels()),
         rows(view.lanes > 1 ? view.inner : view.outer),
-        width(view.lanes > 1 ? view.lanes : view.groups),
+        width(view.lanes > 1 ? view.lanes : view.planes),
         run(view.lanes > 1 ? 1 : view.inner) {}
 
   MXOP_DEVICE int64_t size() const { return rows * run.value(); }
@@ -41,7 +41,7 @@ struct Job {
   const T* dy;
   T* out;  // null if it is not wanted
   bool adds;
-  const T* gamma;  // this and beta are the operands' weights
+  const T* gamma;  // this and beta are the operands' GammaBeta
   const T* beta;
   Pass pass;
 
@@ -51,8 +51,8 @@ struct Job {
         dy(static_cast<const T*>(operands.dy)),
         out(operands.out.wanted() ? static_cast<T*>(operands.out.data) : nullptr),
         adds(operands.out.adds()),
-        gamma(static_cast<const T*>(operands.weights.gamma)),
-        beta(static_cast<const T*>(operands.weights.beta)),
+        gamma(static_cast<const T*>(operands.gamma_beta.gamma)),
+        beta(static_cast<const T*>(operands.gamma_beta.beta)),
         pass(pass) {}
 
   MXOP_DEVICE bool weighted() const { return Formula::Map::kWeighted && gamma; }

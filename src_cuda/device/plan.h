@@ -75,18 +75,18 @@ class Walk {
             plan_.line_packs.value(), Reaches(step) ? lanes : 0};
   }
 
-  // The weights that the pack at this step meets. Lines must not be folded.
-  MXOP_DEVICE Pack<T> WeightsAt(int step, const T* weights) const {
+  // The gamma and beta that the pack at this step meets. Lines must not be folded.
+  MXOP_DEVICE Pack<T> GammaBetaAt(int step, const T* parameters) const {
     if constexpr (kAcross) {
-      const T weight = Reaches(step) ? weights[first_pack_ + step * plan_.teams.size()] : T();
+      const T parameter = Reaches(step) ? parameters[first_pack_ + step * plan_.teams.size()] : T();
       Pack<T> pack;
       MXOP_UNROLL
-      for (int lane = 0; lane < kPackLanes<T>; ++lane) pack.lanes[lane] = weight;
+      for (int lane = 0; lane < kPackLanes<T>; ++lane) pack.lanes[lane] = parameter;
       return pack;
     } else {
       PackPlace<T, kAligned> place = At(step);
       place.offset -= start_;
-      return place.Load(weights);
+      return place.Load(parameters);
     }
   }
 

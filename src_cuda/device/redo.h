@@ -135,9 +135,9 @@ MXOP_DEVICE bool RedoIn(const Job& job, int64_t channel, Portion portion, const 
         SumChannel(job, channel, portion, solution.center, solution.sums);
       }
     }
-    const Verdict verdict = job.pass.formula.Solve(channel, solution);
-    if (verdict == Verdict::kWiden && may_refuse) return false;
-    if (verdict != Verdict::kRecenter) break;
+    const SolveStatus status = job.pass.formula.Solve(channel, solution);
+    if (status == SolveStatus::kWiden && may_refuse) return false;
+    if (status != SolveStatus::kRecenter) break;
   }
   if (threadIdx.x == 0 && portion.index == 0) job.pass.Publish(channel, solution.results);
   if (!job.out) return true;

@@ -133,8 +133,8 @@ struct Rows {
     const int64_t first = tile.remainder * members * kHeld + plan.teams.member();
     Place place{row, tile.remainder, row < view.channels(), 0, members * view.lanes, 0, 0};
     if (!place.has_row) return place;
-    const auto group = plan.lanes.Divide(row);
-    place.offset = (group.quotient * view.inner + first) * view.lanes + group.remainder;
+    const auto plane = plan.lanes.Divide(row);
+    place.offset = (plane.quotient * view.inner + first) * view.lanes + plane.remainder;
     const auto before = [&](int64_t end) {
       return end > first ? (int(Min<int64_t>(end - first, members * kHeld)) - 1) / members + 1 : 0;
     };

@@ -27,7 +27,7 @@ struct Sweep {
       for (int k = 0; k < Steps::kSums; ++k) solution.sums[k] = tile.SumOf(cell, k);
       solution.center = Steps::kSums > 0 && Steps::kCentered ? cells.centers[cell.lane][cell.team]
                                                              : job.template Center<A>(cell.channel);
-      const bool slow = job.pass.formula.Solve(cell.channel, solution) != Verdict::kReady;
+      const bool slow = job.pass.formula.Solve(cell.channel, solution) != SolveStatus::kReady;
       tile.SetFactors(cell, solution.center, solution.factors, slow);
       const bool first = cell.copy == 0 && tile.split() == 0;
       if (first && !slow) job.pass.Publish(cell.channel, solution.results);
@@ -108,7 +108,7 @@ struct SolveSplits {
       for (int k = 0; k < Formula::Sums::kCount; ++k)
         solution.sums[k] = teams.Collect(cells[k], threadIdx.x);
       solution.center = job.template Center<A>(channel);
-      slow = job.pass.formula.Solve(channel, solution) != Verdict::kReady;
+      slow = job.pass.formula.Solve(channel, solution) != SolveStatus::kReady;
       centers[threadIdx.x] = solution.center;
       if (repairs.portion().index == 0) HandOn(channel, solution, slow);
     }

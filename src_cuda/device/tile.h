@@ -106,8 +106,8 @@ class Tile {
       for (int i = 0; i < kBurst; ++i) {
         Pack<T> out = {};
         if (job_.adds) out = burst.places[i].Load(job_.out);
-        const Pack<T> gamma = WeightsAt(step + i, job_.gamma);
-        const Pack<T> beta = kForward ? WeightsAt(step + i, job_.beta) : gamma;
+        const Pack<T> gamma = GammaBetaAt(step + i, job_.gamma);
+        const Pack<T> beta = kForward ? GammaBetaAt(step + i, job_.beta) : gamma;
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];
@@ -146,8 +146,8 @@ class Tile {
     return burst;
   }
 
-  MXOP_DEVICE Pack<T> WeightsAt(int step, const T* weights) const {
-    return job_.weighted() ? walk_.WeightsAt(step, weights) : Pack<T>{};
+  MXOP_DEVICE Pack<T> GammaBetaAt(int step, const T* parameters) const {
+    return job_.weighted() ? walk_.GammaBetaAt(step, parameters) : Pack<T>{};
   }
 
   MXOP_DEVICE A Gradient(const Pack<T>& dy, const Pack<T>& gamma, int lane) const {
@@ -171,7 +171,7 @@ class Tile {
       const Burst burst = Load(step);
       MXOP_UNROLL
       for (int i = 0; i < kBurst; ++i) {
-        const Pack<T> gamma = kForward ? Pack<T>{} : WeightsAt(step + i, job_.gamma);
+        const Pack<T> gamma = kForward ? Pack<T>{} : GammaBetaAt(step + i, job_.gamma);
         MXOP_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
           const A d = Convert<A>(burst.x[i].lanes[lane]) - centers[lane % kWidth];

@@ -7,7 +7,7 @@
 namespace mxop::cuda {
 namespace {
 
-// The newest that NVRTC knows and the card can run.
+// The newest that NVRTC knows and the device can run.
 int Target(const Nvrtc& nvrtc, int architecture) {
   int count = 0;
   nvrtc.Check(nvrtc.nvrtcGetNumSupportedArchs(&count), "list its targets");

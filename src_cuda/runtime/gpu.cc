@@ -27,7 +27,7 @@ Gpu::Gpu(void* libraries, int ordinal)
   int device = 0, major = 0, minor = 0;
   char name[256] = {};
   driver.Check(driver.cuInit(0), "start");
-  driver.Check(driver.cuDeviceGet(&device, ordinal), "find the card");
+  driver.Check(driver.cuDeviceGet(&device, ordinal), "find the device");
   driver.Check(driver.cuDeviceGetAttribute(&major, Driver::kMajorAttribute, device), "describe it");
   driver.Check(driver.cuDeviceGetAttribute(&minor, Driver::kMinorAttribute, device), "describe it");
   driver.Check(driver.cuDeviceGetName(name, sizeof name - 1, device), "describe it");
@@ -36,14 +36,14 @@ Gpu::Gpu(void* libraries, int ordinal)
                "\nsm_" + std::to_string(architecture_) + '\n';
   identity_ =
       toolchain_ + name + "\ncuDNN " + std::to_string(cudnn ? cudnn->cudnnGetVersion() : 0) + '\n';
-  driver.Check(driver.cuDevicePrimaryCtxRetain(&context_, device), "open the card");
+  driver.Check(driver.cuDevicePrimaryCtxRetain(&context_, device), "open the device");
   // If no kernel can be had, one message then speaks for all operators.
   const Scope scope(*this);
   Function(kKernelOf<TotalNorm>);
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : driver_(gpu.driver) {
-  driver_.Check(driver_.cuCtxPushCurrent_v2(gpu.context_), "select the card");
+  driver_.Check(driver_.cuCtxPushCurrent_v2(gpu.context_), "select the device");
 }
 
 Gpu::Scope::~Scope() {

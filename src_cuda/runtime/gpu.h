@@ -1,4 +1,4 @@
-// One card, with the kernels that have been loaded onto it.
+// One device, with the kernels that have been loaded onto it.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ class Gpu {
   // kernel, and throws std::runtime_error if anything but cuDNN is amiss.
   Gpu(void* libraries, int ordinal);
 
-  // Makes the card's context the thread's, while it lives. CUDA's runtime uses the same context.
+  // Makes the device's context the thread's, while it lives. CUDA's runtime uses the same context.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu);
@@ -33,14 +33,14 @@ class Gpu {
   // Loads the kernel at its first use, and compiles it unless it is in the cache. Needs a Scope.
   Handle Function(const Kernel& kernel);
 
-  // A copy of `start` on the card, for the work of one stream. The first call with that stream and
-  // that vector makes it, and it lasts. Null if the card has no room. Needs a Scope.
+  // A copy of `start` on the device, for the work of one stream. The first call with that stream
+  // and that vector makes it, and it lasts. Null if the device has no room. Needs a Scope.
   template <class V>
   V* KeptFor(Handle stream, const std::vector<V>& start) {
     return static_cast<V*>(KeptFor(stream, start.data(), start.size() * sizeof(V)));
   }
 
-  // All that a kernel's results might depend on: the source, the libraries and the kind of card.
+  // All that a kernel's results might depend on: the source, the libraries and the kind of device.
   const std::string& identity() const { return identity_; }
 
   const int ordinal;

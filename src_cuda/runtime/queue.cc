@@ -16,7 +16,7 @@ void Launches::Add(const Launched& launch) {
   if (!Has(launch)) push_back(launch);
 }
 
-Rehearsal Queue::Rehearse(const Work& work) {
+DryRun Queue::DryRunOf(const Work& work) {
   Queue queue(nullptr, kNowhere);
   work(queue);
   return std::move(queue.seen_);
@@ -27,8 +27,8 @@ bool Queue::Run(const Work& work, const Stream& stream, void* scratch) {
   return work(queue);
 }
 
-bool Queue::Run(const Work& work, const Stream& stream, const Rehearsal& rehearsal) {
-  const size_t bytes = rehearsal.scratch_bytes;
+bool Queue::Run(const Work& work, const Stream& stream, const DryRun& dry_run) {
+  const size_t bytes = dry_run.scratch_bytes;
   return Run(work, stream, bytes ? stream.workspace(bytes) : nullptr);
 }
 

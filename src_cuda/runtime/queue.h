@@ -1,7 +1,7 @@
 // Puts work on a stream, and cuts its scratch memory. Nothing here copies to the host or waits.
 //
-// Work is always rehearsed first. That finds how much scratch it takes, since the workspace can be
-// asked for only once, and which kernels it launches, since each must pass a trial before it
+// Work always has a dry run first. That finds how much scratch it takes, since the workspace can be
+// asked for only once, and which kernels it launches, since each must pass a self-test before it
 // serves.
 #pragma once
 
@@ -30,7 +30,7 @@ struct Launches : std::vector<Launched> {
   void Add(const Launched& launch);
 };
 
-struct Rehearsal {
+struct DryRun {
   size_t scratch_bytes = 0;
   Launches launches;
 };
@@ -40,20 +40,20 @@ class Queue;
 // Returns false, with no array changed, if a library turns out not to support the case.
 using Work = std::function<bool(Queue&)>;
 
-// A rehearsal's addresses are never used, but must be aligned and overlap no array.
+// A dry run's addresses are never used, but must be aligned and overlap no array.
 inline constexpr uintptr_t kNowhere = uintptr_t{1} << 62;
 
 constexpr size_t RoundedForScratch(size_t bytes) { return (bytes + 255) / 256 * 256; }
 
 class Queue {
  public:
-  static Rehearsal Rehearse(const Work& work);
+  static DryRun DryRunOf(const Work& work);
 
-  // `scratch` is as large as the rehearsal found.
+  // `scratch` is as large as the dry run found.
   static bool Run(const Work& work, const Stream& stream, void* scratch);
 
   // The same, on the stream's workspace.
-  static bool Run(const Work& work, const Stream& stream, const Rehearsal& rehearsal);
+  static bool Run(const Work& work, const Stream& stream, const DryRun& dry_run);
 
   template <class V>
   V* Allocate(int64_t count) {
@@ -68,7 +68,7 @@ class Queue {
     Launch(kKernelOf<Task>, blocks, &task);
   }
 
-  // Returns what call() does. A rehearsal only notes the name, and returns true.
+  // Returns what call() does. A dry run only notes the name, and returns true.
   template <class Call>
   bool CallLibrary(const std::string& name, Call&& call) {
     if (stream_) return call();
@@ -83,9 +83,9 @@ class Queue {
 
   void Launch(const Kernel& kernel, int64_t blocks, const void* task);
 
-  const Stream* const stream_;  // null in a rehearsal
+  const Stream* const stream_;  // null in a dry run
   const uintptr_t scratch_;
-  Rehearsal seen_;
+  DryRun seen_;
 };
 
 }  // namespace mxop::cuda

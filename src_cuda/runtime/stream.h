@@ -1,4 +1,4 @@
-// What an operator is given to work with on a card.
+// What an operator is given to work with on a device.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@ namespace mxop::cuda {
 // stream until the next call.
 using Workspace = std::function<void*(size_t bytes)>;
 
-// The card's context is the thread's while this lives.
+// The device's context is the thread's while this lives.
 class Stream {
  public:
   Stream(Gpu& gpu, Handle handle, Handle cudnn, Workspace workspace)

@@ -70,12 +70,12 @@ double TypicalSize(const std::vector<double>& values) {
 
 }  // namespace
 
-Script::Script(const char* operators, void (*play)(Fixture&)) : operators(operators), play(play) {
+SelfTest::SelfTest(const char* operators, void (*run)(Fixture&)) : operators(operators), run(run) {
   All().push_back(this);
 }
 
-std::vector<const Script*>& Script::All() {
-  static std::vector<const Script*> all;
+std::vector<const SelfTest*>& SelfTest::All() {
+  static std::vector<const SelfTest*> all;
   return all;
 }
 
@@ -107,8 +107,8 @@ View Fixture::ByAxis(DType dtype) {
 
 View Fixture::BySample(DType dtype) {
   const View view = ByAxis(dtype);
-  if (view.inner == 1) return {1, 1, view.outer, view.groups};
-  return {1, view.groups, view.channel_size(), 1};
+  if (view.inner == 1) return {1, 1, view.outer, view.planes};
+  return {1, view.planes, view.channel_size(), 1};
 }
 
 void* Fixture::Add(Array array) {
@@ -155,8 +155,8 @@ void Fixture::Fill(char* memory) const {
         random = random * 1'664'525 + 1'013'904'223;
         double value = array.low + (array.high - array.low) * random * 0x1p-32;
         if (array.has_hard_channels) {
-          const int64_t group = i / (view.inner * view.lanes) % view.groups;
-          const int64_t channel = group * view.lanes + i % view.lanes;
+          const int64_t plane = i / (view.inner * view.lanes) % view.planes;
+          const int64_t channel = plane * view.lanes + i % view.lanes;
           value =
               channel == kFarChannel ? value + 500 : value * (channel == kHugeChannel ? huge : 1);
         }

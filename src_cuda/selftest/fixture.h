@@ -1,4 +1,5 @@
-// What a script plays on: small arrays that hold the same fixed values on the card and on the CPU.
+// What a self-test runs on: small arrays that hold the same fixed values on the device and on the
+// CPU.
 #pragma once
 
 #include <functional>
@@ -11,19 +12,19 @@
 
 namespace mxop::cuda {
 
-// The answer to each choice that a script makes, in order. Any that are missing are zeros.
+// The answer to each choice that a self-test makes, in order. Any that are missing are zeros.
 using Variant = std::vector<int>;
 
 class Fixture {
  public:
-  using Player = std::function<void(const Work& on_gpu, const std::function<void()>& on_cpu)>;
+  using Runner = std::function<void(const Work& on_gpu, const std::function<void()>& on_cpu)>;
 
-  Fixture(const Variant& variant, const Stream& stream, void* memory, Player player)
-      : stream(stream), variant_(variant), memory_(memory), player_(std::move(player)) {}
+  Fixture(const Variant& variant, const Stream& stream, void* memory, Runner runner)
+      : stream(stream), variant_(variant), memory_(memory), runner_(std::move(runner)) {}
 
   const Stream& stream;
 
-  // ---- Choices. A script has one variant for each combination of them.
+  // ---- Choices. A self-test has one variant for each combination of them.
 
   int Choose(int options);
   bool Either() { return Choose(2); }
@@ -59,10 +60,10 @@ class Fixture {
   Operands Backward(Operands forward, Request request);
 
   void RunOnBoth(const Work& on_gpu, const std::function<void()>& on_cpu) {
-    player_(on_gpu, on_cpu);
+    runner_(on_gpu, on_cpu);
   }
 
-  // ---- For a trial, once the script has been played
+  // ---- For a test case, once the self-test has run
 
   size_t bytes() const { return bytes_; }
   std::optional<Variant> NextVariant() const;
@@ -88,22 +89,22 @@ class Fixture {
   Variant variant_;
   std::vector<int> options_;  // of each choice so far
   void* const memory_;
-  const Player player_;
+  const Runner runner_;
   std::vector<Array> arrays_;
   size_t bytes_ = 0;
 };
 
 // An operator's passes, forward and backward. Given the same answers, it must ask for the same
 // arrays.
-struct Script {
-  Script(const char* operators, void (*play)(Fixture&));
-  Script(const Script&) = delete;
+struct SelfTest {
+  SelfTest(const char* operators, void (*run)(Fixture&));
+  SelfTest(const SelfTest&) = delete;
 
   // Making one is what lists it.
-  static std::vector<const Script*>& All();
+  static std::vector<const SelfTest*>& All();
 
   const char* const operators;  // as messages name them
-  void (*const play)(Fixture& fixture);
+  void (*const run)(Fixture& fixture);
 };
 
 }  // namespace mxop::cuda

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import time
 
-from gpu import bandwidth, build, huge, library, reductions, trials, values
+from gpu import bandwidth, build, huge, library, reductions, self_tests, values
 from gpu.stage import Report, Stage
 
-STAGES = ["compile", "trials", "values", "huge", "bandwidth", "sanitizer"]
+STAGES = ["compile", "self-tests", "values", "huge", "bandwidth", "sanitizer"]
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
 ON_HOST = "HOST_KERNELS" in os.environ
-MOST_WORKERS = 8  # each takes a context's worth of the card's memory
+MOST_WORKERS = 8  # each takes a context's worth of the device's memory
 
 
 def sanitize(device, tool, options):
@@ -24,7 +24,14 @@ def sanitize(device, tool, options):
     assert program, "compute-sanitizer was not found"
     results = options.results + "." + tool
     command = [program, "--tool", tool, "--error-exitcode", "3", sys.executable, "-m", "gpu"]
-    command += ["--stages", "values", "trials", "--quick", "--workers=0", f"--only={options.only}"]
+    command += [
+        "--stages",
+        "values",
+        "self-tests",
+        "--quick",
+        "--workers=0",
+        f"--only={options.only}",
+    ]
     command += [f"--seconds={options.seconds * 0.45}", f"--results={results}", "--built"]
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert run.returncode == 0, f"see {results}\n{run.stdout[-4000:]}"
@@ -40,7 +47,7 @@ def cases_of(stage, options, device):
             yield tool, functools.partial(sanitize, tool=tool, options=options)
     else:
         every = {
-            "trials": trials.checks,
+            "self-tests": self_tests.checks,
             "values": lambda: [
                 *values.checks(options.quick),
                 *([] if options.quick else reductions.checks()),
@@ -87,7 +94,7 @@ def main():
         for stage in options.stages:
             report.line(f"\n## {stage}\n")
             began = time.monotonic()
-            # Timings need the card to themselves, and the huge arrays its memory.
+            # Timings need the device to themselves, and the huge arrays its memory.
             workers = min(options.workers, 1 if stage in ("huge", "bandwidth") else MOST_WORKERS)
             cases = functools.partial(cases_of, stage, options)
             if not Stage(cases, report, options.seconds).run(workers):

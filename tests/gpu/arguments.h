@@ -15,7 +15,7 @@ namespace mxop {
 
 inline void Fill(Operands& operands, const Given& given) {
   operands.dtype = given["dtype"];
-  operands.view = {given["outer"], given["groups"], given["inner"], given["lanes"]};
+  operands.view = {given["outer"], given["planes"], given["inner"], given["lanes"]};
   operands.x = given["x"];
   operands.dy = given["dy"];
   operands.out = given.OutputOf("out");
@@ -55,8 +55,8 @@ inline void Fill(SampleNormArgs& args, const Given& given) {
   args.parameters = given["parameters"];
   args.group_size = given["group_size"];
   const bool is_weighted = given["weighted"];
-  (is_weighted ? args.operands.weights.gamma : args.gamma) = given["gamma"];
-  (is_weighted ? args.operands.weights.beta : args.beta) = given["beta"];
+  (is_weighted ? args.operands.gamma_beta.gamma : args.gamma) = given["gamma"];
+  (is_weighted ? args.operands.gamma_beta.beta : args.beta) = given["beta"];
   args.mean = given["mean"];
   args.spread = given["std"];
   args.dgamma = given.OutputOf("dgamma");
@@ -102,7 +102,7 @@ inline void Fill(NormArgs& args, const Given& given) {
   args.order = given["order"];
 }
 
-// The kernels that Python asks for. Any other is checked by its trials alone.
+// The kernels that Python asks for. Any other is checked by its self-tests alone.
 template <class Visitor>
 void ForEachNamedKernel(Visitor&& visit) {
   visit("l2_normalization forward", L2NormalizationForward());

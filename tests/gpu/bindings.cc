@@ -9,7 +9,7 @@
 #include "src_cuda/backend/clip.h"
 #include "src_cuda/cudnn/batch_norm.h"
 #include "src_cuda/runtime/compiler.h"
-#include "src_cuda/selftest/trial.h"
+#include "src_cuda/selftest/test_case.h"
 
 using namespace mxop;
 
@@ -20,7 +20,7 @@ struct Session {
   cuda::Gpu gpu;
   cuda::Handle cudnn;
   void* (*workspace)(size_t);
-  std::vector<cuda::Trial> trials = {};
+  std::vector<cuda::TestCase> cases = {};
 };
 
 Session* session;
@@ -40,11 +40,11 @@ cuda::Stream DefaultStream() { return {session->gpu, nullptr, session->cudnn, se
 const cuda::Kernel& KernelAt(int index) { return *cuda::Kernel::All().at(index); }
 
 template <class Kernel>
-std::string RunUnproven(const typename Kernel::Args& args) {
+std::string RunUntested(const typename Kernel::Args& args) {
   using namespace cuda;
   const Stream stream = DefaultStream();
   const auto run = [&](const Work& work) {
-    return work && Queue::Run(work, stream, Queue::Rehearse(work));
+    return work && Queue::Run(work, stream, Queue::DryRunOf(work));
   };
   if (run(CudnnWork(Kernel(), args, stream))) return "cudnn";
   run(OwnWork<Kernel>(args));
@@ -96,9 +96,9 @@ const char* load(int index) {
   });
 }
 
-// `numbers` is names and numbers in turn. If `proven`, as under MXNet, the result is "served" or
-// "refused". If not, no trial is held, and the result is "cudnn" or "own".
-const char* run(const char* name, const char* numbers, bool proven) {
+// `numbers` is names and numbers in turn. If `tested`, as under MXNet, the result is "served" or
+// "refused". If not, no self-test is held, and the result is "cudnn" or "own".
+const char* run(const char* name, const char* numbers, bool tested) {
   return Answer([&] {
     Given given;
     std::istringstream words(numbers);
@@ -111,7 +111,7 @@ const char* run(const char* name, const char* numbers, bool proven) {
       using Kernel = decltype(kernel);
       typename Kernel::Args args{};
       Fill(args, given);
-      result = !proven                                    ? RunUnproven<Kernel>(args)
+      result = !tested                                    ? RunUntested<Kernel>(args)
                : cuda::Run<Kernel>(args, DefaultStream()) ? "served"
                                                           : "refused";
     });
@@ -132,19 +132,19 @@ const char* clip_global_norm(const int64_t (*arrays)[3], int count, double max_n
   });
 }
 
-const char* prove_clipping() {
-  return Answer([] { return cuda::ProveClipping(session->gpu) ? "served" : "refused"; });
+const char* clipping_passes() {
+  return Answer([] { return cuda::ClippingPasses(session->gpu) ? "served" : "refused"; });
 }
 
-// For each trial, its operators and then a line for each launch. An empty line follows.
-const char* list_trials() {
+// For each self-test, its operators and then a line for each launch. An empty line follows.
+const char* list_self_tests() {
   return Answer([] {
     std::string list;
-    session->trials.clear();
-    for (const cuda::Script* script : cuda::Script::All()) {
-      for (const cuda::Trial& trial : cuda::Trial::AllOf(*script, DefaultStream())) {
-        session->trials.push_back(trial);
-        list += script->operators + trial.Names() + "\n\n";
+    session->cases.clear();
+    for (const cuda::SelfTest* test : cuda::SelfTest::All()) {
+      for (const cuda::TestCase& test_case : cuda::TestCase::AllOf(*test, DefaultStream())) {
+        session->cases.push_back(test_case);
+        list += test->operators + test_case.Names() + "\n\n";
       }
     }
     return list;
@@ -152,7 +152,7 @@ const char* list_trials() {
 }
 
 // Of that list, whatever the cache says.
-const char* hold_trial(int index) {
-  return Answer([&] { return session->trials.at(index).Outcome(DefaultStream()); });
+const char* run_self_test(int index) {
+  return Answer([&] { return session->cases.at(index).Outcome(DefaultStream()); });
 }
 }

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpu import build, library
 
-NEWER = 999  # a card that NVRTC does not know, which gets PTX
+NEWER = 999  # a device that NVRTC does not know, which gets PTX
 ARCHITECTURES = [60, 61, 70, 75, 80, 86, 89, 90, 100, 120]
 
 # The kernels that move packs, and the fewest that they load and store in one turn of a loop.
@@ -73,7 +73,7 @@ def _build(job):
         return str(error)
     image = ctypes.string_at(start, size.value)
     if image.startswith(b"\x7fELF") == (architecture == NEWER):
-        return "a card gets machine code if NVRTC knows it, and PTX if not"
+        return "a device gets machine code if NVRTC knows it, and PTX if not"
     return problem_in(library.kernel_names()[index], ptx, None if architecture == NEWER else image)
 
 

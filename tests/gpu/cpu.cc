@@ -12,7 +12,7 @@ InstructionSet ActiveInstructionSet() { return InstructionSet::baseline; }
 // Its loops would take seconds to compile.
 template <class A>
 Loops<A> WithActivation(Loops<A>, DType) {
-  throw std::logic_error("a trial has an activation, which no GPU kernel applies");
+  throw std::logic_error("a self-test has an activation, which no GPU kernel applies");
 }
 
 template Loops<float> WithActivation(Loops<float>, DType);

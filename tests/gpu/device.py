@@ -43,9 +43,9 @@ class Array:
 
 
 class Device:
-    def __init__(self, ordinal=0, proven=False):
-        """If `proven`, kernels must first pass their trials, as they must under MXNet."""
-        self.libcuda, self.proven = build.load_driver_and_nvrtc(), proven
+    def __init__(self, ordinal=0, tested=False):
+        """If `tested`, kernels must first pass their self-tests, as they must under MXNet."""
+        self.libcuda, self.tested = build.load_driver_and_nvrtc(), tested
         context = c_void_p()
         self.driver("cuInit", 0)
         self.driver("cuDevicePrimaryCtxRetain", byref(context), ordinal)
@@ -57,7 +57,7 @@ class Device:
                 raise OSError(f"cudnnCreate gave status {status}")
         except OSError as error:
             self.cudnn, self.no_cudnn = None, str(error)
-        self.insists_on_cudnn = not proven  # wherever it should apply
+        self.insists_on_cudnn = not tested  # wherever it should apply
         self.reuses_workspace = False
         self.last_way = None  # what bindings.cc said of the last kernel
         self._workspace = None
@@ -71,7 +71,7 @@ class Device:
     def run(self, kernel, numbers):
         """`numbers` is what arguments.h asks for. An array stands for its address."""
         words = (f"{name} {float(getattr(n, 'address', n or 0))}" for name, n in numbers.items())
-        self.last_way = library.call("run", kernel.encode(), " ".join(words).encode(), self.proven)
+        self.last_way = library.call("run", kernel.encode(), " ".join(words).encode(), self.tested)
 
     def empty(self, shape, dtype, offset=0):
         """Starts `offset` elements into its memory, and ends with it, so that overruns show."""

@@ -18,7 +18,7 @@ DTYPES = [
     "int64",
 ]  # as MXNet numbers them
 
-View = namedtuple("View", "outer groups inner lanes")
+View = namedtuple("View", "outer planes inner lanes")
 
 
 def dtype_number(array):

@@ -26,7 +26,7 @@ def gpu_check(tmp_path):
 
 def test_it_runs_all_its_stages_without_mxnet(tmp_path):
     host()
-    only = r"^to_tensor.*unaligned|trial.*Half_ToUnit|2\^10|^clip 3 arrays|far from|copy"
+    only = r"^to_tensor.*unaligned|self-test.*Half_ToUnit|2\^10|^clip 3 arrays|far from|copy"
     arguments = f"ARGS=--host '--only={only}' --results={tmp_path / 'results'}"
     result = subprocess.run(
         ["make", "-s", "gpu-check", f"PYTHON={sys.executable}", arguments],
@@ -42,11 +42,11 @@ def test_it_runs_all_its_stages_without_mxnet(tmp_path):
         assert text in written and text in result.stdout
     assert "times ours); stock's cuDNN call" in written and "ok a device copy" in written
     under_memcheck = (tmp_path / "results.memcheck").read_text()
-    assert "ok to_tensor" in under_memcheck and "ok trial of to_tensor" in under_memcheck
+    assert "ok to_tensor" in under_memcheck and "ok self-test of to_tensor" in under_memcheck
 
 
 def test_it_fails_if_the_sanitizer_does(gpu_check):
-    only = "--only=^to_tensor.*unaligned|trial.*Half_ToUnit"
+    only = "--only=^to_tensor.*unaligned|self-test.*Half_ToUnit"
     status, output = gpu_check("--stages=sanitizer", only, HOST_FAIL="racecheck")
     assert status and "WRONG racecheck" in output and "ok synccheck: clean" in output
 
@@ -65,12 +65,12 @@ def test_it_starts_without_cudnn_and_says_so(gpu_check):
 def test_it_goes_on_after_a_fault_has_spoiled_the_context(gpu_check):
     settings = {"HOST_FAIL": "context", "HOST_FAIL_IN": "L2Forward"}
     status, output = gpu_check(
-        "--stages", "huge", "trials", "--only=2\\^10|Half_ToUnit", **settings
+        "--stages", "huge", "self-tests", "--only=2\\^10|Half_ToUnit", **settings
     )
     assert status and "ERROR l2_normalization of" in output
     assert "6 of 7 cases" in output and "Failed: huge." in output
 
 
 def test_a_stage_that_runs_out_of_time_fails(gpu_check):
-    status, output = gpu_check("--stages=trials", "--seconds=0.2")
+    status, output = gpu_check("--stages=self-tests", "--seconds=0.2")
     assert status and "the stage ran out of time" in output

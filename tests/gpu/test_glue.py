@@ -76,7 +76,7 @@ def test_an_operator_adds_no_wait_to_mxnets_one():
 def test_cudnn_takes_every_axis(axis, dtype, train):
     """The stand-in stops the process at an illegal descriptor."""
     case = make_case("batch_norm", (2, 3, 4, 5, 6), dtype, train=train, axis=axis)
-    check(case)  # and any trial
+    check(case)  # and any self-test
     calls = log.cudnn(calls_of(lambda: run(case)))
     passes = ["ForwardTrainingEx", "BackwardEx"] if train else ["ForwardInference"]
     assert [call.function for call in calls] == [f"cudnnBatchNormalization{p}" for p in passes]
@@ -233,7 +233,7 @@ def test_with_the_real_nvrtc(run_afresh, architecture, image):
 
 ONLY_STOCK = f"""{LOADED}
     def stock_serves(work):
-        work()  # and holds any trials
+        work()  # and holds any self-tests
         mx.nd.waitall(), log.take()
         work()
         mx.nd.waitall()
@@ -286,7 +286,7 @@ def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(run_afresh, setti
         ("results", "ScaleSegments", {"clip"}),
     ],
 )
-def test_a_failed_trial_hands_both_passes_to_stock(run_afresh, failure, part, operators):
+def test_a_failed_self_test_hands_both_passes_to_stock(run_afresh, failure, part, operators):
     code = f"""{ONLY_STOCK}
     names = served_by_stock(0) & {ON_GPUS | {"clip"}}
     assert names == {operators}, names

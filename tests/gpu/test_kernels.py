@@ -24,11 +24,11 @@ DEVICE = """
 @pytest.mark.slow
 def test_the_quick_cases_are_right_and_launch_every_kernel():
     code = """
-        from gpu import trials
+        from gpu import self_tests
         for name, check in values.checks(only_quick=True):
             run(name, check)
-        wanted = list(filter(values.has_cases, trials.listed()))
-        wanted = {name for trial in wanted for name in trial.launches if "cuDNN" not in name}
+        wanted = list(filter(values.has_cases, self_tests.listed()))
+        wanted = {name for case in wanted for name in case.launches if "cuDNN" not in name}
         missed = wanted - set(log.kernels(log.take()))
         assert len(wanted) > 400 and not missed, missed
     """
@@ -186,7 +186,7 @@ def test_only_channels_that_need_it_are_repaired_and_blocks_share_a_long_one():
 
 
 def test_awkward_shapes_fill_the_device():
-    """A large card has 132 multiprocessors."""
+    """A large device has 132 multiprocessors."""
     code = """
     for operator, shape, arguments in [
         ("l2_normalization", (1, 10_000_019), {}),

@@ -25,10 +25,10 @@ from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, rec
 RECORDS = [record for record in table.RECORDS if record.gpu_pass]
 
 
-def has_cases(trial):
-    """Whether the checks here cover its operators. Any other has only its trials."""
+def has_cases(case):
+    """Whether the checks here cover its operators. Any other has only its self-tests."""
     names = [record.stock.rpartition(".")[2] for record in RECORDS if record.stock]
-    return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", trial.operators)))
+    return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", case.operators)))
 
 
 def upload(device, given, offset=0):

@@ -226,11 +226,11 @@ def test_another_version_is_refused_before_the_library_is_opened(monkeypatch):
 def test_loading_in_the_middle_of_a_step_is_an_error_where_the_passes_do_not_fit():
     run_python("""
         import mxop, pytest
-        x, parameters = mx.nd.ones((2, 16, 3, 3)), [mx.nd.ones(16) for _ in range(4)]
+        x, ones = mx.nd.ones((2, 16, 3, 3)), lambda: [mx.nd.ones(16) for _ in range(4)]
         layers = {
             "L2Normalization": mx.nd.L2Normalization,
-            "SyncBatchNorm": lambda x: mx.nd.contrib.SyncBatchNorm(x, *parameters, key="k"),
-            "BatchNormWithReLU": lambda x: mx.nd.contrib.BatchNormWithReLU(x, *parameters),
+            "SyncBatchNorm": lambda x: mx.nd.contrib.SyncBatchNorm(x, *ones(), key="k"),
+            "BatchNormWithReLU": lambda x: mx.nd.contrib.BatchNormWithReLU(x, *ones()),
         }
 
         def forward(name):
@@ -244,7 +244,6 @@ def test_loading_in_the_middle_of_a_step_is_an_error_where_the_passes_do_not_fit
         for name, (_, y) in outputs.items():
             with pytest.raises(mx.MXNetError, match=f"{name}: mxop was loaded between"):
                 y.backward(), mx.nd.waitall()
-        parameters = [mx.nd.ones(16) for _ in range(4)]
         for name in layers:
             forward(name)[1].backward(), mx.nd.waitall()
     """)

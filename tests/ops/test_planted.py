@@ -102,8 +102,8 @@ FAULTS = {
     ),
     "overflowing squares not redone": (
         "ops/l2_normalization.h",
-        "SoundSquares<A>(squares) & Fits<A>(1 / norm)",
-        "Fits<A>(1 / norm)",
+        "SquaresAreAccurate<A>(squares) & IsRepresentable<A>(1 / norm)",
+        "IsRepresentable<A>(1 / norm)",
         "generated",
     ),
     "tiny products not lifted": ("core/steps.h", "? 0x1p56 :", "? 1 :", "table"),

@@ -20,14 +20,14 @@ constexpr int64_t kMostWholeBytes = 512 << 10;  // a larger tile is cut into sla
 constexpr int64_t kSlabBytes = 64 << 10;
 constexpr int64_t kLeastSlabLength = 32;
 constexpr int64_t kShortRowVectors = 2;
-constexpr int64_t kSmallGroup = 256;  // elements
+constexpr int64_t kSmallPlane = 256;  // elements
 // With its input, a larger output would not still be in the cache when the next operator reads it.
 constexpr int64_t kStreamingBytes = 12'000'000;
 
 enum class Order {
   kContiguous,
-  kInterleaved,  // a tile is a strip of one group's lanes
-  kTransposed,   // groups are too small for vectors, so a tile's are interleaved in scratch memory
+  kInterleaved,  // a tile is a strip of one plane's lanes
+  kTransposed,   // planes are too small for vectors, so a tile's are interleaved in scratch memory
 };
 
 // How the rows are cut up. It depends on the shape alone.
@@ -36,23 +36,23 @@ struct RowPlan {
   static constexpr int64_t kBytes = sizeof(A);
   View view;
   Order order;
-  int64_t tile_groups = 1;
+  int64_t tile_planes = 1;
   int64_t tile_lanes;
   int64_t slab_length;
 
   explicit RowPlan(const View& view) : view(view), tile_lanes(view.lanes), slab_length(view.inner) {
-    const int64_t group = view.inner * view.lanes;
-    const bool is_small = view.lanes == 1 ? group < kShortRowVectors * kLanes<A>
-                                          : view.lanes < kLanes<A> && group <= kSmallGroup;
+    const int64_t plane = view.inner * view.lanes;
+    const bool is_small = view.lanes == 1 ? plane < kShortRowVectors * kLanes<A>
+                                          : view.lanes < kLanes<A> && plane <= kSmallPlane;
     if (is_small) {
       order = Order::kTransposed;
-      const int64_t fitting = std::min<int64_t>(kTileBytes / kBytes / RoundUp(group, kLanes<A>),
+      const int64_t fitting = std::min<int64_t>(kTileBytes / kBytes / RoundUp(plane, kLanes<A>),
                                                 kMostRows / view.lanes);
-      tile_groups = std::max<int64_t>(fitting / kLanes<A>, 1) * kLanes<A>;
+      tile_planes = std::max<int64_t>(fitting / kLanes<A>, 1) * kLanes<A>;
     } else if (view.lanes == 1) {
       order = Order::kContiguous;
-      tile_groups = std::clamp<int64_t>(kTileBytes / kBytes / group, 1, kMostRows);
-      if (group * kBytes > kMostWholeBytes) slab_length = kSlabBytes / kBytes;
+      tile_planes = std::clamp<int64_t>(kTileBytes / kBytes / plane, 1, kMostRows);
+      if (plane * kBytes > kMostWholeBytes) slab_length = kSlabBytes / kBytes;
     } else {
       order = Order::kInterleaved;
       const int64_t strip = std::max<int64_t>(kTileBytes / view.inner, kLeastStripBytes) / kBytes;
@@ -74,7 +74,7 @@ struct RowPlan {
   }
 
   int64_t strips() const { return DivideUp(view.lanes, tile_lanes); }
-  int64_t tiles() const { return DivideUp(view.groups, tile_groups) * strips(); }
+  int64_t tiles() const { return DivideUp(view.planes, tile_planes) * strips(); }
   int64_t slabs() const { return DivideUp(view.inner, slab_length); }
 };
 
@@ -93,7 +93,7 @@ class Stage {
     const auto padded = [](int64_t count) { return RoundUp(count, kLanes<A>); };
     const int64_t size = plan.order == Order::kInterleaved
                              ? plan.slab_length * padded(plan.tile_lanes)
-                             : plan.tile_groups * padded(plan.slab_length * plan.tile_lanes);
+                             : plan.tile_planes * padded(plan.slab_length * plan.tile_lanes);
     const int64_t lines = DivideUp(size * sizeof(A), kLineBytes) + 1;
     memory_.reset(new Line[lines * (1 + loops.reads_dy + (plan.order == Order::kTransposed))]);
     x_ = memory_[0].values;
@@ -137,7 +137,7 @@ class Stage {
   void Close() {
     if (is_direct_) return;
     if (operands_.lengths.values) Mask(x_, 0);
-    if (plan_.order == Order::kTransposed) Deinterleave(x_, padded_groups(), group_size(), flat_);
+    if (plan_.order == Order::kTransposed) Deinterleave(x_, padded_planes(), group_size(), flat_);
     Export(flat_, block_, MovingAhead(), arrays_.out.data, operands_.out_dtype, offset_,
            arrays_.out.adds());
   }
@@ -148,12 +148,12 @@ class Stage {
   };
 
   int64_t group_size() const { return plan_.view.inner * plan_.view.lanes; }
-  int padded_groups() const { return RoundUp(groups_, kLanes<A>); }
+  int padded_planes() const { return RoundUp(planes_, kLanes<A>); }
 
   // A load waits for an earlier partial store that its vector overlaps, as that of the next row
   // would.
   bool PadsTerms() const {
-    return loops_.maps_terms && plan_.order == Order::kContiguous && plan_.tile_groups > 1 &&
+    return loops_.maps_terms && plan_.order == Order::kContiguous && plan_.tile_planes > 1 &&
            plan_.view.inner % kLanes<A> != 0;
   }
 
@@ -171,17 +171,17 @@ class Stage {
   void Locate(int64_t tile, int64_t slab) {
     const View& view = plan_.view;
     const int64_t strips = plan_.strips(), lane = tile % strips * plan_.tile_lanes;
-    const int64_t group = tile / strips * plan_.tile_groups;
-    groups_ = std::min(plan_.tile_groups, view.groups - group);
-    first_row_ = group * view.lanes + lane;
+    const int64_t plane = tile / strips * plan_.tile_planes;
+    planes_ = std::min(plan_.tile_planes, view.planes - plane);
+    first_row_ = plane * view.lanes + lane;
     start_ = slab * plan_.slab_length;
-    offset_ = group * group_size() + start_ * view.lanes + lane;
+    offset_ = plane * group_size() + start_ * view.lanes + lane;
     tile_.length = std::min(plan_.slab_length, view.inner - start_);
-    ahead_ = plan_.tile_groups * plan_.slab_length * view.lanes;
+    ahead_ = plan_.tile_planes * plan_.slab_length * view.lanes;
     if (plan_.order == Order::kContiguous) {
-      tile_.rows = groups_;
-      ahead_ = plan_.tile_groups * view.inner;
-      block_ = {groups_, tile_.length, view.inner, RoundUp(tile_.length, kLanes<A>)};
+      tile_.rows = planes_;
+      ahead_ = plan_.tile_planes * view.inner;
+      block_ = {planes_, tile_.length, view.inner, RoundUp(tile_.length, kLanes<A>)};
     } else if (plan_.order == Order::kInterleaved) {
       tile_.rows = std::min(plan_.tile_lanes, view.lanes - lane);
       block_ = {tile_.length, tile_.rows, view.lanes, RoundUp(tile_.rows, kLanes<A>)};
@@ -189,8 +189,8 @@ class Stage {
         ahead_ = lane + tile_.rows < view.lanes ? tile_.rows : ahead_ - lane;
       }
     } else {
-      tile_.rows = padded_groups() * view.lanes;
-      block_ = {1, groups_ * group_size(), 0, 0};
+      tile_.rows = padded_planes() * view.lanes;
+      block_ = {1, planes_ * group_size(), 0, 0};
     }
   }
 
@@ -206,8 +206,8 @@ class Stage {
     const bool transposes = plan_.order == Order::kTransposed;
     Import(array, arrays_.dtype, offset_, block_, MovingAhead(), transposes ? flat_ : to);
     if (transposes) {
-      std::fill(flat_ + block_.width, flat_ + padded_groups() * group_size() + kLanes<A>, 0);
-      Interleave(flat_, padded_groups(), group_size(), to);
+      std::fill(flat_ + block_.width, flat_ + padded_planes() * group_size() + kLanes<A>, 0);
+      Interleave(flat_, padded_planes(), group_size(), to);
     }
     if (operands_.lengths.values) Mask(to, padding);
   }
@@ -224,8 +224,8 @@ class Stage {
       return;
     }
     for (int64_t lane = 0, lanes = plan_.view.lanes; lane < lanes; ++lane) {
-      for (int group = 0; group < groups_; ++group) {
-        lengths_[lane * padded_groups() + group] = of_row(group * lanes + lane);
+      for (int plane = 0; plane < planes_; ++plane) {
+        lengths_[lane * padded_planes() + plane] = of_row(plane * lanes + lane);
       }
     }
   }
@@ -261,7 +261,7 @@ class Stage {
   // Of the slab that is open.
   Tile<A> tile_ = {};
   Block block_;
-  int64_t groups_, first_row_, start_, offset_, ahead_;
+  int64_t planes_, first_row_, start_, offset_, ahead_;
   A lengths_[kMostRows];
 };
 

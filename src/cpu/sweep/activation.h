@@ -11,18 +11,18 @@ namespace mxop::cpu {
 
 struct MapActivated : MapAffine {
   static constexpr int kInputs = 2;  // the second is the addend, or else x again
-  static constexpr Epilogue kEpilogue = Epilogue::kActivate;
+  static constexpr Epilogue kEpilogue = Epilogue::kForward;
 };
 
 // The last sum is the slope's gradient, which Elements takes.
-struct SumGated : SumMomentsAndGradients {
+struct SumActivationGradient : SumMomentsAndGradients {
   static constexpr int kCount = kSlopeSum + 1;
   static constexpr bool kWeighted = false;
-  static constexpr Epilogue kEpilogue = Epilogue::kGate;
+  static constexpr Epilogue kEpilogue = Epilogue::kBackward;
 };
 
-struct MapGated : MapGradient {
-  static constexpr Epilogue kEpilogue = Epilogue::kGate;
+struct MapActivationGradient : MapGradient {
+  static constexpr Epilogue kEpilogue = Epilogue::kBackward;
 
   // With frozen statistics x has no part in dx, even where it is infinite.
   template <class V>
@@ -47,23 +47,23 @@ class ActivationRule {
         clips_(Everywhere(IsClip(given))),
         adds_(Everywhere(given->has_addend)) {}
 
-  MXOP_INLINE V Apply(V mapped, V addend, const V* gate) const {
+  MXOP_INLINE V Apply(V mapped, V addend, const V* scale_shift) const {
     V z = Rounded(mapped);
     z = adds_ ? z + addend : z;
-    V y = z < least_ ? (leaks_ ? z * gate[kSlope] : low_) : z;
+    V y = z < least_ ? (leaks_ ? z * scale_shift[kSlope] : low_) : z;
     y = z > high_ ? high_ : y;
     return z != z ? nan_value_ : y;
   }
 
-  static MXOP_INLINE V Input(V x, const V* gate) {
-    return Rounded(MapAffine::Of(gate + kGateFactors, x - gate[kGateCenter], x));
+  static MXOP_INLINE V Input(V x, const V* scale_shift) {
+    return Rounded(MapAffine::Of(scale_shift + kSavedFactors, x - scale_shift[kSavedCenter], x));
   }
 
   // As in stock, clip drops a gradient and ReLU multiplies it by zero.
-  MXOP_INLINE V Gradient(V z, V dy, const V* gate) const {
-    V dz = z < least_ ? (clips_ ? V{} : dy * gate[kSlope]) : dy;
+  MXOP_INLINE V Gradient(V z, V dy, const V* scale_shift) const {
+    V dz = z < least_ ? (clips_ ? V{} : dy * scale_shift[kSlope]) : dy;
     dz = z > high_ ? V{} : dz;
-    return z != z ? dy * (gate[kSlope] + nan_gradient_) : dz;
+    return z != z ? dy * (scale_shift[kSlope] + nan_gradient_) : dz;
   }
 
   static MXOP_INLINE V SlopeGradient(V z, V dy) { return dy * (z > 0 ? V{} : z); }

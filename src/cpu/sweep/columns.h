@@ -103,11 +103,11 @@ class Columns {
   int64_t LineStride() const { return plan_.row_stride() * plan_.rows_per_line(); }
   int64_t LinesAhead() const { return DivideUp(kPrefetchAhead<T>, line_.width()); }
 
-  // Only weights need this, and with them a line is one row.
+  // Only parameters need this, and with them a line is one row.
   int64_t RowAt(int64_t index) const { return (index - panel_.offset) / plan_.row_stride(); }
 
   static MXOP_INLINE auto Across(const Elements<T, A, Step>& elements, int64_t row) {
-    return elements.template Weighted<WeightsAcross>(row);
+    return elements.template Weighted<GammaBetaAcross>(row);
   }
 
   // Calls visit(band, lines) on up to kSumLines lines at a time. They lie far apart, because

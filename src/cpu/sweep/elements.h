@@ -3,8 +3,8 @@
 
 #include "cpu/simd.h"
 #include "cpu/sweep/activation.h"
+#include "cpu/sweep/gamma_beta.h"
 #include "cpu/sweep/sweep.h"
-#include "cpu/sweep/weights.h"
 
 namespace mxop::cpu {
 
@@ -22,33 +22,36 @@ MXOP_INLINE void Prefetch(const T* base, int64_t index) {
 // What is known of a vector's channels before they are summed.
 template <class A, class Step>
 struct Given {
-  static constexpr int kGates = Step::kEpilogue == Epilogue::kNone ? 0 : kGateValues;
+  static constexpr int kScaleShifts = Step::kEpilogue == Epilogue::kNone ? 0 : kActivationValues;
   Vec<A> center;
-  Vec<A> gate[kGates + 1];  // one spare, since an array cannot be empty
+  Vec<A> scale_shift[kScaleShifts + 1];  // one spare, since an array cannot be empty
 
-  MXOP_INLINE Given(Vec<A> center) : center(center), gate{} {}
+  MXOP_INLINE Given(Vec<A> center) : center(center), scale_shift{} {}
 
   // load(row) gives the vector's part of a row of the coefficients.
   template <class Loader>
   static MXOP_INLINE Given From(const Coefficients<A>& coefficients, Loader&& load) {
     Given given(load(coefficients.centers));
-    Unrolled<kGates>([&](int k)
-                         MXOP_INLINE_LAMBDA { given.gate[k] = load(coefficients.gates[k]); });
+    Unrolled<kScaleShifts>([&](int k) MXOP_INLINE_LAMBDA {
+      given.scale_shift[k] = load(coefficients.scale_shifts[k]);
+    });
     return given;
   }
 
   static MXOP_INLINE Given From(const WideSolution<A>& solution) {
     Given given(Broadcast(solution.center));
-    Unrolled<kGates>([&](int k)
-                         MXOP_INLINE_LAMBDA { given.gate[k] = Broadcast(solution.gate[k]); });
+    Unrolled<kScaleShifts>([&](int k) MXOP_INLINE_LAMBDA {
+      given.scale_shift[k] = Broadcast(solution.scale_shift[k]);
+    });
     return given;
   }
 
   template <class Extent>
   MXOP_INLINE Given Within(Extent extent) const {
     Given given(ZeroBeyond(center, extent));
-    Unrolled<kGates>([&](int k)
-                         MXOP_INLINE_LAMBDA { given.gate[k] = ZeroBeyond(gate[k], extent); });
+    Unrolled<kScaleShifts>([&](int k) MXOP_INLINE_LAMBDA {
+      given.scale_shift[k] = ZeroBeyond(scale_shift[k], extent);
+    });
     return given;
   }
 };
@@ -74,7 +77,7 @@ struct Elements {
   const T* dy;
   T* out;
   bool adds;
-  Weights weights;
+  GammaBeta gamma_beta;
   Weighting weighting;
   Rule rule;
 
@@ -83,16 +86,18 @@ struct Elements {
             static_cast<const T*>(operands.dy),
             static_cast<T*>(operands.out.data),
             operands.out.adds(),
-            operands.weights,
+            operands.gamma_beta,
             {},
             Rule(operands.activation)};
   }
 
-  // The same, for the part of the array that a weighting of cpu/sweep/weights.h makes of `where`.
+  // The same, for the part of the array that a weighting of cpu/sweep/gamma_beta.h makes of
+  // `where`.
   template <template <class, class> class Kind>
   MXOP_INLINE auto Weighted(int64_t where) const {
     if constexpr (Step::kWeighted) {
-      return Elements<T, A, Step, Kind<T, A>>{x, dy, out, adds, weights, {weights, where}, rule};
+      return Elements<T, A, Step, Kind<T, A>>{x,   dy, out, adds, gamma_beta, {gamma_beta, where},
+                                              rule};
     } else {
       return *this;
     }
@@ -108,8 +113,8 @@ struct Elements {
   template <class Extent>
   MXOP_INLINE void Accumulate(int64_t index, Extent extent, const Channels& given, V* sums) const {
     Step::Add(sums, Centered(index, extent, given.center), Gradient(index, extent, given));
-    if constexpr (Step::kEpilogue == Epilogue::kGate) {
-      const V z = Rule::Input(Load<A>(x + index, extent), given.gate);
+    if constexpr (Step::kEpilogue == Epilogue::kBackward) {
+      const V z = Rule::Input(Load<A>(x + index, extent), given.scale_shift);
       sums[kSlopeSum] += Rule::SlopeGradient(z, Load<A>(dy + index, extent));
     }
   }
@@ -171,16 +176,17 @@ struct Elements {
                        const V* factors) const {
     const V second = Gradient(index, extent, given);
     const V value = Step::Of(factors, Centered(index, extent, given.center), second);
-    if constexpr (Step::kEpilogue == Epilogue::kActivate)
-      return rule.Apply(value, second, given.gate);
+    if constexpr (Step::kEpilogue == Epilogue::kForward)
+      return rule.Apply(value, second, given.scale_shift);
     return Step::kInputs == 1 ? weighting.ScaleAndShift(value, index, extent) : value;
   }
 
   template <class Extent>
   MXOP_INLINE V Gradient(int64_t index, Extent extent, const Channels& given) const {
     const V value = Load<A>(dy + index, extent);
-    if constexpr (Step::kEpilogue == Epilogue::kGate) {
-      return rule.Gradient(Rule::Input(Load<A>(x + index, extent), given.gate), value, given.gate);
+    if constexpr (Step::kEpilogue == Epilogue::kBackward) {
+      return rule.Gradient(Rule::Input(Load<A>(x + index, extent), given.scale_shift), value,
+                           given.scale_shift);
     }
     return weighting.Scale(value, index, extent);
   }

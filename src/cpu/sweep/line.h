@@ -12,17 +12,17 @@ namespace mxop::cpu {
 template <class Visitor>
 MXOP_INLINE void ForEachPosition(Line line, Visitor&& visit) {
   const auto unrolled = [&](auto repeats) MXOP_INLINE_LAMBDA {
-    for (int group = 0; group < line.groups; ++group) {
+    for (int plane = 0; plane < line.planes; ++plane) {
       Unrolled<repeats>([&](int repeat)
-                            MXOP_INLINE_LAMBDA { visit(group * repeats + repeat, group); });
+                            MXOP_INLINE_LAMBDA { visit(plane * repeats + repeat, plane); });
     }
   };
   if (line.repeats == 2) return unrolled(std::integral_constant<int, 2>());
   if (line.repeats == 3) return unrolled(std::integral_constant<int, 3>());
   if (line.repeats == 4) return unrolled(std::integral_constant<int, 4>());
-  for (int group = 0; group < line.groups; ++group) {
+  for (int plane = 0; plane < line.planes; ++plane) {
     for (int repeat = 0; repeat < line.repeats; ++repeat)
-      visit(group * line.repeats + repeat, group);
+      visit(plane * line.repeats + repeat, plane);
   }
 }
 
@@ -35,7 +35,7 @@ template <class Value>
         line, [&](int position, int channel) { by_position[position] = by_channel[channel]; });
   }
   // Whole vectors: what one row spills into the next is then overwritten.
-  for (int group = 0; group < line.groups; ++group, by_channel += line.lanes) {
+  for (int plane = 0; plane < line.planes; ++plane, by_channel += line.lanes) {
     for (int repeat = 0; repeat < line.repeats; ++repeat, by_position += line.lanes) {
       for (int lane = 0; lane < line.lanes; lane += kLanes<Value>) {
         const Vec<Value> values = Load<Value>(by_channel + lane);
@@ -49,25 +49,25 @@ template <class Value>
 [[gnu::noinline, gnu::flatten]] inline void Fold(Line line, const double* __restrict by_position,
                                                  double* __restrict by_channel) {
   if (line.lanes == 1 && line.repeats < 2 * kLanes<double>) {
-    std::fill_n(by_channel, line.groups, 0);
+    std::fill_n(by_channel, line.planes, 0);
     return ForEachPosition(
         line, [&](int position, int channel) { by_channel[channel] += by_position[position]; });
   }
   // The compiler may not reorder a sum, so it would add these one by one.
-  for (int group = 0; group < line.groups; ++group, by_position += line.repeats * line.lanes) {
+  for (int plane = 0; plane < line.planes; ++plane, by_position += line.repeats * line.lanes) {
     if (line.lanes == 1) {
       Vec<double> sum{};
       ForEachVector<double>(line.repeats, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
         sum += Load<double>(by_position + i, extent);
       });
-      by_channel[group] = SumLanes(sum);
+      by_channel[plane] = SumLanes(sum);
       continue;
     }
     ForEachVector<double>(line.lanes, [&](int64_t lane, auto extent) MXOP_INLINE_LAMBDA {
       Vec<double> sum{};
       for (int row = 0; row < line.repeats; ++row)
         sum += Load<double>(by_position + row * line.lanes + lane, extent);
-      Store<double>(by_channel + group * line.lanes + lane, sum, extent);
+      Store<double>(by_channel + plane * line.lanes + lane, sum, extent);
     });
   }
 }

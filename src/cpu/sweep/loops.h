@@ -18,23 +18,23 @@ void EstimateCenters(const void*, const PanelWork<A>& work, A* centers) {
     samples[i] = static_cast<const T*>(work.operands.x) + panel.offset +
                  element / view.inner * plan.outer_stride() + element % view.inner * view.lanes;
   }
-  const int64_t group_stride = plan.group_stride();
+  const int64_t plane_stride = plan.plane_stride();
   if (panel.lanes == 1) {
-    for (int group = 0; group < panel.groups; ++group) {
+    for (int plane = 0; plane < panel.planes; ++plane) {
       const auto sample = [&](int i) MXOP_INLINE_LAMBDA {
-        if (!plan.next_panel()) Prefetch(samples[i], (group + panel.groups) * group_stride);
-        return Convert<A>(samples[i][group * group_stride]);
+        if (!plan.next_panel()) Prefetch(samples[i], (plane + panel.planes) * plane_stride);
+        return Convert<A>(samples[i][plane * plane_stride]);
       };
-      centers[group] = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);
+      centers[plane] = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);
     }
     return;
   }
-  for (int group = 0; group < panel.groups; ++group) {
-    const int64_t base = group * group_stride;
+  for (int plane = 0; plane < panel.planes; ++plane) {
+    const int64_t base = plane * plane_stride;
     ForEachVector<A>(panel.lanes, [&](int64_t lane, auto extent) MXOP_INLINE_LAMBDA {
       const auto sample = [&](int i) { return Load<A>(samples[i] + base + lane, extent); };
       const Vec<A> mean = ((sample(0) + sample(1)) + (sample(2) + sample(3))) * A(0.25);
-      Store<A>(centers + group * panel.lanes + lane, mean, extent);
+      Store<A>(centers + plane * panel.lanes + lane, mean, extent);
     });
   }
 }
@@ -68,8 +68,8 @@ struct FormulaLoops {
       Solution<A, Formula> solution;
       Unrolled<kSums>([&](int k) { solution.sums[k] = panel.sums[k][c]; });
       solution.center = Formula::kCentering == Centering::kNone ? 0 : coefficients.centers[c];
-      panel.verdicts[c] = formula.Solve(first + c, solution);
-      unready |= int(panel.verdicts[c]);
+      panel.statuses[c] = formula.Solve(first + c, solution);
+      unready |= int(panel.statuses[c]);
       coefficients.centers[c] = solution.center;
       Unrolled<kFactors>([&](int k) { coefficients.factors[k][c] = solution.factors[k]; });
       Unrolled<Formula::kResults>([&](int k) { panel.results[k][c] = solution.results[k]; });
@@ -81,15 +81,15 @@ struct FormulaLoops {
     return As<Formula>(pass).Center(channel);
   }
 
-  static Verdict WideSolve(const void* pass, int64_t channel, WideSolution<W>& wide) {
+  static SolveStatus WideSolve(const void* pass, int64_t channel, WideSolution<W>& wide) {
     Solution<W, Formula> solution;
     std::copy_n(wide.sums, kSums, solution.sums);
     solution.center = wide.center;
-    const Verdict verdict = As<Formula>(pass).Solve(channel, solution);
+    const SolveStatus status = As<Formula>(pass).Solve(channel, solution);
     wide.center = solution.center;
     std::copy_n(solution.factors, kFactors, wide.factors);
     std::copy_n(solution.results, Formula::kResults, wide.results);
-    return verdict;
+    return status;
   }
 };
 
@@ -150,14 +150,14 @@ void Scatter(const double* __restrict from, Walk walk, void* array) {
 template <class W, class Sums>
 void WideSum(const Operands& staged, WideSolution<W>& solution) {
   Vec<W> sums[Sums::kCount] = {};
-  const auto elements = Elements<double, W, Sums>::Of(staged).template Weighted<WeightsAlong>(0);
+  const auto elements = Elements<double, W, Sums>::Of(staged).template Weighted<GammaBetaAlong>(0);
   SumShortRun(elements, 0, staged.view.inner, Given<W, Sums>::From(solution), sums);
   for (int k = 0; k < Sums::kCount; ++k) solution.sums[k] += SumLanes(sums[k]);
 }
 
 template <class W, class Map>
 void WideMap(const Operands& staged, const WideSolution<W>& solution) {
-  const auto elements = Elements<double, W, Map>::Of(staged).template Weighted<WeightsAlong>(0);
+  const auto elements = Elements<double, W, Map>::Of(staged).template Weighted<GammaBetaAlong>(0);
   const auto given = Given<W, Map>::From(solution);
   Vec<W> factors[Map::kFactors];
   for (int k = 0; k < Map::kFactors; ++k) factors[k] = Broadcast(solution.factors[k]);
@@ -167,7 +167,7 @@ void WideMap(const Operands& staged, const WideSolution<W>& solution) {
 }
 
 template <class W>
-void WeightTerms(const Operands& staged, const WideSolution<W>& solution, double* terms) {
+void DgammaTerms(const Operands& staged, const WideSolution<W>& solution, double* terms) {
   const double *x = static_cast<const double*>(staged.x),
                *dy = static_cast<const double*>(staged.dy);
   for (int64_t i = 0; i < staged.view.inner; ++i) {
@@ -218,8 +218,8 @@ constexpr auto LoopsOf() {
     loops.repair.publish = WidePublish<W, Pass>;
   }
   if constexpr (std::is_same_v<Map, MapWeightedGradient>) {
-    loops.sum_by_weight = WeightSums<T>::Add;
-    loops.repair.weight_terms = WeightTerms<W>;
+    loops.sum_by_parameter = GammaBetaSums<T>::Add;
+    loops.repair.dgamma_terms = DgammaTerms<W>;
   }
   return loops;
 }

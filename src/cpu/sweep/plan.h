@@ -3,7 +3,7 @@
 // A panel is a set of neighbouring channels, finished before the next is begun so that its second
 // pass finds it in cache. A slab is a range of a panel's rows, summed by one thread. Neither
 // depends on the thread count, and so neither do the results. Nor does a chunk: the panels that one
-// thread takes in order. It is one panel, unless sums run across panels, as for the weights.
+// thread takes in order. It is one panel, unless sums run across panels, as for gamma and beta.
 #pragma once
 
 #include <algorithm>
@@ -22,11 +22,11 @@ inline constexpr int kCacheLine = 64;  // bytes
 struct Panel {
   int64_t first_channel;
   int64_t offset;  // of its first element
-  int groups;
+  int planes;
   int lanes;
   int64_t chunk;
 
-  int channels() const { return groups * lanes; }
+  int channels() const { return planes * lanes; }
 };
 
 struct Slab {
@@ -35,28 +35,28 @@ struct Slab {
   int64_t rows;
 };
 
-// A line has the shape (groups, repeats, lanes), and a channel is a group and a lane.
+// A line has the shape (planes, repeats, lanes), and a channel is a plane and a lane.
 struct Line {
-  int groups;
+  int planes;
   int repeats;
   int lanes;
 
-  int width() const { return groups * repeats * lanes; }
+  int width() const { return planes * repeats * lanes; }
 };
 
 class Plan {
  public:
   // The view must not be empty.
-  Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_by_weight = false);
+  Plan(const Operands& operands, int vector_lanes, bool has_sums, bool sums_by_parameter = false);
 
-  // Whether each group is read by itself, with its sums in registers (runs.h). Otherwise the panel
+  // Whether each plane is read by itself, with its sums in registers (runs.h). Otherwise the panel
   // is read a line at a time, with a sum for each position in the line (columns.h).
   bool by_runs() const { return by_runs_; }
 
   // For columns: how often a line holds each channel, and how many rows make up a line.
   int repeats() const { return repeats_; }
   int rows_per_line() const { return rows_per_line_; }
-  Line LineOf(const Panel& panel) const { return {panel.groups, repeats_, panel.lanes}; }
+  Line LineOf(const Panel& panel) const { return {panel.planes, repeats_, panel.lanes}; }
 
   // Whether the output bypasses the cache.
   bool streaming() const { return streaming_; }
@@ -70,8 +70,8 @@ class Plan {
 
   bool has_sums() const { return has_sums_; }
   const View& view() const { return view_; }
-  int64_t group_stride() const { return view_.inner * view_.lanes; }
-  int64_t outer_stride() const { return view_.groups * group_stride(); }
+  int64_t plane_stride() const { return view_.inner * view_.lanes; }
+  int64_t outer_stride() const { return view_.planes * plane_stride(); }
   int64_t row_stride() const { return row_stride_; }
   int64_t panels() const { return panels_; }
   int64_t slabs() const { return slabs_; }
@@ -79,9 +79,9 @@ class Plan {
   int64_t FirstPanelOf(int64_t chunk) const { return std::min(chunk * chunk_panels_, panels_); }
 
   Panel PanelAt(int64_t index) const {
-    const int64_t group = index / strips_ * panel_groups_, lane = index % strips_ * panel_lanes_;
-    return {group * view_.lanes + lane, group * group_stride() + lane,
-            int(std::min(panel_groups_, view_.groups - group)),
+    const int64_t plane = index / strips_ * panel_planes_, lane = index % strips_ * panel_lanes_;
+    return {plane * view_.lanes + lane, plane * plane_stride() + lane,
+            int(std::min(panel_planes_, view_.planes - plane)),
             int(std::min(panel_lanes_, view_.lanes - lane)),
             chunk_panels_ == 1 ? index : index / chunk_panels_};
   }
@@ -111,9 +111,9 @@ class Plan {
   bool streaming_;
   int repeats_ = 1;
   int rows_per_line_ = 1;
-  int64_t panel_groups_ = 1;
+  int64_t panel_planes_ = 1;
   int64_t panel_lanes_;
-  int64_t strips_ = 1;   // panels side by side within one group
+  int64_t strips_ = 1;   // panels side by side within one plane
   int64_t panel_bytes_;  // in each array
   int64_t panels_;
   int64_t chunk_panels_ = 1;

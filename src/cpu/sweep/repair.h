@@ -6,7 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "cpu/sweep/gates.h"
+#include "cpu/sweep/scale_shift.h"
 #include "cpu/sweep/sweep.h"
 
 namespace mxop::cpu {
@@ -19,7 +19,7 @@ class ChannelRepair {
       : index(index),
         work_(&work),
         loops_(&loops),
-        offset_(work.panel.offset + index / work.panel.lanes * work.plan.group_stride() +
+        offset_(work.panel.offset + index / work.panel.lanes * work.plan.plane_stride() +
                 index % work.panel.lanes) {}
 
   // A channel that holds NaN or infinity is as right as it can be. Widening would not help it, and
@@ -42,11 +42,12 @@ class ChannelRepair {
     if (!std::isfinite(estimate)) loops.gather(work_->operands.x, {offset_, 0, 1, 1, 0, 1}, &first);
     solution_.center = loops.center ? loops.center(pass, channel) : first;
     if (activation())
-      ReadGate(*activation(), work_->panel.first_channel + index, solution_.gate, loops_->epilogue);
+      ReadScaleShift(*activation(), work_->panel.first_channel + index, solution_.scale_shift,
+                     loops_->epilogue);
     for (int attempt = 0; attempt < 2; ++attempt) {
       std::fill_n(solution_.sums, kMostSums, 0);
       if (loops.sum) ForEachPart([&](const Operands& part, Walk) { loops.sum(part, solution_); });
-      if (loops.solve(pass, channel, solution_) != Verdict::kRecenter) break;
+      if (loops.solve(pass, channel, solution_) != SolveStatus::kRecenter) break;
     }
   }
 
@@ -56,20 +57,21 @@ class ChannelRepair {
 
   void FinishActivation() {
     loops_->repair.generalize(solution_.factors);
-    PublishGate(*activation(), loops_->epilogue, work_->panel.first_channel + index,
-                solution_.center, solution_.factors, solution_.sums[kSlopeSum]);
+    PublishScaleShift(*activation(), loops_->epilogue, work_->panel.first_channel + index,
+                      solution_.center, solution_.factors, solution_.sums[kSlopeSum]);
   }
 
-  void SumByWeight(WeightTotals& totals) const {
+  void SumByParameter(GammaBetaTotals& totals) const {
     int64_t first = 0;
     ForEachPart([&](const Operands& part, Walk walk) {
       double terms[kPart];
-      loops_->repair.weight_terms(part, solution_, terms);
-      const WeightTotals::Cursor cursor = totals.From(work_->panel.chunk, first);
+      loops_->repair.dgamma_terms(part, solution_, terms);
+      const GammaBetaTotals::Cursor cursor = totals.From(work_->panel.chunk, first);
       constexpr bool kCompensated = std::is_same_v<A, double>;
       for (int i = 0; i < walk.count; ++i) {
-        cursor.Add<kCompensated>(WeightTotals::kDgamma, i, terms[i]);
-        cursor.Add<kCompensated>(WeightTotals::kDbeta, i, static_cast<const double*>(part.dy)[i]);
+        cursor.Add<kCompensated>(GammaBetaTotals::kDgamma, i, terms[i]);
+        cursor.Add<kCompensated>(GammaBetaTotals::kDbeta, i,
+                                 static_cast<const double*>(part.dy)[i]);
       }
       first += walk.count;
     });
@@ -126,14 +128,14 @@ class ChannelRepair {
       const auto stage = [&](const void* array, Walk where, double* to) -> const void* {
         return array ? (loops_->repair.gather(array, where, to), to) : nullptr;
       };
-      const Operands part{
-          DType::kFloat64,
-          {1, 1, walk.count, 1},
-          stage(operands.x, walk, x),
-          loops_->reads_dy ? stage(operands.dy, walk, dy) : x,
-          {},
-          {stage(operands.weights.gamma, along, gamma), stage(operands.weights.beta, along, beta)},
-          operands.activation};
+      const Operands part{DType::kFloat64,
+                          {1, 1, walk.count, 1},
+                          stage(operands.x, walk, x),
+                          loops_->reads_dy ? stage(operands.dy, walk, dy) : x,
+                          {},
+                          {stage(operands.gamma_beta.gamma, along, gamma),
+                           stage(operands.gamma_beta.beta, along, beta)},
+                          operands.activation};
       visit(part, walk);
     }
   }

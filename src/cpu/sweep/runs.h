@@ -1,4 +1,4 @@
-// Reads a panel a group at a time. A run is contiguous, and every vector of it meets the same
+// Reads a panel a plane at a time. A run is contiguous, and every vector of it meets the same
 // channels: one channel in all lanes, or one channel per lane.
 #pragma once
 
@@ -93,18 +93,18 @@ class Runs {
     if (HasShortRows()) return SumShortRows(sums, stride);
     const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
-    for (int group = 0; group < panel.groups; ++group) {
-      const int64_t base = panel.offset + group * plan_.group_stride();
-      const auto given = GivenFor(group);
+    for (int plane = 0; plane < panel.planes; ++plane) {
+      const int64_t base = panel.offset + plane * plan_.plane_stride();
+      const auto given = GivenFor(plane);
       S totals[Step::kCount][kLanes<A>] = {};
       plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
         SumRun(Along(elements, base), base + offset, rows * panel.lanes, given, totals);
       });
       for (int k = 0; k < Step::kCount; ++k) {
         if (panel.lanes == 1) {
-          sums[k * stride + group] = SumTotals<A>(totals[k]);
+          sums[k * stride + plane] = SumTotals<A>(totals[k]);
         } else {
-          std::memcpy(sums + k * stride + group * kLanes<A>, totals[k], sizeof totals[k]);
+          std::memcpy(sums + k * stride + plane * kLanes<A>, totals[k], sizeof totals[k]);
         }
       }
     }
@@ -116,24 +116,24 @@ class Runs {
       return MapShortRows();
     const Elements<T, A, Step> elements = elements_;
     const Panel panel = panel_;
-    const int64_t group_stride = plan_.group_stride();
+    const int64_t plane_stride = plan_.plane_stride();
     const bool streaming = plan_.streaming();
     const int64_t ahead = Ahead();
     plan_.ForEachStretch(slab, [&](int64_t offset, int64_t rows) MXOP_INLINE_LAMBDA {
-      for (int group = 0; group < panel.groups; ++group) {
+      for (int plane = 0; plane < panel.planes; ++plane) {
         V factors[Step::kFactors];
         for (int k = 0; k < Step::kFactors; ++k) {
-          factors[k] = ForGroup(coefficients_->factors[k], group);
+          factors[k] = ForPlane(coefficients_->factors[k], plane);
         }
-        const int64_t base = panel.offset + group * group_stride;
-        MapRun(Along(elements, base), base + offset, rows * panel.lanes, GivenFor(group), factors,
+        const int64_t base = panel.offset + plane * plane_stride;
+        MapRun(Along(elements, base), base + offset, rows * panel.lanes, GivenFor(plane), factors,
                streaming, ahead);
       }
     });
   }
 
   static MXOP_INLINE auto Along(const Elements<T, A, Step>& elements, int64_t first) {
-    return elements.template Weighted<WeightsAlong>(first);
+    return elements.template Weighted<GammaBetaAlong>(first);
   }
 
   int64_t Ahead() const { return plan_.next_panel() ? plan_.next_panel() : kPrefetchAhead<T>; }
@@ -150,7 +150,7 @@ class Runs {
     const Coefficients<A>& coefficients = *coefficients_;
     const int64_t length = plan_.view().inner, ahead = Ahead();
     int64_t base = panel_.offset, fetched = base;
-    for (int row = 0, rows = panel_.groups; row < rows; ++row, base += length) {
+    for (int row = 0, rows = panel_.planes; row < rows; ++row, base += length) {
       for (; fetched < base + length; fetched += elements.kLine)
         Prefetch(elements.out, fetched + ahead);
       V factors[Step::kFactors];
@@ -173,7 +173,7 @@ class Runs {
     const int64_t ahead = Ahead();
     const bool streaming = plan_.streaming();  // then Map prefetches
     int64_t base = panel.offset, fetched = base;
-    for (int row = 0; row < panel.groups; ++row, base += length) {
+    for (int row = 0; row < panel.planes; ++row, base += length) {
       for (; !streaming && fetched < base + length; fetched += elements.kLine) {
         elements.PrefetchInputs(fetched + ahead);
       }
@@ -183,13 +183,13 @@ class Runs {
     }
   }
 
-  MXOP_INLINE V ForGroup(const A* values, int group) const {
-    return panel_.lanes == 1 ? Broadcast(values[group]) : Load<A>(values + group * kLanes<A>);
+  MXOP_INLINE V ForPlane(const A* values, int plane) const {
+    return panel_.lanes == 1 ? Broadcast(values[plane]) : Load<A>(values + plane * kLanes<A>);
   }
 
-  MXOP_INLINE Given<A, Step> GivenFor(int group) const {
+  MXOP_INLINE Given<A, Step> GivenFor(int plane) const {
     return Given<A, Step>::From(*coefficients_, [&](const A* values) MXOP_INLINE_LAMBDA {
-      return ForGroup(values, group);
+      return ForPlane(values, plane);
     });
   }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cpu/sweep/columns.h"
+#include "cpu/sweep/gamma_beta_sums.h"
 #include "cpu/sweep/runs.h"
-#include "cpu/sweep/weight_sums.h"
 
 #ifndef MXOP_SHARED
 #define MXOP_SHARED extern template
@@ -31,7 +31,7 @@
   MXOP_MAP_LOOPS(T, MapRejection);           \
   MXOP_MAP_LOOPS(T, MapGradient);            \
   MXOP_MAP_LOOPS(T, MapWeightedGradient);    \
-  MXOP_SHARED class WeightSums<T>
+  MXOP_SHARED class GammaBetaSums<T>
 
 namespace mxop::cpu {
 

@@ -14,9 +14,9 @@ namespace {
 template <class A>
 class PanelSweep {
  public:
-  // `threads` share the slabs of each panel. `totals` is null unless the weights' are wanted.
+  // `threads` share the slabs of each panel. `totals` is null unless dgamma or dbeta is wanted.
   PanelSweep(const Plan& plan, const Operands& operands, const Loops<A>& loops, const void* pass,
-             int64_t period, WeightTotals* totals, int threads)
+             int64_t period, GammaBetaTotals* totals, int threads)
       : plan_(plan),
         loops_(loops),
         pass_(pass),
@@ -32,9 +32,9 @@ class PanelSweep {
     if (loops_.choose_centers)
       loops_.choose_centers(pass_, by_channel_, solutions_.coefficients.centers);
     repairs_.clear();
-    if (activation()) ReadGates();
-    const bool is_ready = SumAndSolve() || (AnyIs(Verdict::kRecenter) && SumAndSolve());
-    if ((loops_.epilogue == Epilogue::kGate && WidenForGates()) || !is_ready) SolveWider();
+    if (activation()) ReadScaleShifts();
+    const bool is_ready = SumAndSolve() || (AnyIs(SolveStatus::kRecenter) && SumAndSolve());
+    if ((loops_.epilogue == Epilogue::kBackward && WidenForActivation()) || !is_ready) SolveWider();
     if (activation()) FinishActivation();
 
     if (loops_.publish) {
@@ -43,7 +43,7 @@ class PanelSweep {
       });
       for (const auto& repair : repairs_) repair.Publish(pass_);
     }
-    if (totals_) SumByWeight();
+    if (totals_) SumByParameter();
     if (by_channel_.operands.out.wanted()) Map();
   }
 
@@ -54,9 +54,9 @@ class PanelSweep {
     return period_ ? panel().first_channel % period_ : panel().first_channel;
   }
 
-  bool AnyIs(Verdict verdict) const {
-    const Verdict* end = solutions_.verdicts + panel().channels();
-    return std::find(solutions_.verdicts + 0, end, verdict) != end;
+  bool AnyIs(SolveStatus status) const {
+    const SolveStatus* end = solutions_.statuses + panel().channels();
+    return std::find(solutions_.statuses + 0, end, status) != end;
   }
 
   // Brings the centers and so many factors to the positions of a line.
@@ -68,25 +68,27 @@ class PanelSweep {
     for (int k = 0; k < factors; ++k) loops_.repeat(line, from.factors[k], repeated_.factors[k]);
   }
 
-  void ReadGates() {
-    auto& gates = solutions_.coefficients.gates;
+  void ReadScaleShifts() {
+    auto& scale_shifts = solutions_.coefficients.scale_shifts;
     for (int c = 0; c < panel().channels(); ++c) {
-      A gate[kGateValues];
-      gate_fits_[c] = ReadGate(*activation(), panel().first_channel + c, gate, loops_.epilogue);
-      for (int k = 0; k < kGateValues; ++k) gates[k][c] = gate[k];
+      A scale_shift[kActivationValues];
+      scale_shift_fits_[c] =
+          ReadScaleShift(*activation(), panel().first_channel + c, scale_shift, loops_.epilogue);
+      for (int k = 0; k < kActivationValues; ++k) scale_shifts[k][c] = scale_shift[k];
     }
-    for (int k = 0; plan_.repeats() > 1 && k < kGateValues; ++k) {
-      loops_.repeat(plan_.LineOf(panel()), gates[k], repeated_.gates[k]);
+    for (int k = 0; plan_.repeats() > 1 && k < kActivationValues; ++k) {
+      loops_.repeat(plan_.LineOf(panel()), scale_shifts[k], repeated_.scale_shifts[k]);
     }
   }
 
   // Returns whether any channel's gate or slope's gradient is beyond A.
-  bool WidenForGates() {
+  bool WidenForActivation() {
     bool any = false;
     for (int c = 0; c < panel().channels(); ++c) {
       const bool overflowed =
           activation()->slope_gradients && !std::isfinite(solutions_.sums[kSlopeSum][c]);
-      if (overflowed || !gate_fits_[c]) solutions_.verdicts[c] = Verdict::kWiden, any = true;
+      if (overflowed || !scale_shift_fits_[c])
+        solutions_.statuses[c] = SolveStatus::kWiden, any = true;
     }
     return any;
   }
@@ -98,8 +100,8 @@ class PanelSweep {
       for (int k = 0; k < kMostFactors; ++k) factors[k] = fast.factors[k][c];
       loops_.generalize(factors);
       for (int k = 0; k < kMostFactors; ++k) fast.factors[k][c] = factors[k];
-      PublishGate(*activation(), loops_.epilogue, panel().first_channel + c, fast.centers[c],
-                  factors, solutions_.sums[kSlopeSum][c]);
+      PublishScaleShift(*activation(), loops_.epilogue, panel().first_channel + c, fast.centers[c],
+                        factors, solutions_.sums[kSlopeSum][c]);
     }
     for (auto& repair : repairs_) repair.FinishActivation();
   }
@@ -149,7 +151,7 @@ class PanelSweep {
 
   void SolveWider() {
     for (int c = 0; c < panel().channels(); ++c) {
-      if (solutions_.verdicts[c] != Verdict::kWiden) continue;
+      if (solutions_.statuses[c] != SolveStatus::kWiden) continue;
       if (const ChannelRepair<A> repair(by_channel_, loops_, c); repair.CanHelp())
         repairs_.push_back(repair);
     }
@@ -172,15 +174,15 @@ class PanelSweep {
     if (begin < panel().channels()) visit(ChannelRange{begin, panel().channels()});
   }
 
-  void SumByWeight() const {
+  void SumByParameter() const {
     ParallelFor(plan_.slabs(), threads_, [&](int64_t begin, int64_t end) {
       for (int64_t slab = begin; slab < end; ++slab) {
         ForEachFastRange([&](ChannelRange range) {
-          loops_.sum_by_weight(by_channel_, plan_.SlabAt(slab), range, *totals_);
+          loops_.sum_by_parameter(by_channel_, plan_.SlabAt(slab), range, *totals_);
         });
       }
     });
-    for (const auto& repair : repairs_) repair.SumByWeight(*totals_);
+    for (const auto& repair : repairs_) repair.SumByParameter(*totals_);
   }
 
   void Map() {
@@ -205,11 +207,11 @@ class PanelSweep {
   const Loops<A>& loops_;
   const void* const pass_;
   const int64_t period_;
-  WeightTotals* const totals_;
+  GammaBetaTotals* const totals_;
   const int threads_;
   PanelSolutions<A> solutions_;
   Coefficients<A> repeated_;
-  bool gate_fits_[kMaxWidth];
+  bool scale_shift_fits_[kMaxWidth];
   PanelWork<A> by_channel_;
   PanelWork<A> by_position_;
   std::vector<ChannelRepair<A>> repairs_;  // in the order of their channels
@@ -229,21 +231,21 @@ void PublishEmpty(int64_t channels, const RepairLoops<Wider<A>>& loops, const vo
 }  // namespace
 
 template <class A>
-WeightTotals Sweep(const Operands& operands, const Loops<A>& loops, const void* pass,
-                   const SweepOptions& options, int threads) {
+GammaBetaTotals Sweep(const Operands& operands, const Loops<A>& loops, const void* pass,
+                      const SweepOptions& options, int threads) {
   const int64_t size = operands.view.size();
   if (size == 0)
-    return PublishEmpty<A>(operands.view.channels(), loops.repair, pass), WeightTotals();
+    return PublishEmpty<A>(operands.view.channels(), loops.repair, pass), GammaBetaTotals();
   AdviseHugePages(operands.out, size * SizeOf(operands.dtype));
-  const bool by_weight = options.wants_weight_sums();
-  const Plan plan(operands, loops.vector_lanes, loops.sums > 0, by_weight);
-  WeightTotals totals(by_weight ? plan.chunks() : 0, operands.view.inner, operands.dtype);
+  const bool by_parameter = options.wants_gamma_beta_sums();
+  const Plan plan(operands, loops.vector_lanes, loops.sums > 0, by_parameter);
+  GammaBetaTotals totals(by_parameter ? plan.chunks() : 0, operands.view.inner, operands.dtype);
 
   threads = ThreadsFor(size, threads);
   const bool share_slabs = plan.SharesSlabs(threads);
   ParallelFor(plan.chunks(), share_slabs ? 1 : threads, [&](int64_t begin, int64_t end) {
-    PanelSweep<A> sweep(plan, operands, loops, pass, options.period, by_weight ? &totals : nullptr,
-                        share_slabs ? threads : 1);
+    PanelSweep<A> sweep(plan, operands, loops, pass, options.period,
+                        by_parameter ? &totals : nullptr, share_slabs ? threads : 1);
     for (int64_t panel = plan.FirstPanelOf(begin); panel < plan.FirstPanelOf(end); ++panel) {
       sweep.Run(plan.PanelAt(panel));
     }
@@ -252,9 +254,9 @@ WeightTotals Sweep(const Operands& operands, const Loops<A>& loops, const void* 
   return totals;
 }
 
-template WeightTotals Sweep(const Operands&, const Loops<float>&, const void*, const SweepOptions&,
-                            int);
-template WeightTotals Sweep(const Operands&, const Loops<double>&, const void*, const SweepOptions&,
-                            int);
+template GammaBetaTotals Sweep(const Operands&, const Loops<float>&, const void*,
+                               const SweepOptions&, int);
+template GammaBetaTotals Sweep(const Operands&, const Loops<double>&, const void*,
+                               const SweepOptions&, int);
 
 }  // namespace mxop::cpu

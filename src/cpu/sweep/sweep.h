@@ -6,8 +6,8 @@
 
 #include "core/backend.h"
 #include "core/formula.h"
+#include "cpu/sweep/gamma_beta_totals.h"
 #include "cpu/sweep/plan.h"
-#include "cpu/sweep/weight_totals.h"
 
 namespace mxop::cpu {
 
@@ -18,15 +18,15 @@ inline constexpr int kTableStride = kMaxWidth + 48;
 template <class Value, int kKinds>
 using PanelTable = Value[kKinds][kTableStride];
 
-// A channel's Gate and its slope, as a pass with an activation holds them.
-enum GateValue { kGateCenter, kGateFactors, kSlope = kGateFactors + 3, kGateValues };
+// A channel's ScaleShift and its slope, as a pass with an activation holds them.
+enum ActivationValue { kSavedCenter, kSavedFactors, kSlope = kSavedFactors + 3, kActivationValues };
 inline constexpr int kSlopeSum = 4;
 
 template <class A>
 struct Coefficients {
   alignas(64) A centers[kTableStride];
   alignas(64) PanelTable<A, kMostFactors> factors;
-  alignas(64) PanelTable<A, kGateValues> gates;
+  alignas(64) PanelTable<A, kActivationValues> scale_shifts;
 };
 
 template <class A>
@@ -34,7 +34,7 @@ struct PanelSolutions {
   Coefficients<A> coefficients;
   alignas(64) PanelTable<double, kMostSums> sums;
   alignas(64) PanelTable<double, kMostResults> results;
-  alignas(64) Verdict verdicts[kMaxWidth];
+  alignas(64) SolveStatus statuses[kMaxWidth];
 };
 
 template <class A>
@@ -67,7 +67,7 @@ struct WideSolution {
   W center;
   W factors[kMostFactors];
   W results[kMostResults];
-  W gate[kGateValues];
+  W scale_shift[kActivationValues];
 };
 
 // For one channel in the wider type W. `staged` is a part of it, gathered as contiguous float64.
@@ -78,11 +78,11 @@ struct RepairLoops {
   void (*scatter)(const double* from, Walk walk, void* array);
   W (*center)(const void* pass, int64_t channel);  // null unless it is given
   void (*sum)(const Operands& staged, WideSolution<W>& solution);
-  Verdict (*solve)(const void* pass, int64_t channel, WideSolution<W>& solution);
+  SolveStatus (*solve)(const void* pass, int64_t channel, WideSolution<W>& solution);
   void (*publish)(const void* pass, int64_t channel, const W* results);
   void (*generalize)(W* factors);
   void (*map)(const Operands& staged, const WideSolution<W>& solution);
-  void (*weight_terms)(const Operands& staged, const WideSolution<W>& solution, double* terms);
+  void (*dgamma_terms)(const Operands& staged, const WideSolution<W>& solution, double* terms);
 };
 
 // The narrowest type that holds the square of any A.
@@ -109,14 +109,15 @@ struct Loops {
   bool (*solve)(const void* pass, int64_t first, int count, PanelSolutions<A>& solutions);
   void (*publish)(const void* pass, int64_t first, ChannelRange, const PanelSolutions<A>&);
   void (*generalize)(A* factors);
-  void (*sum_by_weight)(const PanelWork<A>& work, Slab slab, ChannelRange, WeightTotals& totals);
+  void (*sum_by_parameter)(const PanelWork<A>& work, Slab slab, ChannelRange,
+                           GammaBetaTotals& totals);
   void (*map[2])(const PanelWork<A>& work, Slab slab);
   RepairLoops<Wider<A>> repair;
 };
 
-// Returns the gradients of the weights, if the options ask for them.
+// Returns the gradients of gamma and beta, if the options ask for them.
 template <class A>
-WeightTotals Sweep(const Operands& operands, const Loops<A>& loops, const void* pass,
-                   const SweepOptions& options, int threads);
+GammaBetaTotals Sweep(const Operands& operands, const Loops<A>& loops, const void* pass,
+                      const SweepOptions& options, int threads);
 
 }  // namespace mxop::cpu

@@ -64,7 +64,7 @@ cuda::Gpu* StartedGpu(const mxnet::Context& context) {
 
 bool CanClip(const mxnet::Context& context) {
   cuda::Gpu* gpu = StartedGpu(context);
-  return gpu && cuda::ProveClipping(*gpu);
+  return gpu && cuda::ClippingPasses(*gpu);
 }
 
 cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,

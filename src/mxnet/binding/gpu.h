@@ -1,4 +1,4 @@
-// From MXNet's GPU contexts to the cards and streams of src_cuda.
+// From MXNet's GPU contexts to the devices and streams of src_cuda.
 #pragma once
 
 #include <mxnet/base.h>
@@ -11,12 +11,12 @@ namespace mxop {
 // What MXOP_GPU says. Throws std::runtime_error if its value is unknown.
 bool UsesGpus();
 
-// Starts the card at the first call. If it cannot, says why once, and returns null from then on.
+// Starts the device at the first call. If it cannot, says why once, and returns null from then on.
 // Starting no sooner keeps loading free of CUDA, which a process must not touch before it forks.
 cuda::Gpu* StartedGpu(const mxnet::Context& context);
 
-// Whether the card has started, and clipping has passed its trials there. The first call waits for
-// them.
+// Whether the device has started, and clipping has passed its self-tests there. The first call
+// waits for them.
 bool CanClip(const mxnet::Context& context);
 
 cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,

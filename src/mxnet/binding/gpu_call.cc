@@ -56,7 +56,7 @@ class GpuCall final : public Call {
 
   void RunOnGpu(const std::function<bool(const cuda::Stream&)>& run) override {
     if (!refused_) refused_ = !run(stream_);
-    if (refused_) Decline("mxop's kernels failed their trial on this GPU");
+    if (refused_) Decline("mxop's kernels failed their self-test on this GPU");
   }
 
   const std::vector<TBlob>& inputs_;

@@ -110,7 +110,7 @@ std::vector<Operator>& List() {
 }  // namespace
 
 // One that replaces nothing comes first, while the operator whose arguments it borrows is stock's.
-Listed::Listed(const Operator& op) {
+Registrar::Registrar(const Operator& op) {
   const auto key = [](const Operator& a) {
     return std::pair(a.replaces_stock, std::string_view(a.stock_name));
   };

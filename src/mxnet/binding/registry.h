@@ -60,8 +60,8 @@ struct Operator {
 };
 
 // A constant of this type adds an operator to the one list, which Python also asks for.
-struct Listed {
-  explicit Listed(const Operator& op);
+struct Registrar {
+  explicit Registrar(const Operator& op);
 };
 
 const std::vector<Operator>& Operators();

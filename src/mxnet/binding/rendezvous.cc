@@ -11,66 +11,66 @@
 namespace mxop {
 namespace {
 
-struct Meeting {
+struct Rendezvous {
   std::string key;
-  std::vector<Participant> participants;
+  std::vector<Peer> peers;
   std::condition_variable closed;
   bool is_closed = false;
 };
 
 // Never freed, since the engine's threads outlive static objects.
-std::mutex& meetings_mutex = *new std::mutex;
+std::mutex& rendezvous_mutex = *new std::mutex;
 std::mutex& failures_mutex = *new std::mutex;
-auto& open_meetings = *new std::list<std::shared_ptr<Meeting>>;
+auto& open_rendezvous = *new std::list<std::shared_ptr<Rendezvous>>;
 
-std::vector<Participant> Close(const std::shared_ptr<Meeting>& meeting) {
-  open_meetings.remove(meeting);
-  meeting->is_closed = true;
-  meeting->closed.notify_all();
-  return std::move(meeting->participants);
+std::vector<Peer> Close(const std::shared_ptr<Rendezvous>& rendezvous) {
+  open_rendezvous.remove(rendezvous);
+  rendezvous->is_closed = true;
+  rendezvous->closed.notify_all();
+  return std::move(rendezvous->peers);
 }
 
-void Fail(const std::vector<Participant>& participants, const dmlc::Error& error) {
+void Fail(const std::vector<Peer>& peers, const dmlc::Error& error) {
   std::vector<mxnet::engine::VarHandle> written;
-  for (const Participant& participant : participants)
-    written.push_back(participant.state.get_var());
+  for (const Peer& peer : peers) written.push_back(peer.state.get_var());
   AnnounceFailure(written, error);
-  for (const Participant& participant : participants) participant.finish(&error);
+  for (const Peer& peer : peers) peer.finish(&error);
 }
 
-void Watch(const std::shared_ptr<Meeting>& meeting, size_t count) {
-  std::unique_lock lock(meetings_mutex);
-  if (meeting->closed.wait_for(lock, std::chrono::seconds(kPatienceSeconds),
-                               [&] { return meeting->is_closed; }))
+void Watch(const std::shared_ptr<Rendezvous>& rendezvous, size_t count) {
+  std::unique_lock lock(rendezvous_mutex);
+  if (rendezvous->closed.wait_for(lock, std::chrono::seconds(kTimeoutSeconds),
+                                  [&] { return rendezvous->is_closed; }))
     return;
-  const std::vector<Participant> participants = Close(meeting);
+  const std::vector<Peer> peers = Close(rendezvous);
   lock.unlock();
   const dmlc::Error error(
-      participants.front().attrs->op->name + ": ndev is " + std::to_string(count) + ", but after " +
-      std::to_string(kPatienceSeconds) + " seconds the number of contexts that had reached " +
-      meeting->key + " was " + std::to_string(participants.size()) +
+      peers.front().attrs->op->name + ": ndev is " + std::to_string(count) + ", but after " +
+      std::to_string(kTimeoutSeconds) + " seconds the number of contexts that had reached " +
+      rendezvous->key + " was " + std::to_string(peers.size()) +
       ". Run the pass on each context before you wait for any result, or lower ndev (num_devices "
       "in Gluon)");
-  Fail(participants, error);
+  Fail(peers, error);
 }
 
-// Returns everybody once they are complete. A replica that runs twice goes to two meetings.
-std::vector<Participant> Join(const std::string& key, size_t count, Participant participant) {
-  const std::lock_guard lock(meetings_mutex);
-  const auto is_me = [&](const Participant& other) { return other.replica == participant.replica; };
-  auto found = std::find_if(open_meetings.begin(), open_meetings.end(), [&](const auto& meeting) {
-    return meeting->key == key &&
-           std::none_of(meeting->participants.begin(), meeting->participants.end(), is_me);
-  });
-  if (found == open_meetings.end()) {
-    const auto meeting = std::make_shared<Meeting>();
-    meeting->key = key;
-    std::thread(Watch, meeting, count).detach();
-    found = open_meetings.insert(found, meeting);
+// Returns everybody once they are complete. A replica that runs twice goes to two rendezvous.
+std::vector<Peer> Join(const std::string& key, size_t count, Peer peer) {
+  const std::lock_guard lock(rendezvous_mutex);
+  const auto is_me = [&](const Peer& other) { return other.replica == peer.replica; };
+  auto found =
+      std::find_if(open_rendezvous.begin(), open_rendezvous.end(), [&](const auto& rendezvous) {
+        return rendezvous->key == key &&
+               std::none_of(rendezvous->peers.begin(), rendezvous->peers.end(), is_me);
+      });
+  if (found == open_rendezvous.end()) {
+    const auto rendezvous = std::make_shared<Rendezvous>();
+    rendezvous->key = key;
+    std::thread(Watch, rendezvous, count).detach();
+    found = open_rendezvous.insert(found, rendezvous);
   }
-  const std::shared_ptr<Meeting> meeting = *found;
-  meeting->participants.push_back(std::move(participant));
-  return meeting->participants.size() >= count ? Close(meeting) : std::vector<Participant>();
+  const std::shared_ptr<Rendezvous> rendezvous = *found;
+  rendezvous->peers.push_back(std::move(peer));
+  return rendezvous->peers.size() >= count ? Close(rendezvous) : std::vector<Peer>();
 }
 
 }  // namespace
@@ -93,11 +93,11 @@ void AnnounceFailure(const std::vector<mxnet::engine::VarHandle>& written,
   }
 }
 
-void Meet(const std::string& key, size_t count, Participant participant,
-          const std::function<void(const std::vector<Participant>&)>& work) {
-  std::vector<Participant> all = Join(key, count, std::move(participant));
+void Arrive(const std::string& key, size_t count, Peer peer,
+            const std::function<void(const std::vector<Peer>&)>& work) {
+  std::vector<Peer> all = Join(key, count, std::move(peer));
   if (all.empty()) return;
-  std::stable_sort(all.begin(), all.end(), [](const Participant& a, const Participant& b) {
+  std::stable_sort(all.begin(), all.end(), [](const Peer& a, const Peer& b) {
     return a.context.run_ctx.ctx.dev_id < b.context.run_ctx.ctx.dev_id;
   });
   try {
@@ -105,7 +105,7 @@ void Meet(const std::string& key, size_t count, Participant participant,
   } catch (const std::exception& failure) {
     return Fail(all, dmlc::Error(failure.what()));
   }
-  for (const Participant& each : all) each.finish(nullptr);
+  for (const Peer& each : all) each.finish(nullptr);
 }
 
 }  // namespace mxop

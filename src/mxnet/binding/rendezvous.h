@@ -10,9 +10,9 @@
 
 namespace mxop {
 
-inline constexpr int kPatienceSeconds = 20;
+inline constexpr int kTimeoutSeconds = 20;
 
-struct Participant {
+struct Peer {
   const void* replica;  // the same in each pass of one copy of the layer
   const nnvm::NodeAttrs* attrs;
   mxnet::OpContext context;
@@ -29,7 +29,7 @@ void AnnounceFailure(const std::vector<mxnet::engine::VarHandle>& written,
 
 // The last of `count` to arrive under a key runs `work`, with all in the order of their contexts.
 // Each is then finished, with an error if that threw or if the others did not come in time.
-void Meet(const std::string& key, size_t count, Participant participant,
-          const std::function<void(const std::vector<Participant>&)>& work);
+void Arrive(const std::string& key, size_t count, Peer peer,
+            const std::function<void(const std::vector<Peer>&)>& work);
 
 }  // namespace mxop

@@ -115,7 +115,7 @@ void Gelu(Call& call, bool is_backward) {
   const Call::Array data = call.Input(is_backward);
   if (is_backward) call.CheckGradient(data.shape, data.dtype);
   if (!call.Wants(0) || data.shape.Size() == 0) return;
-  call.Run<MapCurve>({Curve::kGelu, is_backward, Arrange(call, is_backward, 0, false)});
+  call.Run<MapUnary>({UnaryOp::kGelu, is_backward, Arrange(call, is_backward, 0, false)});
 }
 
 void DefineLeakyRelu(Definition& definition) {
@@ -184,13 +184,13 @@ void ActivationArgs::PutSlopeGradients(Output output) const {
   });
 }
 
-void GateGradient(Call& call) {
+void ActivationGradient(Call& call) {
   const auto [shape, dtype] = call.Input(1);
   call.CheckGradient(shape, dtype);
   call.Run<ActivationBackward>(Arrange(call, 1, 0, false));
 }
 
-const Listed kClip({"clip", nullptr, "_backward_clip", nullptr, DefineClip});
-const Listed kLeakyRelu({"LeakyReLU", nullptr, "_backward_LeakyReLU", nullptr, DefineLeakyRelu});
+const Registrar kClip({"clip", nullptr, "_backward_clip", nullptr, DefineClip});
+const Registrar kLeakyRelu({"LeakyReLU", nullptr, "_backward_LeakyReLU", nullptr, DefineLeakyRelu});
 
 }  // namespace mxop

@@ -29,6 +29,6 @@ class ActivationArgs {
 
 // dx from inputs 0 and 1, which are dy and x. The operands must come with an activation that has
 // one slope.
-void GateGradient(Call& call);
+void ActivationGradient(Call& call);
 
 }  // namespace mxop

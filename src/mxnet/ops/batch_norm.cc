@@ -196,7 +196,7 @@ void UpdateMovingStatistics(Call& call, int mean) {
   if (record && record->pending && call.context.is_train) record->pending->Apply(call, mean + 1);
 }
 
-const Listed kBatchNorm(
+const Registrar kBatchNorm(
     {"BatchNorm", "mxop_batch_norm", "_backward_BatchNorm",
      "Batch normalization along any axis, like BatchNorm.\n\n"
      "Computes (data - mean) / sqrt(var + eps) * gamma + beta. In training, mean and var are the\n"

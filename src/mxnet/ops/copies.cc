@@ -120,10 +120,10 @@ Operator Copying(const char* name, void (*define)(Definition&)) {
   return {name, nullptr, nullptr, "", define, true, "copies"};
 }
 
-const Listed kConcat(Copying("Concat", DefineConcat<false>));
-const Listed kRnnConcat(Copying("_rnn_param_concat", DefineConcat<false>));
-const Listed kConcatBackward(Copying("_backward_Concat", DefineConcat<true>));
-const Listed kPickBackward(Copying("_backward_pick", DefinePickBackward));
+const Registrar kConcat(Copying("Concat", DefineConcat<false>));
+const Registrar kRnnConcat(Copying("_rnn_param_concat", DefineConcat<false>));
+const Registrar kConcatBackward(Copying("_backward_Concat", DefineConcat<true>));
+const Registrar kPickBackward(Copying("_backward_pick", DefinePickBackward));
 
 }  // namespace
 }  // namespace mxop

@@ -18,8 +18,8 @@ bool IsAllFloat32(const Call& call) {
 
 // ---- Curves. A backward pass has the inputs (dy, y).
 
-template <Curve kCurve, bool kIsBackward>
-void DefineCurve(Definition& definition) {
+template <UnaryOp kOp, bool kIsBackward>
+void DefineUnary(Definition& definition) {
   definition.supports = [](const Call& call, int) {
     const size_t size = call.Result(0).shape.Size();
     const bool fits =
@@ -31,7 +31,7 @@ void DefineCurve(Definition& definition) {
     const Call::Array out = call.Result(0);
     if (kIsBackward) call.CheckGradient(out.shape, out.dtype);
     const View view{1, 1, int64_t(out.shape.Size()), 1};
-    call.Run<MapCurve>({kCurve, kIsBackward, PlainOperands(call, view, kIsBackward, 0)});
+    call.Run<MapUnary>({kOp, kIsBackward, PlainOperands(call, view, kIsBackward, 0)});
   };
   definition.on_gpus = false;
 }
@@ -92,13 +92,14 @@ Operator Elementwise(const char* name, void (*define)(Definition&)) {
   return {name, nullptr, nullptr, "", define, true, "elementwise"};
 }
 
-const Listed kSigmoid(Elementwise("sigmoid", DefineCurve<Curve::kSigmoid, false>));
-const Listed kSigmoidBackward(Elementwise("_backward_sigmoid", DefineCurve<Curve::kSigmoid, true>));
-const Listed kTanh(Elementwise("tanh", DefineCurve<Curve::kTanh, false>));
-const Listed kTanhBackward(Elementwise("_backward_tanh", DefineCurve<Curve::kTanh, true>));
-const Listed kAddBackward(Elementwise("_backward_broadcast_add", DefineBroadcast<1>));
-const Listed kSubtractBackward(Elementwise("_backward_broadcast_sub", DefineBroadcast<-1>));
-const Listed kMultiplyBackward(Elementwise("_backward_broadcast_mul", DefineBroadcast<1>));
+const Registrar kSigmoid(Elementwise("sigmoid", DefineUnary<UnaryOp::kSigmoid, false>));
+const Registrar kSigmoidBackward(Elementwise("_backward_sigmoid",
+                                             DefineUnary<UnaryOp::kSigmoid, true>));
+const Registrar kTanh(Elementwise("tanh", DefineUnary<UnaryOp::kTanh, false>));
+const Registrar kTanhBackward(Elementwise("_backward_tanh", DefineUnary<UnaryOp::kTanh, true>));
+const Registrar kAddBackward(Elementwise("_backward_broadcast_add", DefineBroadcast<1>));
+const Registrar kSubtractBackward(Elementwise("_backward_broadcast_sub", DefineBroadcast<-1>));
+const Registrar kMultiplyBackward(Elementwise("_backward_broadcast_mul", DefineBroadcast<1>));
 
 }  // namespace
 }  // namespace mxop

@@ -7,7 +7,8 @@
 //   extra        "last" or "first": where the addend is among the inputs. PReLU's slopes come last
 //   hides_*      see graph/hidden_layouts.h
 //
-// Its fourth output holds the Gates. BatchNormWithReLU is such an operator with none of these.
+// Its fourth output holds the ScaleShifts. BatchNormWithReLU is such an operator with none of
+// these.
 #include "mxnet/ops/fused_norms.h"
 
 #include <algorithm>
@@ -28,8 +29,9 @@ using nnvm::NodeEntry;
 using nnvm::Op;
 
 enum Input { kData, kGamma, kBeta, kMovingMean, kMovingVar };
-enum ForwardOutput { kOut, kMean, kSpread, kGates, kOutputCount };
-// Then come the normalization's inputs, the gates, and the slopes or else perhaps the output.
+enum ForwardOutput { kOut, kMean, kSpread, kScaleShifts, kOutputCount };
+// Then come the normalization's inputs, the scales and shifts, and the slopes or else perhaps the
+// output.
 enum BackwardInput { kDy, kSavedMean, kSavedSpread, kNormInputs };
 constexpr int kExtraGradient = 3;  // after those of data, gamma and beta
 
@@ -88,8 +90,8 @@ bool InferShape(const Norm& norm, const NodeAttrs& attrs, mxnet::ShapeVector* gi
   }
   const int64_t samples = norm.has_moving_statistics() ? 1 : data[0];
   const bool is_known = samples != -1 && in[kGamma][0] != -1;
-  out->at(kGates) =
-      TShape({is_known ? samples * in[kGamma][0] : -1, int64_t(sizeof(Gate) / sizeof(double))});
+  out->at(kScaleShifts) = TShape(
+      {is_known ? samples * in[kGamma][0] : -1, int64_t(sizeof(ScaleShift) / sizeof(double))});
   *given = form.InNodeOrder(in);
   return true;
 }
@@ -103,7 +105,7 @@ bool InferType(const Norm& norm, const NodeAttrs& attrs, std::vector<int>* given
   if (form.has_extra) {
     AssignDType(attrs, form.has_slopes() ? "the slopes" : "the addend", &in.back(), in[kData]);
   }
-  out->at(kGates) = int(DType::kFloat64);
+  out->at(kScaleShifts) = int(DType::kFloat64);
   *given = form.InNodeOrder(in);
   return true;
 }
@@ -141,7 +143,7 @@ void Forward(const Norm& norm, Call& call) {
   if (Text(call.attrs, "norm") == "_contrib_SyncBatchNorm")
     arrays.requests[kMean] = mxnet::kWriteTo;
   ActivationArgs args(form.activation, call, call.Input(form.extra_is_first), norm.inputs);
-  args.activation.gates = static_cast<Gate*>(call.WriteHidden(kGates).data);
+  args.activation.scale_shifts = static_cast<ScaleShift*>(call.WriteHidden(kScaleShifts).data);
   args.activation.has_addend = form.has_addend();
   Fused fused{&args.activation};
   if (form.has_addend()) fused.addend = norm.inputs;
@@ -165,33 +167,34 @@ void NormBackward(const Norm& norm, const Call& call, CpuArrays arrays,
 // flows.
 NDArray GradientOfSum(const Call& call, const CpuArrays& arrays, const Activation& activation) {
   const NDArray &dy = arrays.inputs[kDy], &y = arrays.inputs.back();
-  const auto gate = [&](mxnet::OpReqType request, const NDArray& into, bool may_be_blocked) {
-    PerformOnCpu(GateGradient, call.attrs, call.context, {{dy, y}, {request}, {into}},
+  const auto scale_shift = [&](mxnet::OpReqType request, const NDArray& into, bool may_be_blocked) {
+    PerformOnCpu(ActivationGradient, call.attrs, call.context, {{dy, y}, {request}, {into}},
                  {&activation}, may_be_blocked);
     return into;
   };
   const mxnet::OpReqType request = arrays.requests[kExtraGradient];
   if (request != mxnet::kNullOp)
-    gate(request, arrays.outputs[kExtraGradient], Flag(call.attrs, kHidesAddendGradient, false));
+    scale_shift(request, arrays.outputs[kExtraGradient],
+                Flag(call.attrs, kHidesAddendGradient, false));
   if (RequestOf(request) == Request::kWrite) return arrays.outputs[kExtraGradient];
-  return gate(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()),
-              MayBlockGradient(call));
+  return scale_shift(mxnet::kWriteTo, NDArray(y.shape(), y.ctx(), true, y.dtype()),
+                     MayBlockGradient(call));
 }
 
 void Backward(const Norm& norm, Call& call) {
   const Form form(call.attrs);
   CpuArrays arrays = ArraysOf(call);
-  const int gates = kNormInputs + norm.inputs;
+  const int scale_shifts = kNormInputs + norm.inputs;
   // In that place, stock's BatchNormWithReLU leaves a workspace of integers.
-  if (DType(call.Input(gates).dtype) != DType::kFloat64) RefuseLateLoad(call.attrs.op->name);
-  ActivationArgs args(form.activation, call, call.Input(kNormInputs + kData), gates + 1);
+  if (DType(call.Input(scale_shifts).dtype) != DType::kFloat64) RefuseLateLoad(call.attrs.op->name);
+  ActivationArgs args(form.activation, call, call.Input(kNormInputs + kData), scale_shifts + 1);
   if (form.has_addend()) {
     arrays.inputs[kDy] = GradientOfSum(call, arrays, args.activation);
     return NormBackward(norm, call, arrays, nullptr);
   }
-  args.activation.gates = static_cast<Gate*>(call.Read(gates).data);
+  args.activation.scale_shifts = static_cast<ScaleShift*>(call.Read(scale_shifts).data);
   const bool learns = form.has_slopes() && call.Wants(kExtraGradient);
-  if (learns) args.AskForSlopeGradients(call.Input(gates).shape[0]);
+  if (learns) args.AskForSlopeGradients(call.Input(scale_shifts).shape[0]);
   NormBackward(norm, call, arrays, &args.activation);
   if (learns) args.PutSlopeGradients(call.Write(kExtraGradient));
 }
@@ -206,7 +209,7 @@ std::vector<NodeEntry> Gradient(const Norm& norm, const Op& backward, const nnvm
   links.control_deps = {node};
   links.inputs = {dy, {node, kMean, 0}, {node, kSpread, 0}};
   links.inputs.insert(links.inputs.end(), inputs.begin(), inputs.begin() + norm.inputs);
-  links.inputs.emplace_back(node, kGates, 0);
+  links.inputs.emplace_back(node, kScaleShifts, 0);
   if (form.has_slopes()) links.inputs.push_back(inputs.back());
   if (form.has_addend() || FollowsStocksLayout(node->attrs))
     links.inputs.emplace_back(node, kOut, 0);
@@ -259,7 +262,7 @@ void RegisterFused(const std::string& norm_name) {
   abi::SetAttribute<nnvm::FNumVisibleOutputs>(forward, "FNumVisibleOutputs",
                                               [](const NodeAttrs&) { return 1u; });
   abi::SetAttribute<nnvm::FListOutputNames>(forward, "FListOutputNames", [](const NodeAttrs&) {
-    return std::vector<std::string>{"output", "mean", "spread", "gates"};
+    return std::vector<std::string>{"output", "mean", "spread", "scales and shifts"};
   });
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
@@ -311,8 +314,8 @@ void RegisterFusedNorms() {
   for (const char* name : {"BatchNorm", "InstanceNorm", "GroupNorm"}) RegisterFused(name);
 }
 
-const Listed kBatchNormWithRelu({"_contrib_BatchNormWithReLU", nullptr,
-                                 "_backward_contrib_BatchNormWithReLU", nullptr,
-                                 DefineBatchNormWithRelu});
+const Registrar kBatchNormWithRelu({"_contrib_BatchNormWithReLU", nullptr,
+                                    "_backward_contrib_BatchNormWithReLU", nullptr,
+                                    DefineBatchNormWithRelu});
 
 }  // namespace mxop

@@ -188,20 +188,20 @@ void DefineToNormalizedTensor(Definition& definition) {
 
 }  // namespace
 
-const Listed kNormalize(
+const Registrar kNormalize(
     {"_image_normalize", "mxop_normalize", "_backward_image_normalize",
      "Computes (data - mean) / std on images of shape (C, H, W) or (N, C, H, W), like\n"
      "image.normalize.\n\n"
      "mean and std each hold one value or one per channel, for any number of channels.",
      DefineNormalize});
 
-const Listed kToTensor(
+const Registrar kToTensor(
     {"_image_to_tensor", "mxop_to_tensor", nullptr,
      "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
      "or (N, C, H, W), divided by 255, like image.to_tensor.",
      DefineToTensor});
 
-const Listed kToNormalizedTensor(
+const Registrar kToNormalizedTensor(
     {"_image_normalize", "mxop_to_normalized_tensor", "_backward_image_normalize",
      "Does image.to_tensor and then image.normalize, in one pass.\n\n"
      "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"

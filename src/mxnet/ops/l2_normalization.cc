@@ -159,7 +159,7 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Listed kL2Normalization(
+const Registrar kL2Normalization(
     {kName, "mxop_l2_normalization", kBackwardName,
      "Divides data by sqrt(sum(data ** 2) + eps), like L2Normalization.\n\n"
      "The sum runs over every axis but the first (instance), over axis 1 (channel), or over\n"

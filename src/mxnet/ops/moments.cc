@@ -40,7 +40,7 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Listed kMoments(
+const Registrar kMoments(
     {"moments", "mxop_moments", "_backward_moments",
      "Computes the mean and the variance over any axes, like moments.\n\n"
      "Both are right on data that lies far from zero, in any floating-point dtype.",

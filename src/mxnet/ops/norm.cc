@@ -79,12 +79,13 @@ void DefineForNumpy(Definition& definition) {
 
 }  // namespace
 
-const Listed kNorm({"norm", "mxop_norm", "_backward_norm",
-                    "Computes the norm of order 1 or 2 over any axes, like norm.\n\n"
-                    "It neither overflows nor underflows where the result fits, and its gradient "
-                    "at zero is 0 and not NaN.",
-                    Define});
+const Registrar kNorm(
+    {"norm", "mxop_norm", "_backward_norm",
+     "Computes the norm of order 1 or 2 over any axes, like norm.\n\n"
+     "It neither overflows nor underflows where the result fits, and its gradient "
+     "at zero is 0 and not NaN.",
+     Define});
 
-const Listed kNumpyNorm({"_npi_norm", nullptr, "_backward_npi_norm", nullptr, DefineForNumpy});
+const Registrar kNumpyNorm({"_npi_norm", nullptr, "_backward_npi_norm", nullptr, DefineForNumpy});
 
 }  // namespace mxop

@@ -110,7 +110,7 @@ Operands OperandsOf(Call& call, const View& view, int x, int dy) {
   const auto by_channel = layout ? layout->ChannelView(ShapeOf(shape), 1) : std::nullopt;
   if (!by_channel || by_channel->outer != shape[0]) return PlainOperands(call, view, x, dy);
   Operands operands = OperandsByAxis(call, 1, x, dy);
-  operands.view.groups *= std::exchange(operands.view.outer, 1);
+  operands.view.planes *= std::exchange(operands.view.outer, 1);
   return operands;
 }
 
@@ -127,7 +127,7 @@ SampleNormArgs SharedArgs(const Kind& kind, Call& call, int x, int dy) {
   args.beta = x == dy ? call.Read(kBeta).data : nullptr;
   args.operands = OperandsOf(call, division.view, x, dy);
   if (kind.weighted)
-    args.operands.weights = {std::exchange(args.gamma, {}), std::exchange(args.beta, {})};
+    args.operands.gamma_beta = {std::exchange(args.gamma, {}), std::exchange(args.beta, {})};
   return args;
 }
 
@@ -194,21 +194,22 @@ void DefineInstanceNorm(Definition& definition) {
 
 }  // namespace
 
-const Listed kLayerNorm({"LayerNorm", "mxop_layer_norm", "_backward_LayerNorm",
-                         "Layer normalization, like LayerNorm.\n\n"
-                         "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and "
-                         "var taken along axis.\n"
-                         "gamma and beta hold one value for each index of that axis.",
-                         Define<kLayer>});
+const Registrar kLayerNorm(
+    {"LayerNorm", "mxop_layer_norm", "_backward_LayerNorm",
+     "Layer normalization, like LayerNorm.\n\n"
+     "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and "
+     "var taken along axis.\n"
+     "gamma and beta hold one value for each index of that axis.",
+     Define<kLayer>});
 
-const Listed kInstanceNorm(
+const Registrar kInstanceNorm(
     {kInstanceName, "mxop_instance_norm", kInstanceBackwardName,
      "Instance normalization, like InstanceNorm.\n\n"
      "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over every\n"
      "axis after axis 1. gamma and beta hold one value for each index of axis 1.",
      DefineInstanceNorm});
 
-const Listed kGroupNorm(
+const Registrar kGroupNorm(
     {"GroupNorm", "mxop_group_norm", "_backward_GroupNorm",
      "Group normalization, like GroupNorm.\n\n"
      "Computes (data - mean) / sqrt(var + eps) * gamma + beta, with mean and var taken over\n"

@@ -108,15 +108,17 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Listed kSoftmax({"softmax", "mxop_softmax", "_backward_softmax",
-                       "Computes exp(data / temperature) / sum(exp(data / temperature)) along an "
-                       "axis, like softmax.\n\n"
-                       "With use_length, each row ends at its length, and is 0 from there on.",
-                       Define<false>});
+const Registrar kSoftmax(
+    {"softmax", "mxop_softmax", "_backward_softmax",
+     "Computes exp(data / temperature) / sum(exp(data / temperature)) along an "
+     "axis, like softmax.\n\n"
+     "With use_length, each row ends at its length, and is 0 from there on.",
+     Define<false>});
 
-const Listed kLogSoftmax({"log_softmax", "mxop_log_softmax", "_backward_log_softmax",
-                          "Computes the logarithm of softmax along an axis, like log_softmax.\n\n"
-                          "Its sums are wider than the data, so long float16 rows are right.",
-                          Define<true>});
+const Registrar kLogSoftmax(
+    {"log_softmax", "mxop_log_softmax", "_backward_log_softmax",
+     "Computes the logarithm of softmax along an axis, like log_softmax.\n\n"
+     "Its sums are wider than the data, so long float16 rows are right.",
+     Define<true>});
 
 }  // namespace mxop

@@ -22,7 +22,7 @@ using mxnet::TBlob;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 using nnvm::Op;
-using Participants = std::vector<Participant>;
+using Peers = std::vector<Peer>;
 
 constexpr const char* kName = "_contrib_SyncBatchNorm";
 
@@ -44,10 +44,10 @@ bool FinishesLater(const NodeAttrs& attrs) {
 // One copy of a layer on a CPU, from a forward pass to its backward pass.
 struct Replica : State {
   NDArray invstd;
-  uint64_t meeting = 0;  // at which the last forward pass shared its statistics, if it did
+  uint64_t rendezvous = 0;  // at which the last forward pass shared its statistics, if it did
 };
 
-Replica& ReplicaOf(const Participant& participant) { return StateIn<Replica>(participant.state); }
+Replica& ReplicaOf(const Peer& peer) { return StateIn<Replica>(peer.state); }
 
 const Definition& BatchNorm() {
   static const Definition* const definition = [] {
@@ -93,9 +93,9 @@ void Backward(const Replica& replica, const NodeAttrs& attrs, const OpContext& c
 
 class WholeBatch {
  public:
-  WholeBatch(const Participants& all, int data) : first_rows_{0} {
+  WholeBatch(const Peers& all, int data) : first_rows_{0} {
     const NDArray& first = all.front().arrays.inputs[data];
-    for (const Participant& each : all) {
+    for (const Peer& each : all) {
       const NDArray& x = each.arrays.inputs[data];
       if (x.dtype() != first.dtype() || x.shape().ndim() != first.shape().ndim() ||
           !std::equal(x.shape().begin() + 1, x.shape().end(), first.shape().begin() + 1)) {
@@ -112,8 +112,8 @@ class WholeBatch {
 
   NDArray Allocate() const { return NDArray(shape_, mxnet::Context::CPU(), false, dtype_); }
 
-  // With zeros for all but participant `only`, if that is given.
-  NDArray Gather(const Participants& all, int input, int only = -1) const {
+  // With zeros for all but peer `only`, if that is given.
+  NDArray Gather(const Peers& all, int input, int only = -1) const {
     const NDArray whole = Allocate();
     for (int i = 0; i < int(all.size()); ++i) {
       const NDArray& part = all[i].arrays.inputs[input];
@@ -132,7 +132,7 @@ class WholeBatch {
     return whole;
   }
 
-  // Runs pass(arrays) with a first output for the whole batch, of which participant i gets its
+  // Runs pass(arrays) with a first output for the whole batch, of which peer i gets its
   // rows.
   template <class PassOnArrays>
   void RunFor(int i, CpuArrays arrays, PassOnArrays&& pass) const {
@@ -159,13 +159,13 @@ class WholeBatch {
   int dtype_;
 };
 
-void ForwardTogether(const Participants& all) {
-  static std::atomic<uint64_t> meetings = 0;
-  const uint64_t meeting = ++meetings;
+void ForwardTogether(const Peers& all) {
+  static std::atomic<uint64_t> count_so_far = 0;
+  const uint64_t rendezvous = ++count_so_far;
   const WholeBatch batch(all, kData);
   const NDArray x = batch.Gather(all, kData);
   for (size_t i = 0; i < all.size(); ++i) {
-    ReplicaOf(all[i]).meeting = meeting;
+    ReplicaOf(all[i]).rendezvous = rendezvous;
     batch.RunFor(i, all[i].arrays, [&](CpuArrays arrays) {
       arrays.inputs[kData] = x;
       Forward(ReplicaOf(all[i]), *all[i].attrs, all[i].context, arrays);
@@ -173,7 +173,7 @@ void ForwardTogether(const Participants& all) {
   }
 }
 
-void BackwardTogether(const Participants& all) {
+void BackwardTogether(const Peers& all) {
   const WholeBatch batch(all, kX);
   const NDArray x = batch.Gather(all, kX), dy = batch.Gather(all, kDy);
   for (size_t i = 0; i < all.size(); ++i) {
@@ -207,19 +207,16 @@ void JoinOthers(const Call& call, bool is_forward, const CpuArrays& arrays) {
   }
   const std::string layer = "the layer with key '" + *FindArgument(attrs, "key") + "'";
   const std::string key =
-      is_forward ? layer : "backward pass " + std::to_string(replica.meeting) + " of " + layer;
+      is_forward ? layer : "backward pass " + std::to_string(replica.rendezvous) + " of " + layer;
   const void* identity = DataOf(arrays.inputs[(is_forward ? 0 : kForwardInputs) + kMovingMean]);
-  Participant participant{identity, &attrs, call.context, arrays, call.context.async_on_complete,
-                          state};
+  Peer peer{identity, &attrs, call.context, arrays, call.context.async_on_complete, state};
   const auto work = is_forward ? ForwardTogether : BackwardTogether;
-  if (FinishesLater(attrs)) return Meet(key, ContextCount(attrs), participant, work);
+  if (FinishesLater(attrs)) return Arrive(key, ContextCount(attrs), peer, work);
 
   const auto failure = std::make_shared<std::promise<std::string>>();
-  participant.finish = [=](const dmlc::Error* error) {
-    failure->set_value(error ? error->what() : "");
-  };
+  peer.finish = [=](const dmlc::Error* error) { failure->set_value(error ? error->what() : ""); };
   std::future<std::string> finished = failure->get_future();
-  Meet(key, ContextCount(attrs), participant, work);
+  Arrive(key, ContextCount(attrs), peer, work);
   if (const std::string message = finished.get(); !message.empty()) throw dmlc::Error(message);
 }
 
@@ -229,11 +226,11 @@ void RunOnCpu(Call& call, bool is_forward) {
   Replica& replica = StateIn<Replica>(*call.state);
   const NodeAttrs& attrs = call.attrs;
   CpuArrays arrays = ArraysOf(call);
-  if (is_forward) replica.meeting = 0;
+  if (is_forward) replica.rendezvous = 0;
   if (!is_forward) arrays.inputs = WithBeta(std::move(arrays.inputs));
   const bool shares = is_forward ? ContextCount(attrs) > 1 && call.context.is_train &&
                                        !Flag(attrs, "use_global_stats", false)
-                                 : replica.meeting != 0;
+                                 : replica.rendezvous != 0;
   if (shares) return JoinOthers(call, is_forward, arrays);
   is_forward ? Forward(replica, attrs, call.context, arrays)
              : Backward(replica, attrs, call.context, arrays);
@@ -302,6 +299,7 @@ void Define(Definition& definition) {
 
 }  // namespace
 
-const Listed kSyncBatchNorm({kName, nullptr, "_backward__contrib_SyncBatchNorm", nullptr, Define});
+const Registrar kSyncBatchNorm({kName, nullptr, "_backward__contrib_SyncBatchNorm", nullptr,
+                                Define});
 
 }  // namespace mxop

@@ -134,7 +134,7 @@ void Define(Definition& definition) {
 template <size_t... kForm>
 auto ListAll(std::index_sequence<kForm...>) {
   return std::array{
-      Listed({kForms[kForm].name, nullptr, nullptr, "", Define<kForm>, true, "optimizers"})...};
+      Registrar({kForms[kForm].name, nullptr, nullptr, "", Define<kForm>, true, "optimizers"})...};
 }
 
 [[maybe_unused]] const auto kListed = ListAll(std::make_index_sequence<std::size(kForms)>());

@@ -4,7 +4,7 @@
 // As on a GPU, queued work has not run until its stream is waited for. The environment sets it up:
 //
 //   HOST_KERNELS        the library with the kernels' host build
-//   HOST_ARCHITECTURE   the cards' architecture (default 70)
+//   HOST_ARCHITECTURE   the devices' architecture (default 70)
 //   HOST_FAIL           a function that is to fail, or one of these:
 //                         results  a kernel's last block does not run, or cuDNN takes another eps
 //                         context  a kernel faults, and every later wait reports it

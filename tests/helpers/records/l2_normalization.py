@@ -64,7 +64,7 @@ class L2NormalizationPass(Pass):
         else:
             self.view = View(1, first * rest[0], math.prod(rest[1:]), 1)
         self.eps = eps
-        self.norm = self.device.empty((self.view.groups, self.view.lanes), self.arrays["x"].dtype)
+        self.norm = self.device.empty((self.view.planes, self.view.lanes), self.arrays["x"].dtype)
 
     def queue(self, backward):
         numbers = {**self.operands(self.view, backward), "eps": self.eps, "norm": self.norm}

@@ -46,7 +46,7 @@ class LayerNormPass(SampleNormPass):
     def prepare(self, axis=-1, eps=1e-5, output_mean_var=False):
         around, moments = axis_view(self.shape, axis), list(self.shape)
         moments[axis] = 1
-        self.divide(View(1, around.outer, around.groups, around.inner), tuple(moments), eps)
+        self.divide(View(1, around.outer, around.planes, around.inner), tuple(moments), eps)
 
 
 class LayerNorm(SampleNorm, shipped.LayerNorm):

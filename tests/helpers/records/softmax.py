@@ -133,7 +133,7 @@ class Softmax(Record, shipped.Softmax):
         axis = arguments.get("axis", -1) % len(x.shape)
         shared = {
             "outer": 1,
-            "groups": math.prod(x.shape[:axis]),
+            "planes": math.prod(x.shape[:axis]),
             "inner": x.shape[axis],
             "lanes": math.prod(x.shape[axis + 1 :]),
             "lengths": length,

@@ -1,4 +1,4 @@
-"""Kernels must pass trials on a card before they serve it, and a cache keeps what was found."""
+"""Kernels must pass self-tests on a device before they serve it. A cache keeps the outcomes."""
 
 import os
 import stat
@@ -53,14 +53,14 @@ def run(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_kernel_has_a_trial_and_passes_it():
+def test_every_kernel_has_a_self_test_and_passes_it():
     on_host("""
-        from gpu import trials
+        from gpu import self_tests
         device = Device()
-        reached = {launch for trial in trials.listed() for launch in trial.launches}
+        reached = {launch for case in self_tests.listed() for launch in case.launches}
         missed = set(library.kernel_names()) - reached
-        assert not missed, f"no script in src/dispatch/gpu_scripts.cc launches {missed}"
-        for name, check in trials.checks():
+        assert not missed, f"no self-test in src/ops/*_gpu.cc launches {missed}"
+        for name, check in self_tests.checks():
             print(name)
             check(device)
         assert set(log.kernels(log.take())) == set(library.kernel_names())
@@ -76,15 +76,15 @@ def test_every_kernel_has_a_trial_and_passes_it():
         ("results", "where the CPU gives"),
     ],
 )
-def test_a_faulty_backward_kernel_takes_its_operator_off_that_card_alone(run, failure, cause):
+def test_a_faulty_backward_kernel_takes_its_operator_off_that_device_alone(run, failure, cause):
     code = """
-        device = Device(proven=True)
+        device = Device(tested=True)
         assert l2(device) == l2(device) == REFUSED
         assert batch_norm(device) == SERVED
         del os.environ["HOST_FAIL"]
         assert l2(device) == REFUSED
         os.environ["XDG_CACHE_HOME"] += "/other"
-        assert l2(Device(1, proven=True)) == SERVED
+        assert l2(Device(1, tested=True)) == SERVED
     """
     output = run(code, HOST_FAIL=failure, HOST_FAIL_IN="L2Backward")
     assert output.count("mxop: ") == 1
@@ -95,18 +95,18 @@ def test_a_faulty_backward_kernel_takes_its_operator_off_that_card_alone(run, fa
     ("failure", "cause"), [("results", "where the CPU gives"), ("context", "CUDA error 700")]
 )
 def test_the_next_process_does_not_launch_what_has_failed(run, tmp_path, failure, cause):
-    code = "assert l2(Device(proven=True)) == REFUSED"
+    code = "assert l2(Device(tested=True)) == REFUSED"
     first = run(code, HOST_FAIL=failure)
     second = run(code, "assert not log.kernels(log.take())")
     assert cause in first and cause in second and f"delete {tmp_path}/mxop" in second
 
 
-def test_cudnn_has_trials_of_its_own(run):
+def test_cudnn_has_self_tests_of_its_own(run):
     code = """
         def fresh(failure, part):
             os.environ.update(HOST_FAIL=failure, HOST_FAIL_IN=part)
             os.environ["XDG_CACHE_HOME"] += "/next"
-            return Device(proven=True)
+            return Device(tested=True)
 
         device = fresh("results", "cudnnBatchNormalizationForwardTraining")
         assert batch_norm(device, cudnn_off=True) == SERVED
@@ -129,23 +129,23 @@ def test_cudnn_has_trials_of_its_own(run):
     assert "cuDNN's training pass in float32, NCHW, persistent" in output
 
 
-def test_clipping_has_trials(run):
+def test_clipping_has_self_tests(run):
     code = """
         for failure, way in ("cuMemAlloc_v2", "refused"), ("", "served"), ("results", "refused"):
             os.environ["XDG_CACHE_HOME"] += "/next"
             device = Device()
             os.environ.update(HOST_FAIL=failure, HOST_FAIL_IN="Scale" * (failure == "results"))
-            assert library.call("prove_clipping") == library.call("prove_clipping") == way
+            assert library.call("clipping_passes") == library.call("clipping_passes") == way
     """
     assert run(code).count(f"{MESSAGE}clip_global_norm") == 2
 
 
 FROM_SCRATCH = """
-    assert l2(Device(proven=True)) == SERVED
+    assert l2(Device(tested=True)) == SERVED
     compiled, compared = work_done()
     assert compiled == 3 and compared > 0, (compiled, compared)
 """
-FROM_CACHE = "assert l2(Device(proven=True)) == SERVED and work_done() == (0, 0)"
+FROM_CACHE = "assert l2(Device(tested=True)) == SERVED and work_done() == (0, 0)"
 
 
 def test_a_second_process_starts_at_once_unless_something_has_changed(run, tmp_path):
@@ -161,7 +161,7 @@ def test_a_second_process_starts_at_once_unless_something_has_changed(run, tmp_p
             ("HOST_CUDNN", "9", 0),
         ]:
             os.environ[name] = value
-            assert l2(Device(proven=True)) == SERVED
+            assert l2(Device(tested=True)) == SERVED
             work = work_done()
             assert work[0] == compiled and work[1] > 0, (name, work)
     """
@@ -192,7 +192,7 @@ def test_a_cache_that_cannot_be_written_fails_nothing(run, tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
         os.environ["XDG_CACHE_HOME"] = os.path.dirname(os.environ["XDG_CACHE_HOME"])
-        assert l2(Device(proven=True)) == SERVED
+        assert l2(Device(tested=True)) == SERVED
     """
     assert run(FROM_SCRATCH, full, XDG_CACHE_HOME=str(tmp_path / "file")) == ""
     assert not list((tmp_path / "mxop").iterdir())
@@ -204,7 +204,7 @@ def test_processes_share_a_cache(run, tmp_path):
         for _ in range(6):
             children.append(os.fork())
             if not children[-1]:
-                os._exit(l2(Device(proven=True)) != SERVED)
+                os._exit(l2(Device(tested=True)) != SERVED)
         assert not any(os.waitpid(child, 0)[1] for child in children)
     """
     assert run(code, FROM_CACHE) == ""

@@ -1,4 +1,4 @@
-// How a vector of a row meets the operands' Weights (core/view.h).
+// How a vector of a row meets the operands' GammaBeta (core/view.h).
 #pragma once
 
 #include "core/view.h"
@@ -19,16 +19,16 @@ struct Unweighted {
   }
 };
 
-// For a contiguous channel, in which each lane has its own weights.
+// For a contiguous channel, in which each lane has its own parameters.
 template <class T, class A>
-struct WeightsAlong {
+struct GammaBetaAlong {
   const T* gamma;
   const T* beta;
   int64_t first;  // the index of the channel's first element
 
-  WeightsAlong(Weights weights, int64_t first)
-      : gamma(static_cast<const T*>(weights.gamma)),
-        beta(static_cast<const T*>(weights.beta)),
+  GammaBetaAlong(GammaBeta gamma_beta, int64_t first)
+      : gamma(static_cast<const T*>(gamma_beta.gamma)),
+        beta(static_cast<const T*>(gamma_beta.beta)),
         first(first) {}
 
   template <class Extent>
@@ -43,14 +43,14 @@ struct WeightsAlong {
   }
 };
 
-// For one row of many channels, in which all lanes have the same weights.
+// For one row of many channels, in which all lanes have the same parameters.
 template <class T, class A>
-struct WeightsAcross {
+struct GammaBetaAcross {
   Vec<A> gamma;
   Vec<A> beta;
 
-  MXOP_INLINE WeightsAcross(Weights weights, int64_t row)
-      : gamma(At(weights.gamma, row, 1)), beta(At(weights.beta, row, 0)) {}
+  MXOP_INLINE GammaBetaAcross(GammaBeta gamma_beta, int64_t row)
+      : gamma(At(gamma_beta.gamma, row, 1)), beta(At(gamma_beta.beta, row, 0)) {}
 
   template <class Extent>
   MXOP_INLINE Vec<A> Scale(Vec<A> value, int64_t, Extent) const {

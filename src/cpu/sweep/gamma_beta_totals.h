@@ -1,4 +1,4 @@
-// The gradients of the weights: sums of dy * u and of dy that run across channels.
+// The gradients of gamma and beta: sums of dy * u and of dy that run across channels.
 #pragma once
 
 #include <cmath>
@@ -10,11 +10,11 @@
 namespace mxop::cpu {
 
 // Totals for each chunk, so that no two threads share one and the order of additions is fixed.
-class WeightTotals {
+class GammaBetaTotals {
  public:
   enum Kind { kDgamma, kDbeta, kKinds };
 
-  // One chunk's, from some weight on.
+  // One chunk's, from some parameter on.
   struct Cursor {
     double* sums;
     double* lost;
@@ -23,8 +23,8 @@ class WeightTotals {
     // Takes a double or a vector of them. For float64 data the totals are no wider than their
     // terms, so what each addition rounds away is kept beside them.
     template <bool kCompensated, class Value>
-    __attribute__((always_inline)) void Add(int kind, int64_t weight, Value term) const {
-      const int64_t at = kind * stride + weight;
+    __attribute__((always_inline)) void Add(int kind, int64_t parameter, Value term) const {
+      const int64_t at = kind * stride + parameter;
       Value before, error;
       std::memcpy(&before, sums + at, sizeof before);
       const Value after = before + term, taken = after - before;
@@ -36,15 +36,15 @@ class WeightTotals {
     }
   };
 
-  WeightTotals() = default;
-  WeightTotals(int64_t chunks, int64_t weights, DType dtype)
+  GammaBetaTotals() = default;
+  GammaBetaTotals(int64_t chunks, int64_t parameters, DType dtype)
       : chunks_(chunks),
-        stride_(RoundUp(weights, kPadding)),
+        stride_(RoundUp(parameters, kPadding)),
         totals_(chunks * kKinds * stride_),
         lost_(dtype == DType::kFloat64 ? totals_.size() : 0) {}
 
-  Cursor From(int64_t chunk, int64_t weight) {
-    const int64_t at = Index(chunk, kDgamma) + weight;
+  Cursor From(int64_t chunk, int64_t parameter) {
+    const int64_t at = Index(chunk, kDgamma) + parameter;
     return {&totals_[at], lost_.empty() ? nullptr : &lost_[at], stride_};
   }
 
@@ -58,7 +58,7 @@ class WeightTotals {
     }
   }
 
-  double Sum(Kind kind, int64_t weight) const { return totals_[Index(0, kind) + weight]; }
+  double Sum(Kind kind, int64_t parameter) const { return totals_[Index(0, kind) + parameter]; }
 
  private:
   static constexpr int kPadding = 16;  // whole vectors are added

@@ -1,4 +1,4 @@
-// A trial plays a script on the card and on the CPU, and compares every array.
+// A test case runs part of a self-test on the device and on the CPU, and compares every array.
 #pragma once
 
 #include "src_cuda/selftest/fixture.h"
@@ -8,11 +8,11 @@ namespace mxop::cuda {
 // Any other outcome says what went wrong.
 inline constexpr char kPassed[] = "passed", kUnsupported[] = "was turned down by cuDNN";
 
-// All the variants of a script that launch the same kernels, and so cost no more to compile.
-class Trial {
+// All the variants of a self-test that launch the same kernels, and so cost no more to compile.
+class TestCase {
  public:
-  // Only rehearses.
-  static std::vector<Trial> AllOf(const Script& script, const Stream& stream);
+  // Finds them by dry runs, which launch nothing.
+  static std::vector<TestCase> AllOf(const SelfTest& test, const Stream& stream);
 
   const Launches& launches() const { return launches_; }
   std::string Names() const;  // of those, each after a line break
@@ -22,11 +22,11 @@ class Trial {
   std::string Outcome(const Stream& stream) const;
 
  private:
-  Trial(const Script& script, const Launches& launches) : script_(&script), launches_(launches) {}
+  TestCase(const SelfTest& test, const Launches& launches) : test_(&test), launches_(launches) {}
 
   std::string OutcomeOf(const Variant& variant, const Stream& stream) const;
 
-  const Script* script_;
+  const SelfTest* test_;
   Launches launches_;
   std::vector<Variant> variants_;
 };

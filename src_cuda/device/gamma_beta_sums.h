@@ -35,7 +35,7 @@ struct alignas(kPackBytes) Standardizer {
   }
 };
 
-// A pass that also leaves what SumByWeight needs.
+// A pass that also leaves what SumByParameter needs.
 template <class A, class Pass>
 struct Standardizing : Pass {
   Standardizer<A>* standardizers;  // null, or one per channel
@@ -60,9 +60,10 @@ MXOP_DEVICE GradientShare SumOverTeams(const Teams& teams, GradientShare own) {
   return {teams.Collect(cells[0], threadIdx.x), teams.Collect(cells[1], threadIdx.x)};
 }
 
-// The weights' gradients run across channels. A team takes one weight over one split of them.
+// The gradients of gamma and beta run across channels. A team takes one parameter over one split of
+// them.
 template <class T>
-struct SumByWeight {
+struct SumByParameter {
   using A = Compute<T>;
 
   Channels channels;
@@ -71,16 +72,16 @@ struct SumByWeight {
   const Standardizer<A>* standardizers;
   Teams teams;
   unsigned tiles;
-  GradientShare* shares;  // (splits, weights)
+  GradientShare* shares;  // (splits, parameters)
 
   template <class S>
-  MXOP_DEVICE GradientShare OwnSums(int64_t split, int64_t weight) const {
+  MXOP_DEVICE GradientShare OwnSums(int64_t split, int64_t parameter) const {
     const int64_t length = kMostSteps * teams.size(),
                   end = Min(channels.count, (split + 1) * length);
     S dgamma = 0, dbeta = 0;
     for (int64_t channel = split * length + teams.member(); channel < end;
          channel += teams.size()) {
-      const int64_t at = channels.Offset(channel, weight);
+      const int64_t at = channels.Offset(channel, parameter);
       const S gradient = Convert<A>(dy[at]);
       dgamma += gradient * standardizers[channel].Apply(S(Convert<A>(x[at])));
       dbeta += gradient;
@@ -89,20 +90,21 @@ struct SumByWeight {
   }
 
   MXOP_DEVICE void operator()() const {
-    const int64_t weights = channels.size(), split = blockIdx.x / tiles;
+    const int64_t parameters = channels.size(), split = blockIdx.x / tiles;
     const int64_t first = int64_t(blockIdx.x % tiles) * teams.count();
-    const int64_t weight = first + teams.team();
-    GradientShare own = weight < weights ? OwnSums<A>(split, weight) : GradientShare{};
+    const int64_t parameter = first + teams.team();
+    GradientShare own = parameter < parameters ? OwnSums<A>(split, parameter) : GradientShare{};
     if constexpr (std::is_same_v<T, float>) {
       // Denormal terms are each rounded by more than their sum may be. So is a denormal u, which
       // shows in a sum that is tiny beside that of dy.
       const bool is_tiny =
           abs(own.dgamma) < 0x1p-100 * (1 + abs(own.dbeta)) && (own.dgamma != 0 || own.dbeta != 0);
-      if (is_tiny || !std::isfinite(own.dgamma + own.dbeta)) own = OwnSums<double>(split, weight);
+      if (is_tiny || !std::isfinite(own.dgamma + own.dbeta))
+        own = OwnSums<double>(split, parameter);
     }
     const GradientShare sums = SumOverTeams(teams, own);
-    if (int(threadIdx.x) < teams.count() && first + threadIdx.x < weights) {
-      shares[split * weights + first + threadIdx.x] = sums;
+    if (int(threadIdx.x) < teams.count() && first + threadIdx.x < parameters) {
+      shares[split * parameters + first + threadIdx.x] = sums;
     }
   }
 };
