@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 
 import mxop
 
-pytest.register_assert_rewrite("accuracy", "support", "operators")
+pytest.register_assert_rewrite("support", "operators")
 settings.register_profile(
     "seeded",
     derandomize=True,

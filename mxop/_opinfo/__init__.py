@@ -1,6 +1,8 @@
-"""One module for each explicit operator, named after it, whose RECORD is a `_record.Record`.
+"""One record for each operator that mxop replaces or adds. `_record.Record` explains its fields.
 
-They import MXNet, PyTorch and numpy only inside functions, as no process is sure to have them all.
+The generic tests, the GPU checks, `mxop doctor` and `mxop bench` all run from the records. Each
+module here lists its own in RECORDS. They import MXNet and PyTorch only inside functions, since no
+process is sure to have either.
 """
 
 from __future__ import annotations
@@ -12,9 +14,10 @@ from mxop._cli.bench.cases import Case
 from mxop._opinfo._record import Record
 
 RECORDS: dict[str, Record] = {
-    module.name: importlib.import_module(f"{__name__}.{module.name}").RECORD
+    record.name: record
     for module in pkgutil.iter_modules(__path__)
     if not module.name.startswith("_")
+    for record in importlib.import_module(f"{__name__}.{module.name}").RECORDS
 }
 
 

@@ -1,63 +1,162 @@
-"""What the doctor and the benchmark know of an operator. Its record in the tests extends this."""
+"""All that is known of an operator, and one pass of it as plain values.
+
+An operator's first input is called x, its first output y, and the gradient of an input NAME is
+dNAME. It may have any other inputs and outputs.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Dict, Iterable, Tuple
+import inspect
+from dataclasses import dataclass, field
+from typing import Any, Callable, Dict, Iterable, Mapping, Sequence, Tuple
+
+import numpy as np
 
 from mxop._cli.bench.cases import Case
+from mxop._opinfo._accuracy import ARITHMETIC_EPSILONS, FLOATS
+from mxop._opinfo._expected import Expected
 
 Array = Any
+Rng = Any
 Shape = Tuple[int, ...]
 Arguments = Dict[str, Any]
+Inputs = Dict[str, Tuple[Array, str]]  # the values and the dtype of each
+Results = Dict[str, Expected]
 Forward = Callable[[], Any]
+Table = Sequence[Any]  # of rows, whose form stands beside each field
 
 LONG_ROWS = (2, 12_288)
 
 
 class Record:
-    stock: str | None = None  # the function in mx.nd that mxop_NAME takes over
-    parameter_names: tuple[str, ...] = ()  # the inputs after x that have one dimension
+    # ---- The operator
 
-    # The doctor's call.
-    checked_shape: Shape = (2, 3, 64, 64)
-    checked_arguments: tuple[tuple[str, Any], ...] = ()
-    gain: float = 1  # of the data, so that the result fits float16
+    stock: str | None = None  # the function in mx.nd and mx.sym that programs call
+    # What mxop.status() counts its two passes as. None for one that stays stock's.
+    counted: tuple[str | None, str | None] = (None, None)
+    has_explicit_name = False  # mxop_NAME runs the same kernels. A new operator needs none
+    on_gpus = False
+    stock_serves_gpus = False  # some calls by stock's name, so there the tests use mxop_NAME
+    needs_numpy_shapes = False
 
-    # The benchmark's rows.
-    family = ""  # the module of `_bench.families` whose table has them, or else the first table
-    short_name = ""  # if not NAME
-    detail = ""  # of the label, formatted with the arguments
-    timed_arguments: tuple[tuple[str, Any], ...] = ()
-    passes = 5  # the fewest reads and writes of a full-size array in a training step
-    inference_passes = 2
+    dtypes: Sequence[str] = FLOATS  # of x, that mxop serves
+    takes_integers = False
+    ranks = (1, 5)  # the least and the most dimensions of x
+    learned: Sequence[str] = ("x",)  # the inputs that have a gradient
+    outputs: Sequence[str] = ("y",)  # as the formula names them
+    heads = 1  # the outputs that take a head gradient; if several, dy is a stack of those
+    required: Sequence[tuple[str, Any]] = ()  # the arguments that a spec gets if it gives none
+    has_modes = False  # training differs from inference
+    epsilons: float = ARITHMETIC_EPSILONS  # the tolerance, relative to the formula's scales
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name or type(self).__module__.rpartition(".")[2]
 
     @property
-    def name(self) -> str:
-        return type(self).__module__.rpartition(".")[2]
+    def replaces(self) -> set[str]:
+        """Its names in MXOP_REPLACE."""
+        return {name.split()[0] for name in self.counted if name}
+
+    @property
+    def takes_out(self) -> bool:
+        """Whether `out=` reaches mxop's kernel."""
+        return self.has_explicit_name or bool(self.counted[0])
+
+    @property
+    def visible_outputs(self) -> Sequence[str]:
+        return self.outputs[: self.heads]
 
     def stock_function(self, api: Any) -> Any:
         """What a program calls without mxop. `api` is mx.nd or mx.sym."""
         return functools.reduce(getattr, (self.stock or "").split("."), api)
 
-    def parameter_length(self, shape: Shape, arguments: Arguments) -> int:
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        """The inputs after x. It removes from `arguments` all that are not the operator's own."""
+        return {}
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        """The shape and the dtype of dy."""
+        return shape, dtype
+
+    # From x, dy, the other inputs and the arguments, by name, and `train` and `y_dtype` if it asks
+    # for them. Gives each output and gradient, and each input that the operator changes.
+    formula: Callable[..., Results]
+
+    def serves(
+        self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
+    ) -> tuple[bool, bool]:
+        """Whether mxop serves each pass of a call with these inputs, and does not hand it back."""
+        return True, True
+
+    def may_use_cudnn(self, arguments: Arguments) -> bool:
+        return False
+
+    # ---- The generic tests
+
+    samples: Table = ()  # (shape, arguments): a small one for each kind of kernel
+    threaded: Table = ()  # (shape, arguments): one for each way in which threads share work
+    streamed: Table = ()  # (shape, dtype, arguments): outputs of 12 MB or more
+    requested: Table = ()  # arguments, for every combination of requests on (3, 4, 21)
+    blocked: Table = ({},)  # arguments, for MKLDNN's layout on (3, 32, 4)
+    lean: Table = ()  # arguments with which (16, 64, 96, 96) needs no copy, in any layout
+    hidden: Table = ()  # (name, value): what a monitor sees for the data [[[0, 10]]]
+    spellings: Table = ()  # (argument, plain value, other spellings), on (2, 3, 4, 3)
+    unclear: Table = ()  # (argument, spelling, the cause in the message)
+    # (inputs to replace as (shape, dtype), arguments, the cause in the message), on (2, 3, 4, 5)
+    bad_calls: Table = ()
+    finite_step = 1e-5  # for finite differences
+    takes_any_data = True  # or generated passes keep to finite values of ordinary size
+
+    def cases(self) -> Iterable[Spec]:
+        """Chosen passes, which between them take every branch of the kernels."""
         raise NotImplementedError
 
-    def parameter_dtype(self, dtype: str) -> str:
-        return dtype
+    def launch_cases(self, dtype: str, width: int, lanes: int) -> Iterable[Spec]:
+        """Passes that launch each GPU kernel. `width` fills vectors of `lanes` elements, or not."""
+        return ()
 
-    def unit_parameters(
-        self, shape: Shape, dtype: str, arguments: Arguments, ones: Callable[[int, str], Array]
-    ) -> dict[str, Array]:
-        """Makes each with `ones(length, dtype)`."""
-        return {
-            name: ones(self.parameter_length(shape, arguments), self.parameter_dtype(dtype))
-            for name in self.parameter_names
-        }
+    def integer_cases(self, dtype: str, rng: Rng) -> Iterable[tuple[Array, Arguments, Array]]:
+        """x, the arguments and the exact output."""
+        return ()
 
-    def checked_output(self, x: Array) -> Array:
-        """Of the doctor's call, in numpy, with parameters of ones. Several outputs are stacked."""
-        raise NotImplementedError
+    def choices(self, shape: Shape) -> dict[str, Any]:
+        """For generated passes: the values to draw each argument from."""
+        return {}
+
+    def extreme_parameters(
+        self, shape: Shape, dtype: str, arguments: Arguments
+    ) -> dict[str, tuple[int, str]]:
+        """The inputs to draw from their whole range, as (length, dtype)."""
+        return {}
+
+    def unpromised(self, spec: Spec, part: str) -> Iterable[str]:
+        """The inputs of a generated pass for whose gradients the docs make no promise."""
+        return ()
+
+    def make_ordinary(self, spec: Spec) -> None:
+        """Changes a generated pass into one that stock gets right."""
+        if "eps" in spec.arguments:
+            spec.arguments["eps"] = 0.25
+
+    def huge(self, length: int) -> tuple[Shape, Arguments, Array] | None:
+        """For three rows of this length: a shape with a -1, arguments, and y in each row."""
+        return None
+
+    # ---- The doctor's call
+
+    checked_shape: Shape = (2, 3, 64, 64)
+    checked_arguments: Sequence[tuple[str, Any]] = ()
+    gain: float = 1  # of the data, so that the result fits float16
+
+    # ---- The benchmark
+
+    family = ""  # the module of `bench.families` whose table has them, or else the first table
+    short_name = ""  # if not NAME
+    detail = ""  # of the label, formatted with the arguments
+    timed_arguments: Sequence[tuple[str, Any]] = ()
+    passes = 5  # the fewest reads and writes of a full-size array in a training step
+    inference_passes = 2
 
     def table(self) -> Iterable[Case]:
         return ()
@@ -81,7 +180,7 @@ class Record:
         against_torch: bool = True,
         **arguments: Any,
     ) -> Case:
-        arguments = {**dict(self.timed_arguments), **arguments}
+        arguments = {**dict(self.required), **dict(self.timed_arguments), **arguments}
         return Case(
             self.short_name or self.name,
             shape,
@@ -97,44 +196,78 @@ class Record:
             passes=self.passes if train else self.inference_passes,
         )
 
+    # ---- What follows from the fields
 
-class Standardization(Record):
-    """Subtracts a mean, divides by a standard deviation, and applies gamma and beta."""
+    def spec(
+        self,
+        x: Any,
+        dtype: str = "",
+        dy: Any = None,
+        train: bool = True,
+        requests: dict[str, str] | None = None,
+        known: Any = None,
+        **arguments: Any,
+    ) -> Spec:
+        dtype = dtype or ("float32" if "float32" in self.dtypes else self.dtypes[0])
+        arguments = {**dict(self.required), **arguments}
+        return Spec(self, x, dtype, dy, train, requests or {}, known, arguments)
 
-    parameter_names: tuple[str, ...] = ("gamma", "beta")
-    checked_arguments = (("eps", 1e-5),)
-    checked_axes: Shape = ()
-
-    def checked_output(self, x: Array) -> Array:
-        mean, var = (moment(self.checked_axes, keepdims=True) for moment in (x.mean, x.var))
-        return (x - mean) / (var + 1e-5) ** 0.5 + 1
-
-    @staticmethod
-    def torch_in_groups(x: Array, groups: int) -> tuple[Forward, list[Array]]:
-        from torch.nn import functional
-
-        gamma, beta = (x.new_ones(x.shape[1]) for _ in range(2))
-        return lambda: functional.group_norm(x, groups, gamma, beta), [x, gamma, beta]
+    def expected(
+        self, inputs: dict[str, Array], dy: Array, train: bool, arguments: Arguments, y_dtype: str
+    ) -> Results:
+        """Takes the exact values that the operator was given, in a wider type."""
+        ignored = ("output_mean_var", "cudnn_off", "updates_in_backward", "key")
+        arguments = {name: value for name, value in arguments.items() if name not in ignored}
+        for name, value in ("train", train), ("y_dtype", y_dtype):
+            if name in inspect.signature(self.formula).parameters:
+                arguments[name] = value
+        with np.errstate(all="ignore"):
+            return self.formula(dy=dy.astype(inputs["x"].dtype), **inputs, **arguments)
 
 
-class Reduction(Record):
-    """Its sweep has short rows, columns, a middle axis, and one long row."""
+def both_passes(name: str) -> tuple[str, str]:
+    """`counted`, for an operator that mxop replaces together with its gradient."""
+    return name, f"{name} backward"
 
-    family = "reductions"
-    passes = 3
-    checked_shape = LONG_ROWS
-    detail = "axis {axis}"
-    axes = "axis"  # the name of that argument
 
-    def table(self) -> Iterable[Case]:
-        yield self._along((4096, 1024), 1)
+@dataclass
+class Spec:
+    record: Record
+    x: Any  # a shape, values, or a function from a random generator to values
+    dtype: str = "float32"
+    dy: Any = None  # values or such a function
+    train: bool = True
+    requests: dict[str, str] = field(default_factory=dict)
+    known: Any = None  # y to three digits, worked out by hand, or a dict of such results
+    arguments: Arguments = field(default_factory=dict)  # the operator's, and its parameters
 
-    def sweep(self) -> Iterable[Case]:
-        yield self._along((400_000, 10), 1)
-        yield self._along((4096, 1024), 0)
-        yield self._along((8, 64, 96, 96), 1)
-        yield self._along((4_000_037,), 0)
+    @property
+    def operator(self) -> str:
+        return self.record.name
 
-    def _along(self, shape: Shape, axis: int) -> Case:
-        arguments: Arguments = {self.axes: axis}
-        return self.row(shape, **arguments)
+    def __str__(self) -> str:
+        data = self.x.__name__ if callable(self.x) else self.x
+        words = [self.operator, data, self.dtype, *([] if self.train else ["inference"])]
+        words += [f"{name}={value}" for name, value in {**self.arguments, **self.requests}.items()]
+        return " ".join(str(word)[:32] for word in words)
+
+    def values(self) -> tuple[Inputs, tuple[Array, str], Arguments]:
+        """The inputs, dy and the operator's arguments. What is not given is seeded and random."""
+        rng, arguments = np.random.default_rng(1), dict(self.arguments)
+        x = rng.normal(0.5, 2, self.x) if isinstance(self.x, tuple) else _made(self.x, rng)
+        shape, dy_dtype = self.record.output(x.shape, self.dtype, self.arguments)
+        inputs = {"x": (x, self.dtype)}
+        others = self.record.parameters(x.shape, self.dtype, arguments, rng)
+        inputs.update({name: (np.asarray(each), dtype) for name, (each, dtype) in others.items()})
+        dy = rng.normal(0.2, 1, shape) if self.dy is None else _made(self.dy, rng)
+        return inputs, (dy, dy_dtype), arguments
+
+    def assert_known(self, read: Callable[[str], Array]) -> None:
+        """`read` gives a result's values by its name."""
+        known = self.known if isinstance(self.known, dict) else {"y": self.known}
+        for name, values in known.items() if self.known is not None else ():
+            np.testing.assert_allclose(read(name).astype(float), values, rtol=4e-3, err_msg=name)
+
+
+def _made(values: Any, rng: Rng) -> Array:
+    return np.asarray(values(rng) if callable(values) else values)

@@ -12,6 +12,7 @@
 #include "mxnet/abi/memory_pool.h"
 #include "mxnet/binding/gpu.h"
 #include "mxnet/binding/registry.h"
+#include "mxnet/binding/rendezvous.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/ops/moving_statistics.h"
 #include "mxnet/ops/statistics_tracker.h"
@@ -44,6 +45,7 @@ bool RegisterOnce() {
   ReadMovingStatisticsSetting();
   ReadReplaceSetting();
   UsesGpus();
+  SyncTimeout();
   cpu::ActiveInstructionSet();
   // The engine's threads read the registry without a lock.
   if (abi::HasThreadedEngine() && MXNDArrayWaitAll() != 0) {

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from gpu import bandwidth, build, huge, library, reductions, self_tests, values
+from gpu import bandwidth, build, huge, library, self_tests, values
 from gpu.stage import Report, Stage
 
 STAGES = ["compile", "self-tests", "values", "huge", "bandwidth", "sanitizer"]
@@ -48,10 +48,7 @@ def cases_of(stage, options, device):
     else:
         every = {
             "self-tests": self_tests.checks,
-            "values": lambda: [
-                *values.checks(options.quick),
-                *([] if options.quick else reductions.checks()),
-            ],
+            "values": lambda: values.checks(options.quick),
             "huge": lambda: huge.checks(10 if ON_HOST and options.stages != ["huge"] else 30),
             "bandwidth": lambda: bandwidth.checks(device, ON_HOST),
         }[stage]()

@@ -8,14 +8,15 @@ import time
 import numpy as np
 
 from mxop._cli.bench.table import SWEEP, TABLE
+from mxop._opinfo import RECORDS
 
 from gpu import stock_cudnn
-from gpu.launch import Clip
-from specs import record_of
+from gpu.launch import Clip, unit_parameters
+from gpu.passes import PASSES
 
 STEPS, ROUNDS = 5, 5
 REPAIRED = dataclasses.replace(
-    record_of("batch_norm").row((32, 64, 56, 56)), data="one channel far from zero"
+    RECORDS["batch_norm"].row((32, 64, 56, 56)), data="one channel far from zero"
 )
 
 
@@ -66,21 +67,17 @@ def _arrays(device, case):
         x[:, 1] += 1e4
         arrays["x"].write(x)
     arrays["dx"] = device.empty(case.shape, case.dtype)
-    record = record_of(case.record)
+    record = RECORDS[case.record]
     arrays["y"] = device.empty(*record.output(case.shape, case.dtype, case.arguments))
-
-    def ones(length, dtype):
-        return device.array(np.ones(length), dtype)
-
     for prefix in "", "d":
-        parameters = record.unit_parameters(case.shape, case.dtype, case.arguments, ones)
+        parameters = unit_parameters(device, record, case.shape, case.dtype, case.arguments)
         arrays.update({prefix + name: array for name, array in parameters.items()})
     return arrays
 
 
 def _our_step(device, case, arrays, **more):
     arguments = {**case.arguments, **more}
-    step = record_of(case.record).gpu_pass(device, arrays, case.train, {}, arguments)
+    step = PASSES[case.record](device, arrays, case.train, {}, arguments)
     return lambda: [step.queue(backward) for backward in [False, True][: 1 + case.train]]
 
 
@@ -101,8 +98,12 @@ def _torch_steps(on_host):
 def _is_one_call(case):
     if not case.record:
         return case.operator == "clip"
-    record = record_of(case.record)
-    return record.gpu_pass and (record.stock or case.explicit) and not (case.blocked or case.data)
+    record = RECORDS[case.record]
+    return (
+        record.name in PASSES
+        and (record.stock or case.explicit)
+        and not (case.blocked or case.data)
+    )
 
 
 def _shrunk(case):
@@ -112,7 +113,7 @@ def _shrunk(case):
     arguments = dict(case.arguments)
     if "num_groups" in arguments:
         arguments["num_groups"] = min(arguments["num_groups"], 2)
-    return record_of(case.record).row(
+    return RECORDS[case.record].row(
         shape, case.dtype, train=case.train, data=case.data, **arguments
     )
 

@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
+from mxop._opinfo import RECORDS
+from mxop._opinfo._data import HUGE_ROWS
+
 from gpu.device import Array
-from gpu.launch import Clip
-from records._data import HUGE_ROWS
-from specs import record_of
-from table import RECORDS
+from gpu.launch import Clip, unit_parameters
+from gpu.passes import PASSES
 
 WINDOW = 64
 
@@ -36,15 +37,12 @@ def _assert_rows(array, length, values):
 
 
 def _in_place(device, length, record):
-    def ones(count, dtype):
-        return device.array(np.ones(count), dtype)
-
     shape, arguments, y = record.huge(length)
     rows = _rows(device, length, HUGE_ROWS)
     shape = tuple(rows.size // -math.prod(shape) if extent < 0 else extent for extent in shape)
     x = Array(rows.memory, shape, rows.dtype)
-    arrays = {"x": x, "y": x, **record.unit_parameters(shape, "float16", arguments, ones)}
-    record.gpu_pass(device, arrays, True, {}, arguments).queue(backward=False)
+    arrays = {"x": x, "y": x, **unit_parameters(device, record, shape, "float16", arguments)}
+    PASSES[record.name](device, arrays, True, {}, arguments).queue(backward=False)
     _assert_rows(rows, length, y)
 
 
@@ -54,16 +52,14 @@ def _layer_norm_with_weights(device, length):
         "gamma": device.array([1, 2, 3], "float16"),
         "beta": device.array([3, 2, 1], "float16"),
     }
-    record_of("layer_norm").gpu_pass(
-        device, {"x": x, "y": x, **arrays}, True, {}, {"axis": 0}
-    ).queue(False)
+    PASSES["layer_norm"](device, {"x": x, "y": x, **arrays}, True, {}, {"axis": 0}).queue(False)
     _assert_rows(x, length, np.array([-2, -2, 9]) / (14 / 3) ** 0.5 + [3, 2, 1])
 
 
 def _to_tensor(device, length):
     x, y = _rows(device, length, [51, 102, 255], "uint8"), device.empty((3, length), "float32")
     arrays = {"x": Array(x.memory, (3, length // 4, 1, 4), "uint8"), "y": y}
-    record_of("to_tensor").gpu_pass(device, arrays, False, {}, {}).queue(backward=False)
+    PASSES["to_tensor"](device, arrays, False, {}, {}).queue(backward=False)
     _assert_rows(y, length, [0.2, 0.4, 1])
 
 
@@ -78,8 +74,8 @@ def _clip(device, length):
 def checks(bits):
     by_name = {
         record.name: functools.partial(_in_place, record=record)
-        for record in RECORDS
-        if record.gpu_pass and record.huge(1)
+        for record in map(RECORDS.get, PASSES)
+        if PASSES[record.name].is_sweep and record.huge(1)
     }
     by_name.update(layer_norm=_layer_norm_with_weights, to_tensor=_to_tensor, clip=_clip)
     for name, check in by_name.items():

@@ -30,8 +30,18 @@ def axis_view(shape, axis):
     return View(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]), 1)
 
 
+def unit_parameters(device, record, shape, dtype, arguments):
+    """The inputs after x, full of ones."""
+    inputs = record.parameters(shape, dtype, dict(arguments), np.random.default_rng(0))
+    return {name: device.array(np.ones_like(each), kind) for name, (each, kind) in inputs.items()}
+
+
 class Pass:
     """`arrays` has the inputs, dy, y and the gradients. Adds the operator's other outputs."""
+
+    # Whether it maps x to y, and x and dy to dx, through a sweep or a transposition. Only such a
+    # pass is tried in place, on huge arrays, and on cases that launch every one of its kernels.
+    is_sweep = True
 
     def __init__(self, device, arrays, train, requests, arguments):
         self.device, self.arrays, self.train, self.requests = device, arrays, train, requests

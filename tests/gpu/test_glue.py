@@ -12,11 +12,12 @@ import pytest
 from gluon_utils import clip_global_norm
 
 from gpu import log
-from operators import FRONT_ENDS, check, check_clip, make_case, run, start_gradients
+from gpu.passes import PASSES
+from operators import FRONT_ENDS, check, check_clip, make_case, run, served, start_gradients
 from support import run_python, to_mx
-from table import RECORDS, SAMPLES
+from table import SAMPLES
 
-ON_GPUS = {record.name for record in RECORDS if record.gpu_pass}
+ON_GPUS = {name for name, kind in PASSES.items() if kind.is_sweep}
 
 pytestmark = pytest.mark.skipif("HOST_KERNELS" not in os.environ, reason="needs make test-cu112")
 
@@ -302,3 +303,22 @@ def test_mxop_gpu_off_keeps_stock_on_gpus_alone(run_afresh, tmp_path):
     """
     assert "mxop" not in run_afresh(code, MXOP_GPU=" Off").stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "arguments", "on_gpus"),
+    [
+        ("softmax", "float16", {}, True),
+        ("softmax", "float32", {}, False),
+        ("log_softmax", "float64", {}, True),
+        ("norm", "float16", {}, True),
+        ("norm", "float32", {}, False),
+        ("norm", "float32", {"out_dtype": "float16"}, True),
+        ("moments", "float16", {"axes": (1,)}, True),
+        ("moments", "float32", {"axes": (1,)}, False),
+    ],
+)
+def test_a_gpu_keeps_stocks_kernel_where_that_is_right(name, dtype, arguments, on_gpus):
+    with served() as counts:
+        getattr(mx.nd, name)(to_mx(np.ones((3, 5)), dtype), **arguments)
+    assert counts[name] == on_gpus

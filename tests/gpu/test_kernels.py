@@ -12,7 +12,7 @@ pytestmark = pytest.mark.without_mxnet
 
 DEVICE = """
     from gpu import values
-    from specs import spec
+    from mxop._opinfo import RECORDS
     device = Device()
 
     def run(name, check):
@@ -91,7 +91,7 @@ def test_a_planted_fault_is_caught(tmp_path, fault):
 
 CUDNN_CALLS = f"""{DEVICE}
     def calls(*arguments, **named):
-        values.check_pass(device, spec("batch_norm", *arguments, **named))
+        values.check_pass(device, RECORDS["batch_norm"].spec(*arguments, **named))
         return [call.detail for call in log.cudnn(log.take())]
 """
 
@@ -122,7 +122,7 @@ def test_what_cudnn_does_not_support_is_still_right():
 # Only notes what would be launched, so the arrays need no values.
 LAUNCHES = """
     import numpy as np
-    from specs import record_of
+    from gpu.passes import PASSES
     device = Device()
 
     def launches(operator, shape, train=True, x=None, **arguments):
@@ -135,7 +135,7 @@ LAUNCHES = """
             arguments["fix_gamma"], ones = True, np.ones(shape[arguments.get("axis", 1)])
             for name in "gamma", "beta", "moving_mean", "moving_var", "dgamma", "dbeta":
                 arrays[name] = device.array(ones, "float32")
-        step, passes = record_of(operator).gpu_pass(device, arrays, train, {}, arguments), []
+        step, passes = PASSES[operator](device, arrays, train, {}, arguments), []
         for backward in [False, True][: 1 + train]:
             log.take()
             step.queue(backward)
@@ -203,12 +203,3 @@ def test_awkward_shapes_fill_the_device():
                 assert int(call.detail.split()[1]) >= 4 * 132, (shape, call.detail)
     """
     on_host(LAUNCHES, code)
-
-
-def test_the_reductions_are_right():
-    code = """
-        from gpu import reductions
-        for name, check in reductions.checks(most_elements=9000):
-            run(name, check)
-    """
-    on_host(DEVICE, code)

@@ -12,14 +12,14 @@ pytestmark = pytest.mark.without_mxnet
 # A pass is "served" or "refused". One that is refused must leave every array as it was.
 STEPS = """
     import numpy as np
-    from specs import record_of
+    from gpu.passes import PASSES
 
     def step(device, operator, requests={}, **arguments):
         names = "x dy y dx gamma beta moving_mean moving_var dgamma dbeta".split()
         shapes = [(2, 4, 8)] * 4 + [(4,)] * 6
         rng = np.random.default_rng(0)
         arrays = {n: device.array(rng.random(s), "float32") for n, s in zip(names, shapes)}
-        one, ways = record_of(operator).gpu_pass(device, arrays, True, requests, arguments), []
+        one, ways = PASSES[operator](device, arrays, True, requests, arguments), []
         for backward in False, True:
             can_read = os.environ.get("HOST_FAIL") != "context"
             before = [array.read().tobytes() for array in arrays.values() if can_read]

@@ -8,9 +8,8 @@ import re
 
 import numpy as np
 
-import reference
-import table
-from accuracy import (
+from mxop._opinfo import RECORDS
+from mxop._opinfo._accuracy import (
     ARITHMETIC_EPSILONS,
     CUDNN_EPSILONS,
     GPU_FLOATS,
@@ -18,16 +17,19 @@ from accuracy import (
     assert_values_close,
     widen,
 )
+from mxop._opinfo._expected import after_request, clipped
+
+import table
 from gpu.device import Array
 from gpu.launch import Clip
-from specs import GRADIENTS, after_request, expected_results, may_use_cudnn, record_of, spec
+from gpu.passes import PASSES
 
-RECORDS = [record for record in table.RECORDS if record.gpu_pass]
+SWEEPS = [RECORDS[name] for name, kind in PASSES.items() if kind.is_sweep]
 
 
 def has_cases(case):
-    """Whether the checks here cover its operators. Any other has only its self-tests."""
-    names = [record.stock.rpartition(".")[2] for record in RECORDS if record.stock]
+    """Whether the quick checks must launch all the kernels of this self-test case."""
+    names = [record.stock.rpartition(".")[2] for record in SWEEPS if record.stock]
     return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", case.operators)))
 
 
@@ -54,12 +56,10 @@ def _should_use_cudnn(given, arrays, arguments, backward):
 def _run(device, given, arrays, arguments, start):
     for name, values in start.items():
         arrays[name].write(values)
-    step = record_of(given.operator).gpu_pass(
-        device, arrays, given.train, given.requests, arguments
-    )
+    step = PASSES[given.operator](device, arrays, given.train, given.requests, arguments)
     for backward in False, True:
         step.queue(backward)
-        should = may_use_cudnn(given.operator, arguments) and _should_use_cudnn(
+        should = given.record.may_use_cudnn(arguments) and _should_use_cudnn(
             given, arrays, arguments, backward
         )
         if should is not None and device.insists_on_cudnn:
@@ -75,17 +75,17 @@ def check_pass(device, given, offset=0, repeat=False):
     start = {name: array.read() for name, array in arrays.items()}
     inputs = {name: widen(values) for name, values in start.items() if name not in ("y", "dy")}
     dy, y_dtype = widen(start["dy"]), start["dy"].dtype.name
-    expected = expected_results(given.operator, inputs, dy, given.train, arguments, y_dtype)
+    expected = given.record.expected(inputs, dy, given.train, arguments, y_dtype)
     rng = np.random.default_rng(2)
-    for name in sorted(GRADIENTS.keys() & inputs.keys()):
-        gradient, like = GRADIENTS[name], start[name]
+    for name in sorted(given.record.learned):
+        gradient, like = f"d{name}", start[name]
         start[gradient] = rng.uniform(1, 2, like.shape).astype(like.dtype)
         arrays[gradient] = device.empty(like.shape, like.dtype, offset)
         request = given.requests.get(name)
         expected[gradient] = after_request(request, widen(start[gradient]), expected[gradient])
 
     ways = {ARITHMETIC_EPSILONS: arguments}
-    if may_use_cudnn(given.operator, arguments):
+    if given.record.may_use_cudnn(arguments):
         ways = {CUDNN_EPSILONS: arguments} if device.cudnn else {}
         ways[ARITHMETIC_EPSILONS] = {**arguments, "cudnn_off": True}
     for epsilons, way in ways.items():
@@ -109,10 +109,10 @@ def check_overlap(device, given, shift):
         arrays, arguments = upload(device, given)
         exact = {name: widen(array.read()) for name, array in arrays.items() if name != "y"}
         dy = exact.pop("dy")
-        expected = expected_results(given.operator, exact, dy, given.train, arguments, "float32")
+        expected = given.record.expected(exact, dy, given.train, arguments, "float32")
         for name in exact.keys() & {"gamma", "beta"}:
-            arrays[GRADIENTS[name]] = device.empty(exact[name].shape, "float32")
-        step = record_of(given.operator).gpu_pass(device, arrays, True, {}, arguments)
+            arrays[f"d{name}"] = device.empty(exact[name].shape, "float32")
+        step = PASSES[given.operator](device, arrays, True, {}, arguments)
         if backward:
             step.queue(backward=False)
         values, memory = arrays[source].read(), device.empty((dy.size + 8,), "float32").memory
@@ -127,7 +127,7 @@ def check_integer_images(device):
     for operator, x, arguments, expected in table.integer_images():
         arrays = {"x": device.array(x, x.dtype), "y": device.empty(expected.shape, expected.dtype)}
         arrays.update(dx=device.array(x, x.dtype), dy=device.array(expected, expected.dtype))
-        step = record_of(operator).gpu_pass(device, arrays, True, {}, arguments)
+        step = PASSES[operator](device, arrays, True, {}, arguments)
         step.queue(backward=False)
         np.testing.assert_array_equal(arrays["y"].read(), expected)
         if expected.dtype != x.dtype:  # it is transposed too
@@ -139,7 +139,7 @@ def check_integer_images(device):
 
 def check_clip(device, values, max_norm, offset=0):
     arrays = [device.array(*array, offset) for array in values]
-    expected = reference.clip_global_norm([widen(array.read()) for array in arrays], max_norm)
+    expected = clipped([widen(array.read()) for array in arrays], max_norm)
     clip = Clip(device, arrays, "float64")
     clip.queue(max_norm)
     after = (widen(array.read()) for array in arrays)
@@ -148,7 +148,7 @@ def check_clip(device, values, max_norm, offset=0):
 
 def _launch_shapes():
     """Each kernel: along and across, whole and split, aligned or not, and folded."""
-    for record, dtype, width in itertools.product(RECORDS, GPU_FLOATS, [16, 15]):
+    for record, dtype, width in itertools.product(SWEEPS, GPU_FLOATS, [16, 15]):
         yield from record.launch_cases(dtype, width, lanes=16 // np.dtype(dtype).itemsize)
 
 
@@ -172,24 +172,34 @@ def _with_one_extreme_channel(given):
 
 def _corners():
     for shape, axis in ((0, 2), 1), ((3, 0), 1), ((2, 3, 0), 1):
-        yield spec("batch_norm", shape, axis=axis, train=False)
-    yield from (spec("l2_normalization", shape) for shape in [(0, 3), (3, 0)])
-    sample_norms = [record.name for record in RECORDS if "std" in record.outputs]
+        yield RECORDS["batch_norm"].spec(shape, axis=axis, train=False)
+    yield from (RECORDS["l2_normalization"].spec(shape) for shape in [(0, 3), (3, 0)])
+    sample_norms = [record.name for record in SWEEPS if "std" in record.outputs]
     for operator, shape in itertools.product(sample_norms, [(0, 2, 3), (2, 3, 0), (2, 0, 3)]):
-        yield spec(operator, shape)
-    yield spec("batch_norm", (65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
+        yield RECORDS[operator].spec(shape)
+    yield RECORDS["batch_norm"].spec((65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
     # Too large for cuDNN's persistent mode, and for its trust.
-    yield spec("batch_norm", (60, 4), dy=lambda rng: rng.normal(0, 1e10, (60, 4)))
+    yield RECORDS["batch_norm"].spec((60, 4), dy=lambda rng: rng.normal(0, 1e10, (60, 4)))
     far_mean = [0, 1e4, 15, 100]
-    yield spec("batch_norm", lambda rng: rng.normal(far_mean, 1, (60, 4)), requests={"x": "add"})
+    yield RECORDS["batch_norm"].spec(
+        lambda rng: rng.normal(far_mean, 1, (60, 4)), requests={"x": "add"}
+    )
     # An estimate of the mean that misses, in whole channels and in split ones.
-    yield from (spec("batch_norm", _outliers_in_turn(300, 1), dtype) for dtype in GPU_FLOATS[1:])
-    yield spec("batch_norm", _outliers_in_turn(400, 3), cudnn_off=True)
-    yield spec("layer_norm", _outliers_in_turn(300, 1))
-    yield spec("layer_norm", lambda rng: rng.normal(0, 1e300, (70, 2)), "float64")
+    yield from (
+        RECORDS["batch_norm"].spec(_outliers_in_turn(300, 1), dtype) for dtype in GPU_FLOATS[1:]
+    )
+    yield RECORDS["batch_norm"].spec(_outliers_in_turn(400, 3), cudnn_off=True)
+    yield RECORDS["layer_norm"].spec(_outliers_in_turn(300, 1))
+    yield RECORDS["layer_norm"].spec(lambda rng: rng.normal(0, 1e300, (70, 2)), "float64")
     # A dead channel, which needs no repair, and long ones whose repairs blocks share.
     for shape, requests in itertools.product([(9000, 4), (3, 4, 3000)], [{}, {"x": "add"}]):
-        yield spec("batch_norm", _one_of_each_trouble(shape), requests=requests, eps=1e-5)
+        yield RECORDS["batch_norm"].spec(_one_of_each_trouble(shape), requests=requests, eps=1e-5)
+    # Rows that blocks share.
+    for dtype, (shape, axis) in itertools.product(GPU_FLOATS, [((2, 4500), 1), ((600, 9), 0)]):
+        yield RECORDS["softmax"].spec(
+            shape, dtype, axis=axis, use_length=True, requests={"x": "add"}
+        )
+        yield RECORDS["log_softmax"].spec(shape, dtype, axis=axis)
 
 
 def _outliers_in_turn(channels, rows):
@@ -211,7 +221,7 @@ def _one_of_each_trouble(shape):
 
 
 def _has_kernels(given):
-    return given.dtype in GPU_FLOATS and record_of(given.operator).gpu_pass
+    return given.dtype in GPU_FLOATS and given.operator in PASSES
 
 
 def _passes(specs, label="", **options):
@@ -232,13 +242,14 @@ def _quick_checks():
     shapes = list(_launch_shapes())
     # In float16, only cuDNN's results ever need a repair.
     wide = [given for given in shapes if given.dtype != "float16" or given.operator == "batch_norm"]
-    samples = [spec(operator, shape, **named) for operator, shape, named in table.SAMPLES]
+    samples = [RECORDS[operator].spec(shape, **named) for operator, shape, named in table.SAMPLES]
     samples = list(filter(_has_kernels, samples))
     yield from _passes(given for given in shapes if given.dtype != "float32")
     yield from _passes((given for given in shapes if given.dtype == "float32"), repeat=True)
     yield from _passes(map(_with_one_extreme_channel, wide))
     yield from _passes(samples, " unaligned", offset=1)
-    for given, shift in itertools.product(samples, [0, 1, -4]):
+    sweeps = [given for given in samples if given.record in SWEEPS]
+    for given, shift in itertools.product(sweeps, [0, 1, -4]):
         yield f"{given} overlap {shift}", functools.partial(check_overlap, given=given, shift=shift)
     yield "integer images", check_integer_images
     yield from _clips(clip for clip in table.CLIPS if clip[1] == 0.5)
@@ -253,7 +264,9 @@ def checks(only_quick=False):
     """Yields each check's name, and a function of the device."""
     yield from _quick_checks()
     if not only_quick:
-        yield from _other_checks([*table.PASSES, spec("batch_norm", (880_802, 1, 2))], table.CLIPS)
+        yield from _other_checks(
+            [*table.PASSES, RECORDS["batch_norm"].spec((880_802, 1, 2))], table.CLIPS
+        )
 
 
 def affordable_checks():

@@ -1,57 +1,75 @@
-"""Runs stock's operator and the explicit one on ordinary data. Needs MXOP_REPLACE=none."""
+"""Runs each operator on ordinary data before mxop is loaded, and again afterwards."""
 
 import mxnet as mx
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import mxop
+from mxop._opinfo._accuracy import INTEGERS
+
 import strategies
-from accuracy import INTEGERS
-from operators import case_of, run
-from specs import Spec, record_of
+from operators import case_of, front_ends_of, run
 from support import dtype_name, from_mx
 
 # These are for stock's errors. Short axes and a large eps keep them small.
 TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-6}
-DTYPES = [*TOLERANCES, *INTEGERS]
 
 
 @st.composite
-def ordinary_passes(draw, operator):
-    record = record_of(operator)
+def ordinary_passes(draw, record):
     shape = draw(st.lists(st.integers(1, 4), min_size=record.ranks[0], max_size=record.ranks[1]))
-    dtype = draw(st.sampled_from(DTYPES if record.takes_integers else list(TOLERANCES)))
-    arguments = draw(strategies.arguments(operator, shape))
+    dtypes = [dtype for dtype in TOLERANCES if dtype in record.dtypes]
+    dtype = draw(st.sampled_from(dtypes + INTEGERS * record.takes_integers))
     x = np.random.default_rng(draw(st.integers(0, 99))).uniform(1, 5, shape)
-    spec = Spec(operator, x, dtype, None, draw(st.booleans()), {}, None, arguments)
+    spec = record.spec(x, dtype, train=draw(st.booleans()))
+    spec.arguments.update(draw(strategies.arguments(record, shape)))
     record.make_ordinary(spec)
-    return spec
+    return spec, draw(st.sampled_from(front_ends_of(record)[:2]))
 
 
-def outcome(spec, explicit, front_end):
-    results = run(case_of(spec, explicit), front_end, spec.requests)
+def outcome(spec, front_end):
+    results = run(case_of(spec), front_end, spec.requests)
     return {name: (dtype_name(array), from_mx(array)) for name, array in results.items()}
 
 
-def compare(operator):
-    """Returns how many passes stock accepted."""
-    accepted = []
+def accepted_by_stock(record):
+    """The passes, each with stock's outcome."""
+    accepted, count = [], 200 if record.learned else 40
 
-    @settings(max_examples=200, derandomize=True, database=None, deadline=None)
-    @given(ordinary_passes(operator), st.sampled_from(["imperative", "bind"]))
-    def agrees(spec, front_end):
+    @settings(max_examples=count, derandomize=True, database=None, deadline=None)
+    @given(ordinary_passes(record))
+    def attempt(call):
         try:
-            stock = outcome(spec, False, front_end)
+            accepted.append((*call, outcome(*call)))
         except mx.MXNetError:
-            return
-        accepted.append(spec)
-        ours = outcome(spec, True, front_end)
+            settle()
+
+    attempt()
+    assert len(accepted) >= count / 4, record.name
+    return accepted
+
+
+def settle():
+    """A failure surfaces once more when the engine is waited for."""
+    try:
+        mx.nd.waitall()
+    except mx.MXNetError:
+        settle()
+
+
+def compare(records):
+    accepted = [call for record in records for call in accepted_by_stock(record)]
+    mxop.load()
+    for spec, front_end, stock in accepted:
+        ours = outcome(spec, front_end)
         assert ours.keys() == stock.keys()
         dtypes = [spec.dtype, *([stock["y"][0]] if spec.arguments.get("out_dtype") else [])]
         tolerance = max(TOLERANCES.get(dtype, 1e-6) for dtype in dtypes)
         for name, (dtype, expected) in stock.items():
-            assert (ours[name][0], ours[name][1].shape) == (dtype, expected.shape), name
-            np.testing.assert_allclose(ours[name][1], expected, tolerance, tolerance, err_msg=name)
-
-    agrees()
-    return len(accepted)
+            label = f"{name} of {spec}, {front_end}"
+            assert (ours[name][0], ours[name][1].shape) == (dtype, expected.shape), label
+            np.testing.assert_allclose(ours[name][1], expected, tolerance, tolerance, err_msg=label)
+    assert {name for record in records for name in record.counted if name} <= mxop.status()[
+        "ran"
+    ].keys()

@@ -13,7 +13,7 @@ from mxnet.gluon import nn
 import mxop
 
 from layers import Formula
-from updates import MIXED_RULES, RULES, run_operator
+from update_steps import UPDATES, run_operator
 
 CORNERS = {}
 
@@ -195,7 +195,7 @@ def one_gradient_that_holds_an_error():
 def updates_of_infinities_and_nan():
     special = [np.inf, -np.inf, np.nan, 0, 1]
     weight, gradient = map(mx.nd.array, zip(*itertools.product(special, repeat=2)))
-    for name, wd in itertools.product([*RULES, *MIXED_RULES], [0, 0.25]):
+    for name, wd in itertools.product(list(UPDATES), [0, 0.25]):
         # Stock's multi_sgd_update turns an infinite weight into NaN, where its sgd_update keeps it.
         if not (name.startswith("multi") and name.endswith("sgd_update")):
             yield (name, wd), run_operator(name, weight, gradient, wd)

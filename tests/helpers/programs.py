@@ -18,7 +18,7 @@ from mxnet.gluon import nn
 
 from layers import REPLACED, STOCK, convolution, detached
 from support import is_blocked
-from updates import MIXED_RULES, RULES, run_operator
+from update_steps import UPDATES, run_operator
 
 ROUND = len(REPLACED) * len(STOCK) + 150
 FRONT_ENDS = ["imperative", "hybrid", "static", "module"]
@@ -101,7 +101,7 @@ class Program:
         if {"max pooling", "BatchNormWithReLU", "RNN's parameters"} & {n for _, n in self.names}:
             # In predict mode, stock's leave unwritten what their backward passes read.
             self.passes = [TRAIN if how == EVALUATE else how for how in self.passes]
-        self.update = draw.choice([*RULES, *MIXED_RULES])
+        self.update = draw.choice(list(UPDATES))
         backbone = draw.choice([0, 0, 0, draw.randrange(len(self.names))])
         self.frozen = [i < backbone or draw.random() < 0.05 for i in range(len(self.names))]
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from accuracy import LARGEST, SMALLEST, least_normal
-from specs import Spec, record_of
+from mxop._opinfo._accuracy import LARGEST, SMALLEST, least_normal
+from mxop._opinfo._record import Spec
+
 from table import REQUESTS
 
 PARTS_OF_THE_RANGE = ["ordinary", "tiny", "huge"]
@@ -83,23 +84,25 @@ def shapes(draw, least_rank, most_rank):
 
 
 @st.composite
-def arguments(draw, operator, shape):
-    choices = record_of(operator).choices(shape)
+def arguments(draw, record, shape):
+    choices = record.choices(shape)
     return {name: draw(st.sampled_from(values)) for name, values in choices.items()}
 
 
 @st.composite
-def passes(draw, operator, dtypes, part):
+def passes(draw, record, dtypes, part):
     """x lies in the given part of its dtype's range, and dy in any."""
-    record = record_of(operator)
     shape, dtype = draw(shapes(*record.ranks)), draw(st.sampled_from(dtypes))
     requests = {name: draw(st.sampled_from(["write", *REQUESTS])) for name in record.learned}
     train = not record.has_modes or draw(st.integers(0, 3)) < 3
-    named = draw(arguments(operator, shape))
-    x, dy = draw(data(shape, dtype, part)), draw(data(*record.output(shape, dtype, named)))
+    named = {**dict(record.required), **draw(arguments(record, shape))}
+    x = draw(data(shape, dtype, part))
+    dy = draw(data(*record.output(shape, dtype, named), None if record.takes_any_data else part))
+    if not record.takes_any_data:
+        x.poison = dy.poison = 0
     extreme = record.extreme_parameters(shape, dtype, named)
-    if extreme and not (x.poison or dy.poison) and draw(st.booleans()):
+    if extreme and record.takes_any_data and not (x.poison or dy.poison) and draw(st.booleans()):
         named.update({name: draw(parameters(*form)) for name, form in extreme.items()})
-    spec = Spec(operator, x, dtype, dy, train, requests, None, named)
+    spec = Spec(record, x, dtype, dy, train, requests, None, named)
     requests.update(dict.fromkeys(record.unpromised(spec, part), "null"))
     return spec

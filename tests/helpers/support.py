@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from accuracy import ARITHMETIC_EPSILONS, assert_values_close, widen
+from mxop._opinfo._accuracy import ARITHMETIC_EPSILONS, assert_values_close, widen
 
 HELPERS = Path(__file__).parent
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
-from accuracy import FLOATS, GPU_FLOATS, INTEGERS
-from specs import OPERATORS, record_of, spec
+from mxop import _opinfo
+from mxop._opinfo._accuracy import FLOATS, GPU_FLOATS, INTEGERS
 
 REQUESTS = ["write", "add", "null"]
-RECORDS = list(map(record_of, OPERATORS))
+RECORDS = list(_opinfo.RECORDS.values())
 
 
 def rows_of(field):
@@ -24,13 +24,14 @@ SAMPLES = rows_of("samples")
 
 
 def _requests():
-    for (operator, shape, arguments), dtype in itertools.product(SAMPLES, GPU_FLOATS):
-        for request in REQUESTS:
-            yield spec(operator, shape, dtype, requests={"x": request}, **arguments)
-    for operator, arguments in rows_of("requested"):
-        learned = record_of(operator).learned
-        for requests in itertools.product(REQUESTS, repeat=len(learned)):
-            yield spec(operator, (3, 4, 21), requests=dict(zip(learned, requests)), **arguments)
+    for record in RECORDS:
+        dtypes = [dtype for dtype in GPU_FLOATS if dtype in record.dtypes]
+        for (shape, arguments), dtype in itertools.product(record.samples, dtypes):
+            for requests in [{"x": each} for each in REQUESTS] if record.learned else [{}]:
+                yield record.spec(shape, dtype, requests=requests, **arguments)
+        for arguments in record.requested:
+            for each in itertools.product(REQUESTS, repeat=len(record.learned)):
+                yield record.spec((3, 4, 21), requests=dict(zip(record.learned, each)), **arguments)
 
 
 REQUEST_PASSES = list(_requests())

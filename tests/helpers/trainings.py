@@ -13,7 +13,8 @@ from mxnet.contrib.amp.loss_scaler import LossScaler
 import mxop
 
 from support import blocked, to_mx
-from updates import SIZES
+
+SIZES = [(1,), (3, 5), (16,), (33,), (2, 20_011)]  # the last is cut into segments and shared
 
 # Stock's AdamW loses digits of the variance if beta2 is near 1.
 OPTIMIZERS = {

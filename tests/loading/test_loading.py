@@ -153,9 +153,10 @@ def test_load_leaves_amp_in_place():
 
 
 def test_explicit_operators_have_stocks_arguments():
-    for record, api in itertools.product(RECORDS, [mx.nd, mx.sym]):
+    explicit_records = [record for record in RECORDS if record.has_explicit_name]
+    for record, api in itertools.product(explicit_records, [mx.nd, mx.sym]):
         explicit = getattr(api, f"mxop_{record.name}")
-        stock = operator.attrgetter(record.stock)(api) if record.stock else explicit
+        stock = operator.attrgetter(record.stock or "image.normalize")(api)
         assert (
             explicit.__doc__.partition("Parameters")[2] == stock.__doc__.partition("Parameters")[2]
         )
@@ -177,6 +178,7 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
         ("MXOP_CPU", "baseline, avx2, avx512"),
         ("MXOP_GPU", "on, off"),
         ("MXOP_MOVING_STATISTICS", "forward, stock"),
+        ("MXOP_SYNC_TIMEOUT", "a number of seconds"),
         ("MXOP_REPLACE", ", ".join(["all", "none", *sorted(REPLACEABLE_NAMES)[:4]])),
     ],
 )

@@ -1,4 +1,4 @@
-"""clip, leaky ReLU and PReLU by themselves."""
+"""clip, leaky ReLU and PReLU by themselves, beyond their records."""
 
 import pickle
 from dataclasses import replace
@@ -26,16 +26,6 @@ BESIDE_STOCK = [
         ("prelu", {}),
     ]
 ]
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("kind", ["clip", "leaky", "prelu"])
-def test_values_and_gradients(dtype, kind):
-    for shape, request in ((3, 5, 37), "add"), ((300, 3), "write"), ((2, 2, 20_000), "write"):
-        requests = dict.fromkeys(["x", "extra"][: 1 + (kind == "prelu")], request)
-        chain = Chain(None, kind, shape=shape, dtype=dtype, slope=-0.5, requests=requests)
-        assert_agree(run(chain, "imperative"), reference(chain), dtype)
 
 
 @pytest.mark.parametrize("kind", ["clip", "leaky", "prelu"])

@@ -6,9 +6,9 @@ import mxnet as mx
 import pytest
 
 from gluon_utils import clip_global_norm
+from mxop._opinfo._data import TWO
 
 from operators import check, make_case
-from records._data import TWO
 from support import assert_close
 from table import rows_of
 

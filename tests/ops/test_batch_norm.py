@@ -2,8 +2,9 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxop._opinfo.batch_norm import ARGUMENTS
+
 from operators import FRONT_ENDS, check, make_case, run
-from records.batch_norm import ARGUMENTS
 from support import assert_close
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]

@@ -6,9 +6,11 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxop._opinfo import RECORDS
+from mxop._opinfo._data import scaled_at
+
 import reference
-from operators import check, make_case, start_gradients
-from records._data import scaled_at
+from operators import check, check_output, front_ends_of, make_case, start_gradients
 from support import assert_close, blocked, from_mx, is_blocked, run_python, to_mx
 from table import rows_of
 
@@ -76,10 +78,8 @@ def test_a_slice_or_reshape(rng, operator, arguments, view):
 @each_case
 def test_in_place(operator, arguments):
     case = make_case(operator, (3, 32, 4, 5), train=False, **arguments)
-    x, *parameters = case.inputs.values()
-    x = blocked(x)
-    case.function(mx.nd)(x, *parameters, out=x, **case.arguments)
-    assert_close(x, case.expected()["y"])
+    x = blocked(case.inputs["x"])
+    check_output(case, x, x)
 
 
 def test_to_tensor():
@@ -123,24 +123,30 @@ def test_training_batch_norm_after_a_convolution(rng, axis, hybridize):
     np.testing.assert_allclose(convolution.weight.grad().asnumpy(), dweight, atol=1e-4)
 
 
-def blocked_vector(array):
-    """A convolution's output, reshaped to one dimension."""
-    return blocked(array.reshape(1, -1, 1, 2)).reshape(-1)
+def blocked_view(array):
+    """A convolution's output, reshaped. MKLDNN blocks only float32, in whole blocks."""
+    if array.dtype != np.float32 or array.size % 32:
+        return array
+    return blocked(array.reshape(1, -1, 1, 2)).reshape(array.shape)
 
 
-@pytest.mark.parametrize("front_end", ["imperative", "bind"])
-@pytest.mark.parametrize(("operator", "arguments"), rows_of("blocked"), ids=str)
+@pytest.mark.parametrize(
+    ("operator", "arguments", "front_end"),
+    [(*row, name) for row in rows_of("blocked") for name in front_ends_of(RECORDS[row[0]])[:2]],
+    ids=str,
+)
 def test_data_parameters_and_statistics(operator, arguments, front_end):
     case = make_case(operator, (3, 32, 4), **arguments)
     for name in list(case.inputs)[1:]:
-        case.inputs[name] = blocked_vector(case.inputs[name])
-    gradients = start_gradients(case)
-    gradients.update({name: blocked_vector(gradients[name]) for name in case.record.learned[1:]})
-    check(case, front_end, {"gamma" if "gamma" in gradients else "x": "add"}, gradients)
+        case.inputs[name] = blocked_view(case.inputs[name])
+    gradients, learned = start_gradients(case), case.record.learned
+    gradients.update({name: blocked_view(gradients[name]) for name in learned[1:]})
+    check(case, front_end, dict.fromkeys(learned[1:2] or learned, "add"), gradients)
 
-    case.inputs["x"] = blocked(case.inputs["x"])
-    case.dy = blocked(case.dy) if case.dy.shape == (3, 32, 4) else case.dy
-    check(case, front_end)
+    if case.inputs["x"].dtype == np.float32:
+        case.inputs["x"] = blocked(case.inputs["x"])
+        case.dy = blocked(case.dy) if case.dy.shape[1:] == (32, 4) else case.dy
+        check(case, front_end)
 
 
 @pytest.mark.parametrize("half", [4, 8])

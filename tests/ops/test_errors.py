@@ -4,15 +4,11 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from operators import STOCK_NAMES, make_case, run
+from operators import make_case, run
 from support import from_mx, to_mx
-from table import rows_of
+from table import RECORDS, rows_of
 
 pytestmark = pytest.mark.usefixtures("context")
-
-
-def registered_name(operator, explicit):
-    return f"mxop_{operator}" if explicit else STOCK_NAMES[operator].replace(".", "_")
 
 
 @pytest.mark.parametrize("explicit", [False, True])
@@ -27,11 +23,13 @@ def test_bad_call(operator, inputs, arguments, cause, explicit):
     before = list(map(from_mx, case.inputs.values()))
     with pytest.raises(mx.MXNetError, match=cause) as caught, mx.autograd.train_mode():
         case.function(mx.nd)(*case.inputs.values(), **arguments)
-    assert registered_name(operator, explicit) in str(caught.value)
+    assert case.counted[0] in str(caught.value)
     np.testing.assert_equal(list(map(from_mx, case.inputs.values())), before)
 
 
-@pytest.mark.parametrize("operator", STOCK_NAMES)
+@pytest.mark.parametrize(
+    "operator", [record.name for record in RECORDS if record.has_explicit_name]
+)
 @pytest.mark.parametrize("cause", ["shape", "dtype"])
 def test_wrong_output_or_head_gradient(operator, cause):
     case = make_case(operator, (3, 3, 3))

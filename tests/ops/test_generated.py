@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mxop._opinfo._accuracy import FLOATS, GPU_FLOATS
+
 import strategies
-from accuracy import FLOATS, GPU_FLOATS
-from operators import FRONT_ENDS, case_of, check, check_clip, start_gradients
-from specs import OPERATORS
-from support import assert_close, on_gpu, to_mx, unaligned
+from operators import case_of, check, check_clip, check_output, front_ends_of, start_gradients
+from support import on_gpu, to_mx, unaligned
+from table import RECORDS
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("context")]
 
@@ -22,16 +23,33 @@ def dtypes():
     return GPU_FLOATS if on_gpu() else FLOATS
 
 
-@pytest.mark.parametrize("part", strategies.PARTS_OF_THE_RANGE)
-@pytest.mark.parametrize("operator", OPERATORS)
-@examples
-@given(st.data(), st.sampled_from(list(FRONT_ENDS)), st.integers(0, 3), st.booleans())
-def test_pass(operator, part, data, front_end, offset, in_place):
-    spec = data.draw(strategies.passes(operator, dtypes(), part))
+@pytest.mark.parametrize(
+    ("record", "part"),
+    [
+        pytest.param(record, part, id=f"{record.name}-{part}")
+        for record in RECORDS
+        for part in (strategies.PARTS_OF_THE_RANGE if record.takes_any_data else ["ordinary"])
+    ],
+)
+def test_pass(record, part):
+    # An update's arguments take few values.
+    count = examples.max_examples // (1 if record.learned else 5)
+    choices = st.sampled_from(front_ends_of(record)), st.integers(0, 3), st.booleans()
+    passes = strategies.passes(record, [each for each in dtypes() if each in record.dtypes], part)
+
+    @settings(max_examples=count)
+    @given(st.tuples(passes, *choices))
+    def check_each(drawn):
+        check_pass(*drawn)
+
+    check_each()
+
+
+def check_pass(spec, front_end, offset, in_place):
     with mx.np_shape(0 in spec.x.shape):
         case = case_of(spec)
         gradients = start_gradients(case)
-        for arrays in case.inputs, gradients:
+        for arrays in filter(None, [case.inputs, gradients]):
             arrays["x"] = unaligned(arrays["x"], offset)
         case.dy = unaligned(case.dy, offset)
         poisoned = bool(spec.x.poison or spec.dy.poison)
@@ -40,13 +58,12 @@ def test_pass(operator, part, data, front_end, offset, in_place):
         x = case.inputs["x"]
         if (
             in_place
+            and case.record.takes_out
             and case.record.heads == 1
             and (x.shape, x.dtype) == (case.dy.shape, case.dy.dtype)
         ):
             case.arguments.pop("output_mean_var", None)
-            expected = case.expected()["y"]
-            case.call(out=x)
-            assert_close(x, expected, "y in place", case.epsilons(), poisoned)
+            check_output(case, x, poisoned=poisoned)
 
 
 @pytest.mark.filterwarnings("ignore:nan or inf")  # the norm of float64 arrays can overflow

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from gluon_utils import clip_global_norm
+from mxop._opinfo import RECORDS
+from mxop._opinfo._data import HUGE_ROWS
 
 from operators import make_case
-from records._data import HUGE_ROWS
-from specs import OPERATORS, record_of
 from support import run_python
 
 pytestmark = pytest.mark.huge
@@ -34,7 +34,7 @@ def assert_rows(array, values):
 
 def forward(operator, length):
     """With parameters of 1, and in place unless the output is small."""
-    shape, arguments, expected = record_of(operator).huge(length)
+    shape, arguments, expected = RECORDS[operator].huge(length)
     case = make_case(operator, tuple(map(abs, shape)), "float16", **arguments)
     for array in case.inputs.values():
         array[:] = 1
@@ -87,7 +87,7 @@ def run_capped(check, *arguments):
     """)
 
 
-@pytest.mark.parametrize("operator", [name for name in OPERATORS if record_of(name).huge(BELOW)])
+@pytest.mark.parametrize("operator", [name for name in RECORDS if RECORDS[name].huge(BELOW)])
 def test_the_largest_arrays(operator):
     run_capped(forward, operator, BELOW)
 
@@ -97,7 +97,7 @@ def test_the_largest_arrays_not_in_place(check):
     run_capped(check, BELOW)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", [name for name in RECORDS if RECORDS[name].has_explicit_name])
 def test_a_larger_array_is_refused_at_once(operator):
     case = make_case(operator, (3, 1, 1, 4))
     _, *parameters = case.inputs.values()

@@ -40,13 +40,16 @@ DIGEST = """
     import hashlib, mxop
     from gluon_utils import clip_global_norm
     from operators import make_case, run
+    from mxop._opinfo import RECORDS
     from table import rows_of
     mxop.load()
     digest = hashlib.sha256()
-    for dtype in "float32", "float64":
-        for operator, shape, arguments in rows_of("threaded"):
-            results = run(make_case(operator, shape, dtype, **arguments))
-            arrays = list(results.values())
+    for operator, shape, arguments in rows_of("threaded"):
+        dtypes = RECORDS[operator].dtypes
+        for dtype in [each for each in dtypes if each in ("float32", "float64")] or dtypes:
+            case = make_case(operator, shape, dtype, **arguments)
+            with case.assert_served(dict.fromkeys(case.record.learned, "write")):
+                arrays = list(run(case).values())
             digest.update(repr(clip_global_norm(arrays, 1)).encode())
             for array in arrays:
                 digest.update(array.asnumpy().tobytes())

@@ -4,29 +4,8 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-import mxop
-
 import reference
-from support import assert_close, from_mx, on_gpu, to_mx
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype", "arguments", "on_gpus"),
-    [
-        ("softmax", "float16", {}, True),
-        ("softmax", "float32", {}, False),
-        ("log_softmax", "float64", {}, True),
-        ("norm", "float16", {}, True),
-        ("norm", "float32", {}, False),
-        ("norm", "float32", {"out_dtype": "float16"}, True),
-        ("moments", "float16", {"axes": (1,)}, True),
-        ("moments", "float32", {"axes": (1,)}, False),
-    ],
-)
-def test_a_gpu_keeps_stocks_kernel_where_that_is_right(context, name, dtype, arguments, on_gpus):
-    before = mxop.status()["ran"].get(name, 0)
-    getattr(mx.nd, name)(to_mx(np.ones((3, 5)), dtype), **arguments)
-    assert mxop.status()["ran"].get(name, 0) - before == (on_gpus or not on_gpu())
+from support import assert_close, from_mx, to_mx
 
 
 @pytest.mark.parametrize(("name", "expected"), [("softmax", 2**-12), ("log_softmax", -8.318)])

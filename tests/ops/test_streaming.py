@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from operators import check, make_case
-from support import assert_close, blocked, from_mx, to_mx
+from operators import check, check_output, make_case
+from support import blocked, from_mx, to_mx
 from table import rows_of
 
 pytestmark = [pytest.mark.kernels, pytest.mark.large]
@@ -14,12 +14,11 @@ pytestmark = [pytest.mark.kernels, pytest.mark.large]
 @pytest.mark.parametrize(("operator", "shape", "dtype", "arguments"), rows_of("streamed"), ids=str)
 def test_pieces_that_do_not_start_on_a_cache_line(operator, shape, dtype, arguments, start):
     case = make_case(operator, shape, dtype, **arguments)
-    expected, size = case.expected()["y"], int(np.prod(shape))
+    size = int(np.prod(shape))
     assert size * np.dtype(dtype).itemsize >= 12e6
     memory = to_mx(np.full(size + 40, 7), dtype)
     target = memory[start : start + size].reshape(shape)
-    case.call(out=target)
-    assert_close(target, expected)
+    check_output(case, target)
     assert (np.delete(from_mx(memory), slice(start, start + size)) == 7).all()
 
 

@@ -2,7 +2,6 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from chains import FRONT_ENDS, Chain, assert_agree, reference, run
 from support import run_python
 
 
@@ -10,17 +9,6 @@ def sync_batch_norm(x, **arguments):
     channels = x.shape[1]
     gamma, beta, mean, var = (mx.nd.full(channels, value) for value in (1, 0, 0, 1))
     return mx.nd.contrib.SyncBatchNorm(x, gamma, beta, mean, var, key="k", **arguments)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("front_end", ["imperative", *FRONT_ENDS])
-def test_one_context(context, dtype, front_end):
-    for shape, train, request in ((6, 3), True, "add"), ((2, 4, 3, 5), False, "write"):
-        requests = dict.fromkeys(["x", "gamma", "beta"], request)
-        chain = Chain(
-            "SyncBatchNorm", None, shape=shape, dtype=dtype, train=train, requests=requests
-        )
-        assert_agree(run(chain, front_end), reference(chain), dtype)
 
 
 def test_a_large_mean_and_the_variance_as_an_output():
@@ -49,12 +37,11 @@ def test_several_contexts_train_as_one_does_on_the_whole_batch(engine):
     run_python("import contexts; contexts.compare_with_one()", MXNET_ENGINE_TYPE=engine)
 
 
-@pytest.mark.slow
 def test_contexts_that_cannot_meet_get_an_error():
-    printed = run_python("import contexts; contexts.print_errors()").stdout
+    printed = run_python("import contexts; contexts.print_errors()", MXOP_SYNC_TIMEOUT="2").stdout
     *mismatches, naive, alone, result = printed.splitlines()
     cause = "data must differ between contexts only in its first axis"
     assert [cause in line for line in mismatches] == [True] * 20
     assert "ndev is 2, but NaiveEngine" in naive
-    assert "ndev is 2, but after 20 seconds" in alone and "key 'k'" in alone
+    assert "ndev is 2, but after 2 seconds" in alone and "key 'k'" in alone
     assert result == "[[-1.0], [1.0]]"

@@ -6,8 +6,10 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxop._operators import EXPLICIT_NAMES, REPLACEABLE_NAMES
+
 import table
-from operators import FRONT_ENDS, case_of, check, check_clip
+from operators import case_of, check, check_clip, front_ends_of
 from support import from_mx, to_mx
 
 pytestmark = pytest.mark.usefixtures("context")
@@ -23,19 +25,34 @@ def marked(spec):
 @pytest.mark.kernels
 @pytest.mark.parametrize("spec", list(map(marked, table.PASSES)))
 def test_pass(spec):
-    results = check(case_of(spec))
+    results = check(case_of(spec), requests=spec.requests)
     spec.assert_known(lambda name: from_mx(results[name]))
 
 
-# They all reach the same kernels, so one is enough for the other instruction sets.
+# Front ends all reach the same kernels, so the last is enough for the other instruction sets.
 @pytest.mark.parametrize(
-    "front_end",
-    [pytest.param(name, marks=[pytest.mark.kernels] * (name == "static")) for name in FRONT_ENDS],
+    ("spec", "front_end"),
+    [
+        pytest.param(spec, name, marks=[pytest.mark.kernels] * (name == names[-1]))
+        for spec in table.REQUEST_PASSES
+        for names in [front_ends_of(spec.record)]
+        for name in names
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("spec", table.REQUEST_PASSES, ids=str)
 def test_requests(spec, front_end):
-    for explicit in False, True:
+    for explicit in {False, spec.record.has_explicit_name}:
         check(case_of(spec, explicit), front_end, spec.requests)
+
+
+def test_everything_that_is_replaced_has_a_record_and_each_record_is_complete():
+    assert set().union(*(record.replaces for record in table.RECORDS)) == set(REPLACEABLE_NAMES)
+    explicit = {f"mxop_{record.name}" for record in table.RECORDS if record.has_explicit_name}
+    assert explicit == set(EXPLICIT_NAMES)
+    for record in table.RECORDS:
+        assert record.samples and record.threaded and [*record.table(), *record.sweep()], (
+            record.name
+        )
 
 
 @pytest.mark.kernels

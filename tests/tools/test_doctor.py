@@ -8,6 +8,7 @@ import pytest
 
 import mxop
 from mxop._library import instruction_set
+from mxop._opinfo import RECORDS
 
 from support import QUICK_IMPORT
 
@@ -25,7 +26,7 @@ def doctor(*before, **environment):
 
 
 def test_a_healthy_installation():
-    code, report = doctor(MXOP_REPLACE="LayerNorm,BatchNorm", OMP_NUM_THREADS="2")
+    code, report = doctor(MXOP_REPLACE="LayerNorm,BatchNorm,sgd_update", OMP_NUM_THREADS="2")
     assert code == 0, report
     for line in [
         r"MXNet: +1\.9\.\d with MKLDNN",
@@ -33,10 +34,11 @@ def test_a_healthy_installation():
         r"cuDNN: +\S",
         f"Instruction set: {instruction_set()}",
         f"Threads: +{1 if mx.context.num_gpus() else 2}$",  # MXNet keeps one back for its GPUs
-        "Taken over: +BatchNorm, LayerNorm$",
+        "Taken over: +BatchNorm, LayerNorm, sgd_update$",
         "Turned off: +.*GroupNorm.*fusion",
         r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
         r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",
+        r"sgd_update +float32.* cpu\(0\) +ok .* ok",
         r"clip_global_norm +float32.* cpu\(0\) +ok .* ok",
         r"mxop_to_normalized_tensor +float32.* cpu\(0\) +ok .* has none$",
         f"mxop: +{mxop.__version__}$",
@@ -58,6 +60,12 @@ def test_a_wrong_operator_fails_it(fault):
     code, report = doctor(QUICK_IMPORT, planted)
     assert code == 1 and re.search(r"^_image_normalize .* cpu\(0\) +WRONG", report, re.MULTILINE)
     assert "mxop fails" in report
+
+
+def test_it_checks_every_record():
+    code, report = doctor(QUICK_IMPORT)
+    assert code == 0, report
+    assert len(set(re.findall(r"(?m)^(\w+) +float", report)) - {"clip_global_norm"}) == len(RECORDS)
 
 
 def test_another_version_is_reported():

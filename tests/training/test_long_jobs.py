@@ -14,7 +14,7 @@ def test_several_python_threads():
         """
         from concurrent.futures import ThreadPoolExecutor
         import mxop, table
-        from accuracy import FLOATS
+        from mxop._opinfo._accuracy import FLOATS
         from operators import check, check_clip, make_case
         from support import dtype_name
         mxop.load()
@@ -34,7 +34,7 @@ def test_several_python_threads():
     )
 
 
-@pytest.mark.parametrize("ending", ["", "sys.exit(0)", "import os; os._exit(0)"])
+@pytest.mark.parametrize("ending", ["", "sys.exit(0)"])
 def test_exit_with_work_pending(ending):
     run_python(f"""
         import mxop

@@ -9,6 +9,7 @@ import pytest
 import mxop
 
 import models
+from operators import served
 from support import run_python
 
 
@@ -26,31 +27,44 @@ def assert_same(ours, stock, tolerance=1e-4):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "models.train_gluon(None)",
-        "models.train_gluon({})",
-        "models.train_gluon({'static_alloc': True, 'static_shape': True})",
-        "models.train_module()",
-        "models.train_in_numpy_mode()",
-        "models.sparse_inputs()",
-        "models.predict_fused()",
-    ],
-)
+def under_mxop(expression, *names):
+    """The same in this process, where mxop must serve these names."""
+    with served() as counts:
+        results = eval(expression)
+    assert not set(names) - counts.keys()
+    return results
+
+
+IMAGES = ["_image_to_tensor", "_image_normalize"]
+NORMS = ["BatchNorm", "L2Normalization", "LayerNorm", "InstanceNorm", "GroupNorm"]
+GRADIENTS = [f"{name} backward" for name in NORMS]
+SERVED = {
+    "models.train_gluon(None)": IMAGES + NORMS + GRADIENTS,
+    "models.train_gluon({})": IMAGES + NORMS + GRADIENTS,
+    "models.train_gluon({'static_alloc': True, 'static_shape': True})": IMAGES + NORMS + GRADIENTS,
+    "models.train_module()": IMAGES + NORMS + GRADIENTS,
+    "models.train_in_numpy_mode()": [*IMAGES, "BatchNorm backward", "LayerNorm backward"],
+    "models.sparse_inputs()": [*IMAGES, "L2Normalization", "L2Normalization backward"],
+    "models.predict_fused()": IMAGES + NORMS,
+}
+
+
+@pytest.mark.parametrize("expression", SERVED)
 def test_agrees_with_stock(tmp_path, expression):
-    assert_same(eval(expression), in_stock(tmp_path, expression))
+    assert_same(under_mxop(expression, *SERVED[expression]), in_stock(tmp_path, expression))
 
 
 def test_int8_quantization_agrees_with_stock(tmp_path):
+    expression = "models.predict_quantized()"
+    ours = under_mxop(expression, *IMAGES, "L2Normalization")
     # A last-bit difference in an input can move a value by one quantization step.
-    assert_same(models.predict_quantized(), in_stock(tmp_path, "models.predict_quantized()"), 1e-2)
+    assert_same(ours, in_stock(tmp_path, expression), 1e-2)
 
 
 def test_a_checkpoint_that_stock_saved(tmp_path):
     prefix = str(tmp_path / "old")
     stock = in_stock(tmp_path, f"models.save_checkpoint({prefix!r})")
-    assert_same(models.predict_checkpoint(prefix), stock)
+    assert_same(under_mxop(f"models.predict_checkpoint({prefix!r})", *IMAGES, *NORMS), stock)
 
 
 def test_cast_to_float16_keeps_the_results_of_float32(tmp_path):

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mxop._opinfo.updates import step
+
 import distributed
 from support import QUICK_IMPORT, SETTINGS, run_python
 from trainings import OPTIMIZERS, TRAININGS
-from updates import step
 
 RUN = ["-m", "mxop", "run"]
 
@@ -96,7 +97,7 @@ def test_two_workers_on_the_loopback(tmp_path, launcher):
     w, m = np.ones(50), 0
     for _ in range(3):
         gradient = 2 * w * np.linspace(0, 1 + 2, 50)
-        w, m, _ = step("momentum", w, gradient, m, 0, **distributed.SETTINGS)
+        w, _, m = (each.value for each in step("sgd_mom", w, gradient, m, **distributed.SETTINGS))
     for on_kvstore, rank in itertools.product([True, False], range(2)):
         saved = np.load(tmp_path / f"{on_kvstore} {rank}.npz")
         np.testing.assert_allclose(saved["weight"], w, atol=1e-6)

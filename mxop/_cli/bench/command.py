@@ -15,7 +15,6 @@ from typing import Any
 
 from mxop._cli.bench import families
 from mxop._cli.bench.cases import Case
-from mxop._cli.bench.table import COPY, SWEEP, TABLE
 from mxop._cli.bench.workers import Worker, best, measure, started
 
 COLUMNS = ["case", "mxop ms", "stock ms", "PyTorch ms", "ratio", "median", "GB/s"]
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--threads", type=_positive, default=len(os.sched_getaffinity(0)), help="default: all")
     add("--rounds", type=_positive, default=5, help="turns for each library (default: 5)")
-    add("--torch-python", help="a Python that has PyTorch (default: this one, if it has)")
+    add("--torch-python", help="a Python that has PyTorch and numpy (default: this one, if it has)")
     add("--sweep", action="store_true", help="run other kinds of shape and model instead")
     add("--table", choices=families.NAMES, help="run this table instead of the normalizations")
     add("--only", default="", help="run the cases whose names contain this")
@@ -104,6 +103,9 @@ def _pythons(torch_python: str | None) -> dict[str, str]:
 
 
 def run(options: argparse.Namespace) -> None:
+    # Not at the top, as the records need numpy, and the other commands must start without it.
+    from mxop._cli.bench.table import COPY, SWEEP, TABLE
+
     table, sweep = TABLE, SWEEP
     if options.table:
         family = families.family(options.table)

@@ -22,14 +22,13 @@ GRADIENT_SIZES = {"tiny gradients": 1e-35}
 def make_step(case: Case, preallocated: bool) -> Step:
     if case.operator == "copy":
         return _copy_step(case)
-    if case.family:
+    if case.record:
+        is_graph = case.family and case.train
+        step = _graph_step(case) if is_graph else _operator_step(case, preallocated)
+    elif case.family:
         step = family(case.family).mxnet_step(case)
-    elif case.operator == "clip":
-        step = _clip_step(case)
-    elif case.operator == "model":
-        step = _model_step(case)
     else:
-        step = _operator_step(case, preallocated)
+        step = _clip_step(case) if case.operator == "clip" else _model_step(case)
     mx.nd.waitall()
     mx.cpu().empty_cache()  # what the preparation freed is no part of a step's peak
     return lambda: (step(), mx.nd.waitall())
@@ -64,13 +63,35 @@ def _copy_step(case: Case) -> Step:
     return lambda: list(pool.map(np.copyto, targets, sources))
 
 
-def _ones(length: int, dtype: str) -> Any:
-    return mx.nd.ones(length, dtype=dtype)
+def _parameters(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The inputs after x, and the operator's arguments."""
+    rng, arguments = np.random.default_rng(0), dict(case.arguments)
+    inputs = RECORDS[case.record].parameters(case.shape, case.dtype, arguments, rng)
+    arrays = {name: mx.nd.array(values, dtype=dtype) for name, (values, dtype) in inputs.items()}
+    return arrays, arguments
+
+
+def _graph_step(case: Case) -> Step:
+    """Both passes, as a block that is hybridized statically runs them."""
+    record, (parameters, arguments) = RECORDS[case.record], _parameters(case)
+    mx.set_np_shape(record.needs_numpy_shapes)
+    inputs = {"x": _data(case), **parameters}
+    symbol = record.stock_function(mx.sym)(*map(mx.sym.var, inputs), **arguments)
+    graph = mx.nd.CachedOp(symbol, [("static_alloc", True), ("static_shape", True)])
+    for name in inputs.keys() & record.learned:
+        inputs[name].attach_grad()
+
+    def forward() -> Any:
+        with mx.autograd.record():
+            y = graph(*inputs.values())
+        return y if isinstance(y, list) else [y]
+
+    heads = [_random(y.shape, case.dtype, seed=1) for y in forward()]
+    return lambda: mx.autograd.backward(forward(), heads)
 
 
 def _operator_step(case: Case, preallocated: bool) -> Step:
-    record, arguments = RECORDS[case.record], case.arguments
-    parameters = record.unit_parameters(case.shape, case.dtype, arguments, _ones)
+    record, (parameters, arguments) = RECORDS[case.record], _parameters(case)
     if case.data == "denormal gammas":
         parameters["gamma"][::8] = 1e-41
     elif case.data == "NaN variances":
@@ -82,7 +103,7 @@ def _operator_step(case: Case, preallocated: bool) -> Step:
     if not case.train:
         return lambda: function(*inputs, out=out, **arguments)
     dy = _data(case, seed=1)
-    for array in inputs[:3]:
+    for array in inputs[: len(record.learned)]:
         array.attach_grad()
 
     def step() -> None:

@@ -10,8 +10,11 @@ import mxnet as mx
 import numpy as np
 
 from mxop._clip import clip_global_norm
-from mxop._operators import EXPLICIT_NAMES, STOCK_NAMES
+from mxop._library import is_replaced
 from mxop._opinfo import RECORDS
+from mxop._opinfo._accuracy import widen
+from mxop._opinfo._expected import clipped
+from mxop._opinfo._record import Record
 
 # Relative to the size of the results. float32's leaves room for cuDNN.
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4}
@@ -36,46 +39,60 @@ DATA = [Data("float32", 0, 1), Data("float32", 10_000, 1), Data("float16", 0, 30
 
 
 class Operator:
-    def __init__(self, explicit_name: str) -> None:
-        self.explicit_name, self.name = explicit_name, STOCK_NAMES.get(explicit_name, explicit_name)
-        self.record = RECORDS[explicit_name.partition("_")[2]]
-        self.formula = self.record.checked_output
+    def __init__(self, record: Record) -> None:
+        self.record, self.explicit_name = record, f"mxop_{record.name}"
+        # Several records may share one of stock's names, but none that has an explicit one.
+        self.name = (
+            (record.counted[0] or self.explicit_name) if record.has_explicit_name else record.name
+        )
+
+    def applies(self, data: Data, device: Any) -> bool:
+        return data.dtype in self.record.dtypes and (self.record.on_gpus or device == mx.cpu())
+
+    def is_in_use(self) -> bool:
+        return self.record.has_explicit_name or all(map(is_replaced, self.record.replaces))
 
     def error(self, ours: bool, data: Data) -> float:
-        record, arguments = self.record, dict(self.record.checked_arguments)
-        function = getattr(mx.nd, self.explicit_name) if ours else record.stock_function(mx.nd)
-        x = data.draw(record.checked_shape, seed=0) * record.gain
-        parameters = record.unit_parameters(x.shape, data.dtype, arguments, np.ones)
-        given = _array(x)
-        given.attach_grad()
-        with mx.autograd.record():
-            y = function(given, *map(_array, parameters.values()), **arguments)
-        outputs = y if isinstance(y, list) else [y]
-        y = np.stack([output.asnumpy() for output in outputs])
-        dy = Data(y.dtype.name, 0, 1).draw(y.shape, seed=1)
-        mx.autograd.backward(outputs, list(map(_array, dy)))
-        x = x.astype(float)
-        of_y = _relative_error(y, self.formula(x))
-        return float(np.max([of_y, self._gradient_error(x, dy, given.grad.asnumpy(), data)]))
+        with mx.np_shape(self.record.needs_numpy_shapes):
+            return self._error(ours and self.record.has_explicit_name, data)
 
-    def _gradient_error(self, x: Array, dy: Array, dx: Array, data: Data) -> float:
-        """Compares slopes in a few directions with the formula's finite differences."""
-        steps = [
-            Data("float64", 0, data.spread * 1e-4).draw(x.shape, seed) for seed in range(2, 10)
-        ]
-        slopes = [np.sum((self.formula(x + s) - self.formula(x - s)) * dy) / 2 for s in steps]
-        return _relative_error(np.array([np.sum(dx * step) for step in steps]), np.array(slopes))
+    def _error(self, explicit: bool, data: Data) -> float:
+        record = self.record
+        function = getattr(mx.nd, self.explicit_name) if explicit else record.stock_function(mx.nd)
+        x = data.draw(record.checked_shape, seed=0) * record.gain
+        given, dy, arguments = record.spec(x, data.dtype, **dict(record.checked_arguments)).values()
+        values = {name: each.astype(dtype) for name, (each, dtype) in given.items()}
+        heads = dy[0].astype(dy[1])
+        exact = {name: widen(each) for name, each in values.items()}
+        expected = record.expected(exact, widen(heads), True, arguments, dy[1])
+
+        inputs = list(map(_array, values.values()))
+        inputs[0].attach_grad()
+        with mx.autograd.record() if record.learned else contextlib.nullcontext():
+            y = function(*inputs, **arguments)
+        results = dict(zip(record.visible_outputs, y if isinstance(y, list) else [y]))
+        if record.learned:
+            stack = heads if record.heads > 1 else [heads]
+            mx.autograd.backward(list(results.values()), list(map(_array, stack)))
+            results["dx"] = inputs[0].grad
+        errors = [_relative_error(a.asnumpy(), expected[name].value) for name, a in results.items()]
+        return float(np.max(errors))
 
 
 class Clipping:
     name = "clip_global_norm"
 
-    @staticmethod
-    def error(ours: bool, data: Data) -> float:
-        values = np.stack([data.draw((2, 3, 64, 64), seed) for seed in range(3)])
+    def applies(self, data: Data, device: Any) -> bool:
+        return True
+
+    def is_in_use(self) -> bool:
+        return True
+
+    def error(self, ours: bool, data: Data) -> float:
+        values = [data.draw((2, 3, 64, 64), seed) for seed in range(3)]
         arrays = list(map(_array, values))
         (clip_global_norm if ours else mx.gluon.utils.clip_global_norm)(arrays, 10)
-        expected = values.astype(float) * 10 / np.linalg.norm(values.astype(float))
+        expected = np.stack([each.value for each in clipped(list(map(widen, values)), 10)[1]])
         return _relative_error(np.stack([array.asnumpy() for array in arrays]), expected)
 
 
@@ -84,10 +101,10 @@ def _array(values: Array) -> Any:
 
 
 def _relative_error(actual: Array, expected: Array) -> float:
-    return float(abs(actual - expected).max() / abs(expected).max())
+    return float(abs(actual - expected).max() / (abs(expected).max() or 1))
 
 
-CHECKS: list[Operator | Clipping] = [*map(Operator, sorted(EXPLICIT_NAMES)), Clipping()]
+CHECKS: list[Operator | Clipping] = [*map(Operator, RECORDS.values()), Clipping()]
 
 
 @dataclass(frozen=True)
@@ -97,6 +114,10 @@ class Outcome:
     device: str
     error: float
     refusal: str = ""
+
+    @property
+    def subject(self) -> tuple[str, Data, str]:
+        return self.operator, self.data, self.device
 
     @property
     def right(self) -> bool:
@@ -113,6 +134,8 @@ def run_all(devices: list[Any], ours: bool) -> Iterator[Outcome]:
     for device in devices:
         for check in CHECKS:
             for data in DATA:
+                if not check.applies(data, device) or (ours and not check.is_in_use()):
+                    continue
                 error, refusal = np.nan, ""
                 try:
                     with device, np.errstate(all="ignore"):

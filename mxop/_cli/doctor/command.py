@@ -38,7 +38,7 @@ def run(_: argparse.Namespace) -> None:
         from mxop._cli.doctor import checks
         from mxop._operators import REPLACEABLE_NAMES
 
-        stock = list(checks.run_all(devices, ours=False))
+        before = {outcome.subject: outcome for outcome in checks.run_all(devices, ours=False)}
         load()
     except (mx.MXNetError, ImportError, OSError) as error:
         _give_up(f"mxop does not load: {error}")
@@ -48,6 +48,7 @@ def run(_: argparse.Namespace) -> None:
     _report("Turned off", ", ".join(read_status()["turned_off"]) or "nothing")
 
     ours = list(checks.run_all(devices, ours=True))
+    stock = [before[outcome.subject] for outcome in ours]
     _print_table(ours, stock)
     wrong = [outcome for outcome in ours if not outcome.right]
     if wrong:

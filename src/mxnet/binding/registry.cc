@@ -123,10 +123,8 @@ const std::vector<Operator>& Operators() { return List(); }
 void Register(const Operator& op, bool replace) {
   if (!op.explicit_name && !replace) return;
   Op& stock_forward = FindOrAdd(op.stock_name);
-  Op* own_backward =
-      op.explicit_name ? &FindOrAdd(std::string("_backward_") + op.explicit_name) : &stock_forward;
   const OpPair stock{stock_forward,
-                     op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : *own_backward};
+                     op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : stock_forward};
 
   Definition definition;
   definition.parse = abi::FromMxnet(stock.forward.attr_parser);
@@ -139,7 +137,8 @@ void Register(const Operator& op, bool replace) {
   op.define(definition);
 
   if (op.explicit_name) {
-    const OpPair own{FindOrAdd(op.explicit_name), *own_backward};
+    const OpPair own{FindOrAdd(op.explicit_name),
+                     FindOrAdd(std::string("_backward_") + op.explicit_name)};
     own.forward.description = op.description;
     CopyInterface(stock.forward, own.forward);
     CopyInterface(stock.backward, own.backward);

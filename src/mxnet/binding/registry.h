@@ -52,7 +52,7 @@ struct Definition {
 struct Operator {
   const char* stock_name;
   const char* explicit_name;        // null if it has none, as every new operator should
-  const char* stock_backward_name;  // null if stock has no backward operator of its own
+  const char* stock_backward_name;  // added if stock lacks it; null if there is no backward pass
   const char* description;
   void (*define)(Definition& definition);
   bool replaces_stock = true;   // or only borrows its arguments

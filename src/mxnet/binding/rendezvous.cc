@@ -1,12 +1,14 @@
 #include "mxnet/binding/rendezvous.h"
 
 #include <algorithm>
+#include <cmath>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 #include <thread>
 
 #include "mxnet/binding/jobs.h"
+#include "mxnet/settings.h"
 
 namespace mxop {
 namespace {
@@ -39,14 +41,14 @@ void Fail(const std::vector<Peer>& peers, const dmlc::Error& error) {
 
 void Watch(const std::shared_ptr<Rendezvous>& rendezvous, size_t count) {
   std::unique_lock lock(rendezvous_mutex);
-  if (rendezvous->closed.wait_for(lock, std::chrono::seconds(kTimeoutSeconds),
+  if (rendezvous->closed.wait_for(lock, std::chrono::seconds(SyncTimeout()),
                                   [&] { return rendezvous->is_closed; }))
     return;
   const std::vector<Peer> peers = Close(rendezvous);
   lock.unlock();
   const dmlc::Error error(
       peers.front().attrs->op->name + ": ndev is " + std::to_string(count) + ", but after " +
-      std::to_string(kTimeoutSeconds) + " seconds the number of contexts that had reached " +
+      std::to_string(SyncTimeout()) + " seconds the number of contexts that had reached " +
       rendezvous->key + " was " + std::to_string(peers.size()) +
       ". Run the pass on each context before you wait for any result, or lower ndev (num_devices "
       "in Gluon)");
@@ -73,7 +75,24 @@ std::vector<Peer> Join(const std::string& key, size_t count, Peer peer) {
   return rendezvous->peers.size() >= count ? Close(rendezvous) : std::vector<Peer>();
 }
 
+int ReadTimeoutSetting() {
+  constexpr int kDefaultSeconds = 20;
+  const std::string word = SettingWord("MXOP_SYNC_TIMEOUT");
+  if (word.empty()) return kDefaultSeconds;
+  char* end = nullptr;
+  const double seconds = std::strtod(word.c_str(), &end);
+  if (!*end && seconds > 0) return std::ceil(std::min(seconds, 1e9));
+  throw std::runtime_error(std::string("MXOP_SYNC_TIMEOUT is '") +
+                           std::getenv("MXOP_SYNC_TIMEOUT") +
+                           "'; valid values: a number of seconds above zero");
+}
+
 }  // namespace
+
+int SyncTimeout() {
+  static const int seconds = ReadTimeoutSetting();
+  return seconds;
+}
 
 // The engine only reads its list for an error that is already there. So each operation's error is
 // added beforehand, under our lock, by an operation that fails on this thread.

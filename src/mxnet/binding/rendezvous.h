@@ -10,7 +10,9 @@
 
 namespace mxop {
 
-inline constexpr int kTimeoutSeconds = 20;
+// What MXOP_SYNC_TIMEOUT says, in seconds. Throws std::runtime_error if its value is no such
+// number.
+int SyncTimeout();
 
 struct Peer {
   const void* replica;  // the same in each pass of one copy of the layer

@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "core/visit.h"
+#include "cpu/simd.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
@@ -31,14 +31,6 @@ bool SuitsMkldnn(Call::Array data) {
   const bool has_dtype =
       DType(data.dtype) == DType::kFloat32 || DType(data.dtype) == DType::kBfloat16;
   return is_enabled && has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
-}
-
-// Calls visit with an element of MXNet's own type, which can do arithmetic.
-template <class Visitor>
-void VisitScalar(DType dtype, Visitor&& visit) {
-  if (dtype == DType::kFloat16) return visit(mshadow::half::half_t());
-  if (dtype == DType::kBfloat16) return visit(mshadow::bfloat::bf16_t());
-  dtype == DType::kFloat64 ? visit(double()) : visit(float());
 }
 
 // In any layout. With one slope, the whole array is one channel.
@@ -146,9 +138,10 @@ ActivationArgs::ActivationArgs(StockActivation kind, Call& call, Call::Array dat
     activation.high = Float(call.attrs, "a_max");
     activation.nan_gradient = 1;
   } else if (kind == StockActivation::kPrelu) {
-    VisitScalar(dtype_, [&](auto element) {
+    VisitFloat(dtype_, [&](auto element) {
       const auto* values = static_cast<const decltype(element)*>(call.Read(slopes).data);
-      slopes_.assign(values, values + call.Input(slopes).shape.Size());
+      slopes_.resize(call.Input(slopes).shape.Size());
+      for (size_t i = 0; i < slopes_.size(); ++i) slopes_[i] = cpu::Convert<double>(values[i]);
     });
   } else if (kind == StockActivation::kLeaky) {
     slopes_[0] = Float(call.attrs, "slope", kDefaultSlope);
@@ -172,14 +165,14 @@ void ActivationArgs::AskForSlopeGradients(int64_t channels) {
 }
 
 void ActivationArgs::PutSlopeGradients(Output output) const {
-  VisitScalar(dtype_, [&](auto element) {
+  VisitFloat(dtype_, [&](auto element) {
     using T = decltype(element);
     for (size_t slope = 0; slope < slopes_.size(); ++slope) {
       T& slot = static_cast<T*>(output.data)[slope];
-      double total = output.adds() ? double(slot) : 0;
+      double total = output.adds() ? cpu::Convert<double>(slot) : 0;
       for (size_t i = slope; i < slope_gradients_.size(); i += slopes_.size())
         total += slope_gradients_[i];
-      slot = T(total);
+      slot = cpu::Convert<T>(total);
     }
   });
 }

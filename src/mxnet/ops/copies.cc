@@ -78,7 +78,8 @@ void Concatenate(Call& call) {
     const int64_t size = PartOf<kIsBackward>(call, part).shape.Size(), width = size / rows;
     if (!kIsBackward) {
       const Output to{place, outputs[0].request};
-      copies.push_back({call.Read(part).data, width, to, stride, width, size});
+      copies.push_back(
+          {call.Read(part, {}, Aliasing::kApart).data, width, to, stride, width, size});
     } else if (call.Wants(part)) {
       copies.push_back({place, stride, outputs[part], width, width, size});
     }

@@ -196,7 +196,7 @@ const Registrar kNormalize(
      DefineNormalize});
 
 const Registrar kToTensor(
-    {"_image_to_tensor", "mxop_to_tensor", nullptr,
+    {"_image_to_tensor", "mxop_to_tensor", "_backward_image_to_tensor",
      "Turns images of shape (H, W, C) or (N, H, W, C) into float32 tensors of shape (C, H, W)\n"
      "or (N, C, H, W), divided by 255, like image.to_tensor.",
      DefineToTensor});

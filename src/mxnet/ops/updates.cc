@@ -112,7 +112,9 @@ void Update(const Form& form, Call& call) {
       tensor.master = static_cast<float*>(call.Modify(weight + form.stride() - 1).data);
   }
   for (size_t k = 0; k < tensors.size(); ++k) {
-    tensors[k].weight = call.Read(k * form.stride()).data;
+    const bool may_overlap_in_part = k == 0 && call.AddressOf(0) != tensors[0].out;
+    const Aliasing aliasing = may_overlap_in_part ? Aliasing::kApart : Aliasing::kAny;
+    tensors[k].weight = call.Read(k * form.stride(), {}, aliasing).data;
     void* gradient = call.Read(k * form.stride() + 1).data;
     tensors[k].gradient = gradient;
     // Stock's _adamw_update leaves the scaled gradient in its input, and programs can see that.

@@ -1,11 +1,12 @@
-"""Cases that bring their own steps. Each module here has:
+"""The benchmark's other tables. Each module here has:
 
     CASES                the rows of its table, whose `family` is the module's name
     SWEEP                optionally, other kinds of shape
     mxnet_step(case)     one step, the same with and without mxop; the caller waits for it
-    torch_step(case)     the same in PyTorch, if a case is `against_torch` and has no record
+    torch_step(case)     the same in PyTorch, if the case is `against_torch`
 
-It imports MXNet and PyTorch only inside these functions, as no process has both.
+The row of an operator's record needs neither function. A module imports MXNet and PyTorch only
+inside them, as no process has both.
 """
 
 from __future__ import annotations

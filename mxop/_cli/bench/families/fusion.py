@@ -26,8 +26,6 @@ SWEEP = [
     _case("batch_norm + relu", 8, 3, 300, 300),
     _case("batch_norm + relu", 32, 64, 56, 56, dtype="float16"),
     _case("batch_norm + add + relu", 64, 2048, 4, 4),
-    _case("clip", 32, 96, 28, 28),
-    _case("prelu", 32, 64, 56, 56),
 ]
 
 
@@ -88,7 +86,7 @@ def torch_step(case: Case) -> Callable[[], object]:
         ),
         "add": (lambda y: y.add_(shortcut), [shortcut]),
         "relu": (torch.relu_, []),
-        "clip": (lambda y: functional.relu6(y, inplace=y is not x), []),
+        "clip": (lambda y: functional.relu6(y, inplace=True), []),
         "prelu": (lambda y: functional.prelu(y, slopes), [slopes]),
     }
     layers[SYNC] = layers["batch_norm"]

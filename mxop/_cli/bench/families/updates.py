@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mxop._cli.bench.cases import Case, resnet50_sizes
+from mxop._opinfo import rows_of
 
 RESNET50 = "of ResNet-50"
 
@@ -31,6 +32,7 @@ SWEEP = [
     _case("adam", (5000, 17)),
     _case("adam", (40, 250_000), "float64"),
     _case("sgd", dtype="float16"),
+    *rows_of(family="updates")[1],
 ]
 
 

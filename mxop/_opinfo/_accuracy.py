@@ -1,6 +1,12 @@
-"""The stated accuracy, for any device. Needs no MXNet."""
+"""The stated accuracy, for any device."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
 
 import numpy as np
+
+from mxop._opinfo._expected import Array
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 GPU_FLOATS = ["float16", "float32", "float64"]
@@ -17,20 +23,26 @@ ARITHMETIC_EPSILONS = 8
 CUDNN_EPSILONS = 2 * 256
 
 
-def compute_dtype(dtype):
+def compute_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
-def least_normal(dtype):
+def least_normal(dtype: str) -> float:
     return SMALLEST[dtype] / EPSILON[dtype]
 
 
-def widen(values):
+def widen(values: Array) -> Array:
     """The exact values, in the type that the reference computes in."""
     return values.astype(np.longdouble if values.dtype == np.float64 else np.float64)
 
 
-def assert_values_close(actual, dtype, expected, label="result", epsilons=ARITHMETIC_EPSILONS):
+def assert_values_close(
+    actual: Array,
+    dtype: str,
+    expected: Any,
+    label: str = "result",
+    epsilons: float = ARITHMETIC_EPSILONS,
+) -> None:
     assert actual.shape == expected.value.shape, label
     bound = EPSILON[dtype] / 2 * abs(expected.value) + SMALLEST[dtype]
     bound = bound + epsilons * EPSILON[compute_dtype(dtype)] * expected.scale
@@ -47,7 +59,9 @@ def assert_values_close(actual, dtype, expected, label="result", epsilons=ARITHM
         )
 
 
-def assert_clipped(norm, after, dtypes, expected_norm, expected):
+def assert_clipped(
+    norm: float, after: Iterable[Array], dtypes: list[str], expected_norm: float, expected: Any
+) -> None:
     # The norm is only as exact as the narrowest arithmetic that went into it.
     epsilon = EPSILON["float64" if set(dtypes) == {"float64"} else "float32"]
     bound = 4 * epsilon * expected_norm + SMALLEST["float64"]

@@ -1,14 +1,34 @@
 """What the operators share that normalize parts of one sample."""
 
+from __future__ import annotations
+
 import math
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from accuracy import LARGEST, compute_dtype
-from expected import Expected, exact, parameter_gradients
-from gpu.launch import Pass, View
-from records._data import EPS_SPELLINGS, SQUARES_OUT_OF_RANGE, UNCLEAR_EPS, named, normal, scaled_at
-from specs import Record
+from mxop._opinfo._accuracy import LARGEST, compute_dtype
+from mxop._opinfo._data import (
+    EPS_SPELLINGS,
+    SQUARES_OUT_OF_RANGE,
+    UNCLEAR_EPS,
+    named,
+    normal,
+    scaled_at,
+)
+from mxop._opinfo._expected import Expected, exact, parameter_gradients
+from mxop._opinfo._record import (
+    Arguments,
+    Array,
+    Forward,
+    Inputs,
+    Record,
+    Results,
+    Rng,
+    Shape,
+    Spec,
+    Table,
+)
 
 # For those that normalize whole channels, with a number of groups.
 GROUPED_SHAPES = [
@@ -22,12 +42,14 @@ GROUPED_SHAPES = [
 ]
 
 
-def normalized(x, dy, gamma, beta, eps, parameter_axis):
+def normalized(
+    x: Array, dy: Array, gamma: Array, beta: Array, eps: float, parameter_axis: int
+) -> Results:
     """Normalizes along the last of three axes. gamma runs along one of them."""
     count, others = x.shape[-1], tuple({0, 1, 2} - {parameter_axis})
     gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
 
-    def mean_of(values):
+    def mean_of(values: Array) -> Array:
         return np.ascontiguousarray(values).sum(-1, keepdims=True) / max(count, 1)
 
     mean = mean_of(x)
@@ -51,7 +73,7 @@ def normalized(x, dy, gamma, beta, eps, parameter_axis):
     }
 
 
-def rearranged(results, full_size, moments):
+def rearranged(results: Results, full_size: Any, moments: Any) -> Results:
     changes = {"y": full_size, "dx": full_size, "mean": moments, "std": moments}
     return {
         name: Expected(*map(changes[name], expected)) if name in changes else expected
@@ -59,7 +81,9 @@ def rearranged(results, full_size, moments):
     }
 
 
-def normalized_in_groups(x, dy, gamma, beta, num_groups, eps):
+def normalized_in_groups(
+    x: Array, dy: Array, gamma: Array, beta: Array, num_groups: int, eps: float
+) -> Results:
     if len(gamma) != num_groups:
         return _with_parameters_by_channel(x, dy, gamma, beta, num_groups, eps)
     groups = (len(x), num_groups, math.prod(x.shape[1:]) // max(num_groups, 1))
@@ -67,7 +91,9 @@ def normalized_in_groups(x, dy, gamma, beta, num_groups, eps):
     return rearranged(results, lambda full: full.reshape(x.shape), lambda part: part[..., 0])
 
 
-def _with_parameters_by_channel(x, dy, gamma, beta, num_groups, eps):
+def _with_parameters_by_channel(
+    x: Array, dy: Array, gamma: Array, beta: Array, num_groups: int, eps: float
+) -> Results:
     """Normalizes with no parameters, and applies them and the chain rule around that."""
     others, ones = (0, *range(2, x.ndim)), np.ones(num_groups, x.dtype)
     gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
@@ -80,57 +106,37 @@ def _with_parameters_by_channel(x, dy, gamma, beta, num_groups, eps):
     }
 
 
-def _alternating(low, high, length):
+def _alternating(low: float, high: float, length: int) -> Callable[[Rng], Array]:
     return named(f"{low}, {high} {length}", lambda _: np.resize([low, high], (1, 1, length)))
 
 
-class SampleNormPass(Pass):
-    weighted = False
-    group_size = 0
-
-    def divide(self, view, moments, eps):
-        self.view, self.eps = view, eps
-        for name in "mean", "std":
-            self.arrays[name] = self.device.empty(moments, self.arrays["x"].dtype).write(np.nan)
-
-    def divide_into_groups(self, groups, eps):
-        samples, *rest = self.shape
-        view = View(1, samples * groups, math.prod(rest) // max(groups, 1), 1)
-        if self.arrays["gamma"].size != groups and math.prod(self.shape):
-            view = View(1, samples * rest[0], math.prod(rest[1:]), 1)
-            self.group_size = rest[0] // groups
-        self.divide(view, (samples, groups), eps)
-
-    def queue(self, backward):
-        numbers = {**self.parameters(backward), **self.operands(self.view, backward)}
-        numbers.update(eps=self.eps, parameters=self.arrays["gamma"].size)
-        numbers.update(group_size=self.group_size, weighted=self.weighted)
-        self.run("sample_norm", backward, numbers)
-
-
 class SampleNorm(Record):
+    has_explicit_name = on_gpus = True
+    checked_arguments = (("eps", 1e-5),)
     ranks = (3, 5)
     learned = ("x", "gamma", "beta")
-    outputs = ("y", "mean", "std")
-    spellings = (EPS_SPELLINGS,)
-    unclear = UNCLEAR_EPS
+    outputs: Table = ("y", "mean", "std")
+    spellings: Table = (EPS_SPELLINGS,)
+    unclear: Table = UNCLEAR_EPS
 
-    def spans_gammas(self, arguments):
+    def spans_gammas(self, arguments: Arguments) -> bool:
         """Whether the elements of one normalized part have different gammas."""
         return False
 
-    def parameters(self, shape, dtype, arguments, rng):
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         length = self.parameter_length(shape, arguments)
         return {
             name: (arguments.pop(name, rng.uniform(-2, 2, length)), dtype)
             for name in ("gamma", "beta")
         }
 
-    def extreme_parameters(self, shape, dtype, arguments):
+    def extreme_parameters(
+        self, shape: Shape, dtype: str, arguments: Arguments
+    ) -> dict[str, tuple[int, str]]:
         length = self.parameter_length(shape, dict(arguments))
         return dict.fromkeys(["gamma", "beta"], (length, dtype))
 
-    def unpromised(self, spec, part):
+    def unpromised(self, spec: Spec, part: str) -> Iterator[str]:
         x, dy = spec.x, spec.dy
         terms = dy.size, dy.size * min(x.size, 1)
         if spec.dtype == "float64" and not all(1e-295 < term < 1e300 for term in terms):
@@ -141,7 +147,7 @@ class SampleNorm(Record):
         if x.poison and may_overflow:
             yield "beta"
 
-    def hard_cases(self, **arguments):
+    def hard_cases(self, **arguments: Any) -> Iterator[Spec]:
         yield self.spec(normal(1e4, 1, (3, 40, 300)), **arguments)
         yield self.spec(normal(0, 1, (3, 4, 5)), eps=0.5, **arguments)
         yield self.spec(normal(1234.567, 0, (3, 4, 5)), eps=0, **arguments)
@@ -156,7 +162,7 @@ class SampleNorm(Record):
         for poison in np.nan, np.inf:  # which stays in its row
             yield self.spec(scaled_at((3, 4, 40), (1, 2, 3), poison), **arguments)
 
-    def cases_that_stock_gets_wrong(self):
+    def cases_that_stock_gets_wrong(self) -> Iterator[Spec]:
         for dtype, low, high, length in [
             ("float16", -300, 300, 2),
             ("float16", -5, 5, 8192),
@@ -166,3 +172,13 @@ class SampleNorm(Record):
             ones = np.ones(self.parameter_length((1, 1, length), {}))
             x, y = _alternating(low, high, length), np.resize([-1, 1], (1, 1, length))
             yield self.spec(x, dtype, known=y, eps=1e-5, gamma=ones, beta=0 * ones)
+
+    @staticmethod
+    def torch_in_groups(x: Array, groups: int) -> tuple[Forward, list[Array]]:
+        from torch.nn import functional
+
+        gamma, beta = (x.new_ones(x.shape[1]) for _ in range(2))
+        return lambda: functional.group_norm(x, groups, gamma, beta), [x, gamma, beta]
+
+    def parameter_length(self, shape: Shape, arguments: Arguments) -> int:
+        raise NotImplementedError

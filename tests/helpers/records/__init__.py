@@ -1,1 +1,0 @@
-"""One module for each explicit operator, named after it. specs.Record says what it holds."""
