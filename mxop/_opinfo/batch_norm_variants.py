@@ -79,6 +79,8 @@ class BatchNormWithRelu(Variant):
     def make_ordinary(self, spec: Spec) -> None:
         super().make_ordinary(spec)
         spec.x = spec.x.reshape(*spec.x.shape[:2], 1, -1)  # stock takes only four axes
+        # With frozen statistics, stock's gradient is zero.
+        spec.train, spec.arguments["use_global_stats"] = True, False
 
     def expected(
         self, inputs: dict[str, Array], dy: Array, train: bool, arguments: Arguments, y_dtype: str

@@ -38,6 +38,10 @@ class InstanceNorm(SampleNorm):
     def choices(self, shape: Shape) -> dict[str, Any]:
         return {"eps": EPS_CHOICES}
 
+    def make_ordinary(self, spec: Spec) -> None:
+        super().make_ordinary(spec)
+        spec.dtype = "float32"  # stock takes no other
+
     def cases(self) -> Iterator[Spec]:
         for (shape, _), dtype in itertools.product(GROUPED_SHAPES, FLOATS):
             yield self.spec(shape, dtype)

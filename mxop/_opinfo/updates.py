@@ -115,7 +115,8 @@ class Update(Record):
         def with_outputs(*inputs: Any, out: Any = None, **arguments: Any) -> Any:
             """MXNet cannot work out the shapes of several."""
             weights = inputs[:: len(inputs) // len(self.outputs)][: len(self.outputs)]
-            return function(*inputs, out=out or list(map(api.zeros_like, weights)), **arguments)
+            out = list(map(api.zeros_like, weights)) if out is None else out
+            return function(*inputs, out=out, **arguments)
 
         return with_outputs if self.is_multi else function
 

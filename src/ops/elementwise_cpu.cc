@@ -33,7 +33,8 @@ MXOP_INLINE V Gelu(V x) {
                                     0.0368140121f, 0.192800334f,  -0.193012983f,
                                     0.285101975f,  -0.147534263f, 0.0246486246f};
   constexpr float kEnd = 15;  // from where the tail is zero
-  const V size = Magnitude(x), a = size > kEnd ? Broadcast(kEnd) : size, t = 1 / (1 + a / 4);
+  const V size = Magnitude(x), a = size > kEnd ? Broadcast(kEnd) : size;
+  const V t = 1 - a / (4 + a);  // which is 1 / (1 + a / 4), with less rounding near zero
   const V bell = Exp(a * a * -0.5f), ratio = t * Polynomial(kTail, t);
   if (!kIsBackward) return (x > 0 ? x : V{}) - a * ratio * bell;
   const V on_the_left = (ratio - a * 0.398942280f) * bell;  // that is 1 / sqrt(2 pi)

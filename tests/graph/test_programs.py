@@ -98,7 +98,7 @@ def compare(folder, seeds, replace):
 def test_programs_agree_with_stock(tmp_path, part):
     failures, status = compare(tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
-    assert set(REPLACEABLE_NAMES) <= status["ran"].keys()
+    assert not set(REPLACEABLE_NAMES) - status["ran"].keys()
     assert len(status["fused"]) == 4 * 5 - 1  # each norm and ending, but for GroupNorm with PReLU
 
 

@@ -36,7 +36,7 @@ class History:
         self.weights.append(joined(p.data() for p in parameters if p.grad_req != "null"))
 
     def results(self, predictions):
-        # Later steps of an untrained detector are chaotic, so the first is also seen by itself.
+        # A step is small beside the weights, so the first is also seen by itself.
         results = {"first step": self.weights[1] - self.weights[0], "weights": self.weights[STEPS]}
         if statistics := self.net.collect_params(".*(running|moving)_").values():
             results["statistics"] = joined(each.data() for each in statistics)
@@ -45,6 +45,16 @@ class History:
 
 def joined(arrays):
     return np.hstack([each.asnumpy().ravel() for each in arrays])
+
+
+def calm(net):
+    """An untrained detector magnifies a last-bit change to several percent of its first step.
+
+    That falls a thousandfold if few values are near the kink of a ReLU.
+    """
+    for beta in net.collect_params(".*beta").values():
+        beta.data()[:] = 2
+    return net
 
 
 def detections(net, images):
@@ -75,7 +85,7 @@ def yolo():
     net.initialize(mx.init.Xavier())
     batches = list(detection_batches(YOLO3DefaultTrainTransform(96, 96, net)))
     net(batches[0][0])
-    history = History(net)
+    history = History(calm(net))
     net.hybridize()
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-6, "momentum": 0.9})
     for images, *targets, boxes in batches:
@@ -99,7 +109,7 @@ def ssd():
     with autograd.train_mode():
         *_, anchors = net(mx.nd.zeros((1, 3, 128, 128)))
     batches = list(detection_batches(SSDDefaultTrainTransform(128, 128, anchors)))
-    history = History(net)
+    history = History(calm(net))
     net.hybridize(static_alloc=True, static_shape=True)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-5, "momentum": 0.9})
     for images, *targets in batches:

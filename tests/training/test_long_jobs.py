@@ -55,8 +55,8 @@ def test_an_earlier_failure_in_the_engine_passes_through():
         from operators import check, check_clip, make_case, run
         mxop.load()
 
-        def failed(shape):
-            return mx.nd.random.normal(0, -1, shape)
+        def failed(shape, dtype="float32"):
+            return mx.nd.random.normal(0, -1, shape, dtype)
 
         def assert_raised_by(wait):
             with pytest.raises(mx.MXNetError, match="scale"):
@@ -68,7 +68,7 @@ def test_an_earlier_failure_in_the_engine_passes_through():
 
         for operator, shape, arguments in table.SAMPLES:
             case = make_case(operator, shape, **arguments)
-            case.inputs["x"] = failed(shape)
+            case.inputs["x"] = failed(shape, case.inputs["x"].dtype)
             assert_raised_by(lambda: run(case)["y"].asnumpy())
             check(make_case(operator, shape, **arguments))
 
@@ -99,11 +99,15 @@ def test_memory_is_flat_over_100_000_calls():
         def bytes_after(calls):
             for step in range(calls // (3 * len(cases))):
                 for case in cases:
-                    if "gamma" in case.inputs:
+                    if "beta" in case.inputs:
                         case.arguments["eps"] = 1 / (step + 1)  # a new text each time
-                    with mx.autograd.record():
-                        y = case.call()[0]
-                    y.backward(case.heads()[0])
+                    if not case.record.learned:
+                        case.call()
+                        continue
+                    with case.mode():
+                        with mx.autograd.record():
+                            y = case.call()[0]
+                        y.backward(case.heads()[0])
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
                 mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
             gc.collect()

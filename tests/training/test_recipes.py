@@ -10,6 +10,10 @@ import pytest
 
 PROGRAM = Path(__file__).parents[1] / "helpers/recipes.py"
 
+# In a detector, rounding now and then puts one value on the other side of a ReLU's kink, and stock's
+# BatchNorm loses digits on its smallest feature maps. A single nudge may show neither.
+DETECTOR_BOUNDS = {"first step": 3e-3, "statistics": 1e-4, "predictions": 1e-5}
+
 
 def run(folder, recipe, variant, *launcher):
     command = [sys.executable, *launcher, PROGRAM, recipe, variant, folder / "out.npz"]
@@ -42,4 +46,5 @@ def test_agrees_with_stock(tmp_path, recipe, served):
         rounding = distance(nudged[name], expected)
         assert rounding < 0.03, f"{name} is too chaotic to compare"
         # The nudge is one epsilon of each weight. A kernel may be off by eight in each result.
-        assert distance(ours[name], expected) < 10 * rounding, name
+        least = DETECTOR_BOUNDS.get(name, 0) if recipe in ("yolo", "ssd") else 0
+        assert distance(ours[name], expected) < max(10 * rounding, least), name

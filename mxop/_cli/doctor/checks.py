@@ -62,7 +62,7 @@ class Operator:
         x = data.draw(record.checked_shape, seed=0) * record.gain
         given, dy, arguments = record.spec(x, data.dtype, **dict(record.checked_arguments)).values()
         values = {name: each.astype(dtype) for name, (each, dtype) in given.items()}
-        heads = dy[0].astype(dy[1])
+        heads = Data(dy[1], 0, 1).draw(dy[0].shape, seed=1)
         exact = {name: widen(each) for name, each in values.items()}
         expected = record.expected(exact, widen(heads), True, arguments, dy[1])
 
