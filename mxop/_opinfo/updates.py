@@ -8,9 +8,7 @@ from typing import Any, Iterable, Iterator, Sequence
 import numpy as np
 
 from mxop._cli.bench.cases import Case
-from mxop._opinfo._accuracy import (
-    GPU_FLOATS,
-)
+from mxop._opinfo._accuracy import GPU_FLOATS
 from mxop._opinfo._expected import Expected, exact
 from mxop._opinfo._record import (
     Arguments,
@@ -114,8 +112,9 @@ class Update(Record):
 
         def with_outputs(*inputs: Any, out: Any = None, **arguments: Any) -> Any:
             """MXNet cannot work out the shapes of several."""
-            weights = inputs[:: len(inputs) // len(self.outputs)][: len(self.outputs)]
-            out = list(map(api.zeros_like, weights)) if out is None else out
+            if out is None:
+                weights = inputs[:: len(inputs) // len(self.outputs)][: len(self.outputs)]
+                out = list(map(api.zeros_like, weights))
             return function(*inputs, out=out, **arguments)
 
         return with_outputs if self.is_multi else function

@@ -25,7 +25,8 @@ def run_programs(folder, seeds, attempt, replace):
         programs.save_outcomes({list(seeds)}, {attempt}, sys.argv[1])
         print(json.dumps(mxop._status.read_status()))
     """
-    printed = run_python(code, folder, MXOP_REPLACE=replace or "").stdout
+    # The arrays are too small for mxop's threads, and stock's would only wait for each other.
+    printed = run_python(code, folder, MXOP_REPLACE=replace or "", OMP_NUM_THREADS="1").stdout
     status = json.loads(printed.splitlines()[-1])
     return {seed: programs.load_outcome(seed, folder) for seed in seeds}, status
 

@@ -70,6 +70,6 @@ def compare(records):
             label = f"{name} of {spec}, {front_end}"
             assert (ours[name][0], ours[name][1].shape) == (dtype, expected.shape), label
             np.testing.assert_allclose(ours[name][1], expected, tolerance, tolerance, err_msg=label)
-    assert {name for record in records for name in record.counted if name} <= mxop.status()[
-        "ran"
-    ].keys()
+    counted = {name for record in records for name in record.counted if name}
+    counted.discard("_image_to_tensor backward")  # stock's is wrong, and so is not compared
+    assert not (missing := counted - mxop.status()["ran"].keys()), missing

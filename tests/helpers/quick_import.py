@@ -11,7 +11,7 @@ import marshal
 import os
 import sys
 
-OPTIONAL = ["cv2", "onnx", "pandas", "scipy", "sklearn"]
+OPTIONAL = ["cv2", "onnx", "pandas", "requests", "scipy", "sklearn"]
 CACHE = os.path.join(
     os.path.dirname(__file__), "__pycache__", f"mxnet_functions.{sys.implementation.cache_tag}"
 )
@@ -57,6 +57,7 @@ def import_mxnet():
     try:
         importlib.import_module("mxnet")
     finally:
+        gc.freeze()
         gc.enable()
         builtins.exec = plain_exec
         for name in hidden:

@@ -30,7 +30,7 @@ def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.
     mkldnn = {"DNNL_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {}
     # test_sanitizers.py runs the rest on the baseline.
-    rest = " and (large or stock_kernels or test_generated or test_processes)"
+    rest = " and (large or stock_kernels or test_processes)"
     chosen = "not gpu" + rest * (name == "baseline")
     result = pytest_in(ROOT, "-m", "kernels", "-k", chosen, MXOP_CPU=name, **mkldnn)
     assert result.returncode == 0, result.stdout
