@@ -126,9 +126,9 @@ FAULTS = {
         "processes",
     ),
     "a partial overlap taken as harmless": (
-        "mxnet/binding/arrays.cc",
-        "in_place_ && DataOf(input) == DataOf(out)",
-        "in_place_",
+        "mxnet/binding/cpu_call.cc",
+        "in_place && DataOf(input) == DataOf(out)",
+        "in_place",
         "requests",
     ),
     "memory listed twice scaled twice": (

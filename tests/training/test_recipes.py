@@ -10,8 +10,8 @@ import pytest
 
 PROGRAM = Path(__file__).parents[1] / "helpers/recipes.py"
 
-# In a detector, rounding now and then puts one value on the other side of a ReLU's kink, and stock's
-# BatchNorm loses digits on its smallest feature maps. A single nudge may show neither.
+# In a detector, rounding now and then puts one value on the other side of a ReLU's kink, and
+# stock's BatchNorm loses digits on its smallest feature maps. A single nudge may show neither.
 DETECTOR_BOUNDS = {"first step": 3e-3, "statistics": 1e-4, "predictions": 1e-5}
 
 
