@@ -64,7 +64,7 @@ target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/gpu.cc)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/child_process.cc)
 file(GLOB gpu_operators CONFIGURE_DEPENDS src/ops/*_gpu.cc)
 file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/dispatch/gpu* src_cuda/*)
 add_custom_command(OUTPUT device_code.cc
@@ -105,9 +105,10 @@ set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 function(add_plugin name)
   add_library(${name} SHARED ${ARGN})
   # Binding is lazy so that an unsupported build gets as far as our own check, and MXNet's registry
-  # points into the library until the process ends.
+  # points into the library until the process ends. The entry point is for child_process.h.
   set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/exports.map)
-  target_link_options(${name} PRIVATE -fopenmp LINKER:-z,lazy,-z,nodelete,--version-script=${exports})
+  target_link_options(${name} PRIVATE -fopenmp
+    LINKER:-z,lazy,-z,nodelete,--entry=start_child_process,--version-script=${exports})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} NO_SONAME ON)
   target_link_directories(${name} PRIVATE ${MXNET_FOLDER})
   target_link_libraries(${name} PRIVATE binding gpu mxnet dl)

@@ -32,18 +32,19 @@ test-mxnet: .venv/nose
 	$(BIN)/python scripts/run_mxnet_tests.py "$(MXNET)" $(ARGS)
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
-test-cu112: build/cu112/built
-	$(IN_TESTS) ../build/cu112/bin/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/ops/test_sanitizers.py $(ARGS)
+test-cu112: .venv/built build/cu112/installed
+	$(IN_TESTS) PYTHONPATH=$(CURDIR)/build/cu112:$$PYTHONPATH ../$(BIN)/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/ops/test_sanitizers.py $(ARGS)
 
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
-	$(IN_TESTS) $(or $(PYTHON),python3) -m gpu $(ARGS)
+	$(or $(PYTHON),python3) tests/gpu $(ARGS)
 
 # Every kernel, with the NVRTC that mxnet-cu112 uses and with the newest. Needs micromamba.
 gpu-compile: .venv/built build/cuda-11.2/lib
 	$(BIN)/python -m pip install --quiet --upgrade --target build/newest-nvrtc nvidia-cuda-nvrtc
-	$(IN_TESTS) status=0 && for nvrtc in ../build/cuda-11.2/lib ../build/newest-nvrtc/nvidia/*/lib; do \
-		../$(BIN)/python -m gpu.compile $$nvrtc $(ARGS) || status=1; done && exit $$status
+	$(BIN)/python -m pip install --quiet --upgrade --target build/ptxas nvidia-cuda-nvcc-cu12
+	$(IN_TESTS) ../$(BIN)/python -m gpu.compile ../build/cuda-11.2/lib --ptxas ../build/ptxas/nvidia/cuda_nvcc/bin/ptxas $(ARGS)
+	$(IN_TESTS) ../$(BIN)/python -m gpu.compile ../build/newest-nvrtc/nvidia/*/lib $(ARGS)
 
 lint: .venv/linters
 	$(BIN)/ruff check
@@ -97,10 +98,9 @@ compile:
 	$(BIN)/python $(INSTALL) nose
 	@touch $@
 
-build/cu112/built: .venv/built
-	$(BIN)/python -m venv build/cu112
-	build/cu112/bin/python -m pip install --quiet --upgrade 'pip>=22'
-	build/cu112/bin/python -m pip install --quiet --editable '.[cu112,test]'
+# Only the package, which then hides the one in .venv. The same libmxop.so serves both.
+build/cu112/installed: | .venv/tools
+	$(BIN)/python $(INSTALL) --no-deps --upgrade --target $(@D) mxnet-cu112==1.9.1
 	touch $@
 
 # PyPI has no NVRTC this old.

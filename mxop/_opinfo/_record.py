@@ -37,7 +37,6 @@ class Record:
     counted: tuple[str | None, str | None] = (None, None)
     has_explicit_name = False  # mxop_NAME runs the same kernels. A new operator needs none
     on_gpus = False
-    stock_serves_gpus = False  # some calls by stock's name, so there the tests use mxop_NAME
     needs_numpy_shapes = False
 
     dtypes: Sequence[str] = FLOATS  # of x, that mxop serves

@@ -52,7 +52,7 @@ class Reduction(Record):
     checked_shape = LONG_ROWS
     detail = "axis {axis}"
     axes = "axis"  # the name of that argument
-    has_explicit_name = on_gpus = stock_serves_gpus = True
+    has_explicit_name = on_gpus = True
 
     def along(self, axes: Any, *arguments: Any, **named: Any) -> Spec:
         named = {self.axes: axes, **named}

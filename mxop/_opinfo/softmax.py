@@ -62,7 +62,7 @@ class Softmax(Record):
 
     stock = "softmax"
     counted = both_passes("softmax")
-    has_explicit_name = on_gpus = stock_serves_gpus = True
+    has_explicit_name = on_gpus = True
     checked_arguments = (("temperature", TEMPERATURE),)
     family = "reductions"
     detail = "axis {axis}"

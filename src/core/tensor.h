@@ -2,11 +2,20 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/view.h"
 
 namespace mxop {
+
+// Of any of MXNet's, as numpy spells it.
+inline std::string DTypeName(int dtype) {
+  static const char* const kNames[] = {"float32", "float64", "float16", "uint8", "int32",
+                                       "int8",    "int64",   "bool",    "int16", "uint16",
+                                       "uint32",  "uint64",  "bfloat16"};
+  return dtype >= 0 && dtype < int(std::size(kNames)) ? kNames[dtype] : std::to_string(dtype);
+}
 
 // The extents belong to the array.
 struct Shape {

@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "mxnet/abi/memory_pool.h"
-#include "mxnet/binding/gpu.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/ops/fused_norms.h"
@@ -18,6 +17,7 @@
 #include "mxnet/ops/statistics_tracker.h"
 #include "mxnet/python.h"
 #include "mxnet/settings.h"
+#include "src_cuda/selftest/self_test.h"
 
 namespace mxop {
 namespace {
@@ -44,7 +44,8 @@ bool RegisterOnce() {
   FinishStockRegistrations();
   ReadMovingStatisticsSetting();
   ReadReplaceSetting();
-  UsesGpus();
+  UseOfGpus();
+  cuda::SelfTestTimeout();
   SyncTimeout();
   cpu::ActiveInstructionSet();
   // The engine's threads read the registry without a lock.

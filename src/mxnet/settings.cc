@@ -64,7 +64,21 @@ Names MeantBy(const std::string& given) {
                            ". Separate them by commas, and put a minus before one to leave it out");
 }
 
+GpuSetting ReadGpuSetting() {
+  const std::string word = SettingWord("MXOP_GPU");
+  if (word == "all") return GpuSetting::kAll;
+  if (Names{"", "on", "1", "true", "yes"}.count(word)) return GpuSetting::kOn;
+  if (Names{"off", "none", "0", "false", "no"}.count(word)) return GpuSetting::kOff;
+  throw std::runtime_error(std::string("MXOP_GPU is '") + std::getenv("MXOP_GPU") +
+                           "'; valid values: on, off, all");
+}
+
 }  // namespace
+
+GpuSetting UseOfGpus() {
+  static const GpuSetting setting = ReadGpuSetting();
+  return setting;
+}
 
 void ReadReplaceSetting() {
   const char* variable = std::getenv("MXOP_REPLACE");

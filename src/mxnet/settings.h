@@ -1,4 +1,4 @@
-// What MXOP_REPLACE lets mxop take over.
+// What MXOP_REPLACE and MXOP_GPU let mxop take over.
 #pragma once
 
 #include <string>
@@ -15,6 +15,15 @@ bool IsReplaced(std::string_view name);
 
 // The names for which IsReplaced is false, in order. Empty until the setting has been read.
 const std::vector<std::string>& TurnedOff();
+
+enum class GpuSetting {
+  kOff,
+  kOn,  // but for calls that stock gets right, and on which ours may be slower
+  kAll,
+};
+
+// Throws std::runtime_error if the value of MXOP_GPU is unknown.
+GpuSetting UseOfGpus();
 
 // An environment variable in lower case and without spaces around it, or "" if it is unset.
 std::string SettingWord(const char* variable);

@@ -13,14 +13,14 @@ MeanStdLists Scaling(int64_t channels) {
 }
 
 void TestNormalize(Fixture& fixture) {
-  const DType dtype = fixture.AnyNumber();
-  const View view = IsFloat(dtype) ? fixture.ByAxis(dtype) : View{2, 3, 99, 1};
+  const DType dtype = fixture.AnyDType();
+  const View view = IsFloat(dtype) ? fixture.ByAxis(dtype) : View{2, 6, 99, 1};
   RunOnBoth<Normalize>(fixture, {fixture.Forward(dtype, view), Scaling(view.channels())});
 }
 
 void TestToTensor(Fixture& fixture) {
   constexpr int64_t kImages = 2, kPixels = 150, kChannels[] = {3, 6, 33};
-  const DType dtype = fixture.AnyNumber();
+  const DType dtype = fixture.AnyDType();
   const int64_t channels = kChannels[fixture.Choose(std::size(kChannels))];
   const int64_t size = kImages * kPixels * channels;
   const MeanStdLists scaling = fixture.Either() ? Scaling(channels) : MeanStdLists();
@@ -37,7 +37,7 @@ const SelfTest kToTensorTest("to_tensor", TestToTensor);
 
 }  // namespace
 
-MXOP_GPU_KERNEL(Normalize, kNormalizeTest)
-MXOP_GPU_KERNEL(Transpose, kToTensorTest)
+MXOP_GPU_KERNEL(Normalize, kNormalizeTest, args.operands.dtype)
+MXOP_GPU_KERNEL(Transpose, kToTensorTest, args.image_dtype)
 
 }  // namespace mxop::cuda

@@ -5,7 +5,7 @@ namespace mxop::cuda {
 namespace {
 
 void TestL2Normalization(Fixture& fixture) {
-  const DType dtype = fixture.AnyFloat();
+  const DType dtype = fixture.AnyDType();
   const View view = fixture.BySample(dtype);
   const Operands forward = fixture.Forward(dtype, view);
   RunOnBoth<L2NormalizationForward>(fixture,
@@ -18,7 +18,7 @@ const SelfTest kL2NormalizationTest("L2Normalization", TestL2Normalization);
 
 }  // namespace
 
-MXOP_GPU_KERNEL(L2NormalizationForward, kL2NormalizationTest)
-MXOP_GPU_KERNEL(L2NormalizationBackward, kL2NormalizationTest)
+MXOP_GPU_KERNEL(L2NormalizationForward, kL2NormalizationTest, args.operands.dtype)
+MXOP_GPU_KERNEL(L2NormalizationBackward, kL2NormalizationTest, args.operands.dtype)
 
 }  // namespace mxop::cuda

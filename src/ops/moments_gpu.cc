@@ -14,6 +14,6 @@ const SelfTest kMomentsTest("moments", TestMoments);
 
 }  // namespace
 
-MXOP_GPU_KERNEL(MeanAndVariance, kMomentsTest)
+MXOP_GPU_KERNEL(MeanAndVariance, kMomentsTest, args.operands.dtype)
 
 }  // namespace mxop::cuda

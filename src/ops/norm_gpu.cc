@@ -15,6 +15,6 @@ const SelfTest kNormTest("norm", TestNorm);
 
 }  // namespace
 
-MXOP_GPU_KERNEL(Norm, kNormTest)
+MXOP_GPU_KERNEL(Norm, kNormTest, args.reduction.operands.dtype)
 
 }  // namespace mxop::cuda

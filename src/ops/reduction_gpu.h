@@ -9,7 +9,7 @@ namespace mxop::cuda {
 // Its statistics are added to, and its axes reordered, only in the variants that copy.
 template <class RunPass>
 void TestReduction(Fixture& fixture, RunPass run) {
-  const DType dtype = fixture.AnyFloat();
+  const DType dtype = fixture.AnyDType();
   const bool copies = fixture.Either();
   const View view = copies ? View{1, 3, 20, 7} : fixture.ByAxis(dtype);
   ReductionArgs args{

@@ -6,7 +6,7 @@ namespace {
 
 void TestSampleNorm(Fixture& fixture) {
   enum Gamma { kForEachElement, kForEachChannel, kWithinGroups, kKinds };
-  const DType dtype = fixture.AnyFloat();
+  const DType dtype = fixture.AnyDType();
   const int kind = fixture.Choose(kKinds);
   View view = fixture.BySample(dtype);
   // Only LayerNorm has lanes. The others are read across when a channel is one element.
@@ -39,7 +39,7 @@ const SelfTest kSampleNormTest("LayerNorm, InstanceNorm and GroupNorm", TestSamp
 
 }  // namespace
 
-MXOP_GPU_KERNEL(SampleNormForward, kSampleNormTest)
-MXOP_GPU_KERNEL(SampleNormBackward, kSampleNormTest)
+MXOP_GPU_KERNEL(SampleNormForward, kSampleNormTest, args.operands.dtype)
+MXOP_GPU_KERNEL(SampleNormBackward, kSampleNormTest, args.operands.dtype)
 
 }  // namespace mxop::cuda

@@ -6,7 +6,7 @@ namespace {
 
 void TestSoftmax(Fixture& fixture) {
   constexpr View kViews[] = {{1, 9, 70, 1}, {1, 2, 21, 37}, {1, 2, 4500, 1}, {1, 1, 600, 9}};
-  const DType dtype = fixture.AnyFloat();
+  const DType dtype = fixture.AnyDType();
   const View view = kViews[fixture.Choose(std::size(kViews))];
   const int64_t size = view.size(), rows = view.channels();
   const bool is_log = fixture.Either();
@@ -26,7 +26,7 @@ const SelfTest kSoftmaxTest("softmax and log_softmax", TestSoftmax);
 
 }  // namespace
 
-MXOP_GPU_KERNEL(SoftmaxForward, kSoftmaxTest)
-MXOP_GPU_KERNEL(SoftmaxBackward, kSoftmaxTest)
+MXOP_GPU_KERNEL(SoftmaxForward, kSoftmaxTest, std::nullopt)
+MXOP_GPU_KERNEL(SoftmaxBackward, kSoftmaxTest, std::nullopt)
 
 }  // namespace mxop::cuda

@@ -69,8 +69,7 @@ Work Clipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm) {
 
 void QueueClipping(const ClipGlobalNormArgs& args, DType norm_dtype, void* norm,
                    const Stream& stream) {
-  const Work work = Clipping(args, norm_dtype, norm);
-  Queue::Run(work, stream, Queue::DryRunOf(work));
+  Queue::Run(Clipping(args, norm_dtype, norm), stream);
 }
 
 void ClipByNorm(const ClipGlobalNormArgs& args, const double* norm, const Stream& stream) {

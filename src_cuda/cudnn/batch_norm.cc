@@ -1,6 +1,7 @@
 #include "src_cuda/cudnn/batch_norm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/overlap.h"
 #include "src_cuda/backend/backend.h"
@@ -10,22 +11,8 @@
 namespace mxop::cuda {
 namespace {
 
-constexpr int64_t kMostChannels = 1 << 16;
-
 // One block repairs a channel up to this size, which spares a launch.
 constexpr int64_t kMostUnsharedRepair = kMostSteps * kBlock;
-
-// Each stream keeps three rows: ones for a fixed gamma, and two of zeros for cuDNN's running
-// statistics. Filling scratch memory with them would take a launch in every pass.
-template <class P>
-P* KeptRows(const Stream& stream) {
-  static const auto& start = *[] {
-    auto* rows = new std::vector<P>(3 * kMostChannels);
-    std::fill_n(rows->begin(), kMostChannels, 1);
-    return rows;
-  }();
-  return stream.gpu.KeptFor(stream.handle, start);
-}
 
 enum class Direction { kInference, kTraining, kBackward };
 
@@ -38,24 +25,25 @@ class CudnnPass {
 
   // False if cuDNN already says that it cannot do the pass.
   bool Prepare() {
-    if (!kept_) return false;
     if (direction_ == Direction::kInference) return true;
     if (MayBePersistent()) mode_ = Cudnn::kSpatialPersistent;
-    return cudnn_.Supported(direction_ == Direction::kTraining
-                                ? cudnn_.cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
-                                      stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, data_, data_,
-                                      data_, parameters_, nullptr, &workspace_bytes_)
-                                : cudnn_.cudnnGetBatchNormalizationBackwardExWorkspaceSize(
-                                      stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, data_, data_,
-                                      data_, nullptr, data_, parameters_, nullptr,
-                                      &workspace_bytes_));
+    if (direction_ == Direction::kTraining) {
+      return !cudnn_.cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+          stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, data_, data_, data_, parameters_, nullptr,
+          &workspace_bytes_);
+    }
+    return !cudnn_.cudnnGetBatchNormalizationBackwardExWorkspaceSize(
+        stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, data_, data_, data_, nullptr, data_,
+        parameters_, nullptr, &workspace_bytes_);
   }
 
   bool operator()(Queue& queue) const {
-    if (direction_ == Direction::kInference) return Inference(queue);
+    const void* gamma = args_.gamma ? args_.gamma : Filled(queue, channels_, 1);
+    if (!gamma) return false;
+    if (direction_ == Direction::kInference) return Inference(queue, gamma);
     void* workspace = workspace_bytes_ ? queue.Allocate<char>(workspace_bytes_) : nullptr;
-    return direction_ == Direction::kTraining ? Training(queue, workspace)
-                                              : Backward(queue, workspace);
+    return direction_ == Direction::kTraining ? Training(queue, gamma, workspace)
+                                              : Backward(queue, gamma, workspace);
   }
 
  private:
@@ -63,77 +51,72 @@ class CudnnPass {
   using Gamma = Parameters<P>;
   static constexpr P kOne = 1, kZero = 0;
 
-  // Stock's mode. It can overflow, which the verification repairs unless the result was added. And
-  // there is nowhere to keep a reserve until the backward pass.
+  // Stock's mode. It can overflow, which the verification repairs. But there is nowhere to keep a
+  // reserve until the backward pass.
   bool MayBePersistent() const {
-    if (operands_.out.adds()) return false;
     size_t reserve = 0;
     const int status = cudnn_.cudnnGetBatchNormalizationTrainingExReserveSpaceSize(
         stream_.cudnn, Cudnn::kSpatialPersistent, Cudnn::kOnlyBatchNorm, nullptr, data_, &reserve);
-    return cudnn_.Supported(status) && reserve == 0;
+    return status == 0 && reserve == 0;
   }
 
-  // The name holds all that may lead cuDNN to another kernel, except the sizes.
-  template <class Function>
-  bool Call(Queue& queue, const char* pass, Function&& function) const {
-    const std::string name = std::string("cuDNN's ") + pass + " in float" +
-                             std::to_string(8 * sizeof(T)) +
-                             (tensors_.channels_last ? ", NHWC" : ", NCHW") +
-                             (mode_ == Cudnn::kSpatialPersistent ? ", persistent" : "") +
-                             (operands_.out.adds() ? ", adding" : "");
-    return queue.CallLibrary(name, [&] { return cudnn_.Supported(function()); });
+  // Scratch memory, or null. The driver sets at most 32 bits of each element at a time.
+  P* Filled(Queue& queue, int64_t count, P value) const {
+    P* const memory = queue.Allocate<P>(count);
+    uint32_t words[sizeof(P) / 4];
+    std::memcpy(words, &value, sizeof words);
+    for (size_t i = 0; i < std::size(words); ++i) {
+      const auto fill = [&] {
+        return stream_.gpu.driver.cuMemsetD2D32Async(reinterpret_cast<uint32_t*>(memory) + i,
+                                                     sizeof(P), words[i], 1, count, stream_.handle);
+      };
+      if (!queue.CallLibrary(fill)) return nullptr;
+    }
+    return memory;
   }
 
-  bool Inference(Queue& queue) const {
+  bool Inference(Queue& queue, const void* gamma) const {
     const auto call = [&] {
       return cudnn_.cudnnBatchNormalizationForwardInference(
           stream_.cudnn, mode_, &kOne, &kZero, data_, operands_.x, data_, operands_.out.data,
-          parameters_, gamma_array_, args_.beta, args_.moving_mean, args_.moving_var, args_.eps);
+          parameters_, gamma, args_.beta, args_.moving_mean, args_.moving_var, args_.eps);
     };
-    if (!Call(queue, "inference", call)) return false;
+    if (!queue.CallLibrary(call)) return false;
     Verify(queue, BatchNormInference<P, Gamma>(args_, gamma_), InferenceResults<P>{});
     return true;
   }
 
-  // cuDNN's running variance is the unbiased one, so the verification updates the moving
-  // statistics.
-  bool Training(Queue& queue, void* workspace) const {
-    const TrainingResults<P> running{kept_ + kMostChannels, kept_ + 2 * kMostChannels};
+  // An update of the moving statistics could not be taken back, so the verification makes it.
+  bool Training(Queue& queue, const void* gamma, void* workspace) const {
+    // cuDNN's own running statistics get all their weight from this batch. But 0 * NaN is NaN.
+    const int64_t stride = RoundedForScratch(channels_ * sizeof(P)) / sizeof(P);
+    P* const running = Filled(queue, 2 * stride, 0);
     const auto call = [&] {
       return cudnn_.cudnnBatchNormalizationForwardTrainingEx(
           stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, &kOne, &kZero, data_, operands_.x, nullptr,
-          nullptr, data_, operands_.out.data, parameters_, gamma_array_, args_.beta, 1,
-          running.running_mean, running.unbiased_variance, args_.eps, args_.mean, args_.invstd,
-          nullptr, workspace, workspace_bytes_, nullptr, 0);
+          nullptr, data_, operands_.out.data, parameters_, gamma, args_.beta, 1, running,
+          running + stride, args_.eps, args_.mean, args_.invstd, nullptr, workspace,
+          workspace_bytes_, nullptr, 0);
     };
-    if (!Call(queue, "training pass", call)) return false;
-    Verify(queue, BatchNormTraining<P, Gamma>(args_, gamma_), running);
+    if (!running || !queue.CallLibrary(call)) return false;
+    Verify(queue, BatchNormTraining<P, Gamma>(args_, gamma_), TrainingResults<P>{running + stride});
     return true;
   }
 
   // cuDNN has one request for both dgamma and dbeta, so they go to scratch.
-  bool Backward(Queue& queue, void* workspace) const {
-    const bool adds = operands_.out.adds();
+  bool Backward(Queue& queue, const void* gamma, void* workspace) const {
     P* const dgamma = queue.Allocate<P>(channels_);
     P* const dbeta = queue.Allocate<P>(channels_);
-    const P* gamma = gamma_array_;
-    const P* invstd = static_cast<const P*>(args_.invstd);
-    if (adds) {
-      const MuteUntrusted<P> mute{static_cast<const P*>(args_.mean), gamma, invstd,
-                                  queue.Allocate<P>(channels_), queue.Allocate<P>(channels_)};
-      Backend(queue).ForEach(channels_, mute);
-      gamma = mute.muted_gamma, invstd = mute.muted_invstd;
-    }
     const auto call = [&] {
       return cudnn_.cudnnBatchNormalizationBackwardEx(
-          stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, &kOne, adds ? &kOne : &kZero, &kOne, &kZero,
-          data_, operands_.x, nullptr, nullptr, data_, operands_.dy, nullptr, nullptr, data_,
+          stream_.cudnn, mode_, Cudnn::kOnlyBatchNorm, &kOne, &kZero, &kOne, &kZero, data_,
+          operands_.x, nullptr, nullptr, data_, operands_.dy, nullptr, nullptr, data_,
           operands_.out.data, parameters_, gamma, nullptr, dgamma, dbeta, args_.eps, args_.mean,
-          invstd, nullptr, workspace, workspace_bytes_, nullptr, 0);
+          args_.invstd, nullptr, workspace, workspace_bytes_, nullptr, 0);
     };
-    if (!Call(queue, "backward pass", call)) return false;
+    if (!queue.CallLibrary(call)) return false;
     Verify(queue, BatchNormGradient<P, Gamma, false>(args_, gamma_),
-           GradientResults<P>{dgamma, dbeta});
+           GradientResults<T>{dgamma, dbeta});
     return true;
   }
 
@@ -165,21 +148,20 @@ class CudnnPass {
   const Operands& operands_ = args_.operands;
   const int64_t channels_ = operands_.view.channels();
   const Cudnn& cudnn_ = *stream_.gpu.cudnn;
-  P* const kept_ = KeptRows<P>(stream_);
-  const P* const gamma_array_ = args_.gamma ? static_cast<const P*>(args_.gamma) : kept_;
   const Gamma gamma_{args_.gamma, channels_, 1};
   int mode_ = Cudnn::kSpatial;
   size_t workspace_bytes_ = 0;
 };
 
-// cuDNN cannot leave out its output, and the verification needs the inputs afterwards.
+// cuDNN cannot leave out its output, what it adds to one could not be repaired, and the
+// verification needs the inputs afterwards.
 bool ArraysSuitCudnn(const BatchNormArgs& args) {
   const Operands& operands = args.operands;
   const int64_t bytes = operands.view.size() * SizeOf(operands.dtype);
   const void* const arrays[] = {operands.x,      operands.dy, operands.out.data,
                                 args.gamma,      args.beta,   args.moving_mean,
                                 args.moving_var, args.mean,   args.invstd};
-  return operands.out.wanted() && operands.view.channels() <= kMostChannels &&
+  return operands.out.request == Request::kWrite &&
          std::all_of(std::begin(arrays), std::end(arrays), IsAligned) &&
          !Overlap(operands.x, bytes, operands.out.data, bytes) &&
          !Overlap(operands.dy, bytes, operands.out.data, bytes);
@@ -200,7 +182,6 @@ Work WorkOf(Direction direction, const BatchNormArgs& args, const Stream& stream
 }  // namespace
 
 Work CudnnWork(BatchNormForward, const BatchNormArgs& args, const Stream& stream) {
-  if (args.operands.out.adds()) return {};
   return WorkOf(args.frozen ? Direction::kInference : Direction::kTraining, args, stream);
 }
 

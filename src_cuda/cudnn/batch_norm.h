@@ -1,4 +1,5 @@
-// BatchNorm through cuDNN. Each gives no work if the pass is beyond one of cuDNN's limits.
+// BatchNorm through cuDNN. Each gives no work if the pass is beyond one of cuDNN's limits. The work
+// fails at any error of cuDNN's, and then our own kernels can still do the pass.
 #pragma once
 
 #include "ops/batch_norm.h"

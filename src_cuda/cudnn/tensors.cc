@@ -8,7 +8,7 @@ namespace {
 
 // Beyond these, cuDNN fails or its indices overflow.
 constexpr int64_t kMostTrainingBatch = 880'801, kMostInferenceBatch = 65'535;
-constexpr int64_t kMostElements = std::numeric_limits<int>::max() - 1;
+constexpr int64_t kMostElements = std::numeric_limits<int>::max() - 1, kMostChannels = 1 << 16;
 
 // Takes a factor out of `count` that could be the side of an image.
 int64_t TakeSide(int64_t& count) {
@@ -20,8 +20,8 @@ int64_t TakeSide(int64_t& count) {
 
 CudnnTensors::Descriptor NewDescriptor(const Cudnn& cudnn) {
   Handle descriptor = nullptr;
-  cudnn.Check(cudnn.cudnnCreateTensorDescriptor(&descriptor));
-  return {descriptor, cudnn.cudnnDestroyTensorDescriptor};
+  return {cudnn.cudnnCreateTensorDescriptor(&descriptor) ? nullptr : descriptor,
+          cudnn.cudnnDestroyTensorDescriptor};
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ CudnnTensors::Descriptor NewDescriptor(const Cudnn& cudnn) {
 std::optional<CudnnTensors> CudnnTensors::Describe(const Cudnn& cudnn, const Operands& operands,
                                                    bool training) {
   const View& view = operands.view;
-  if (view.size() == 0 || view.size() > kMostElements) return {};
+  if (view.size() == 0 || view.size() > kMostElements || view.channels() > kMostChannels) return {};
   // The unbiased variance of one element is 0 / 0.
   if (training && view.channel_size() == 1) return {};
 
@@ -43,14 +43,14 @@ std::optional<CudnnTensors> CudnnTensors::Describe(const Cudnn& cudnn, const Ope
   const int dtype = operands.dtype == DType::kFloat16   ? Cudnn::kHalf
                     : operands.dtype == DType::kFloat32 ? Cudnn::kFloat
                                                         : Cudnn::kDouble;
-  CudnnTensors tensors{channels_last, NewDescriptor(cudnn), NewDescriptor(cudnn)};
-  if (!cudnn.Supported(cudnn.cudnnSetTensor4dDescriptor(
-          tensors.data.get(), channels_last ? Cudnn::kNhwc : Cudnn::kNchw, dtype, batch,
-          view.planes, height, width))) {
+  CudnnTensors tensors{NewDescriptor(cudnn), NewDescriptor(cudnn)};
+  const Handle data = tensors.data.get(), parameters = tensors.parameters.get();
+  const int format = channels_last ? Cudnn::kNhwc : Cudnn::kNchw;
+  if (!data || !parameters ||
+      cudnn.cudnnSetTensor4dDescriptor(data, format, dtype, batch, view.planes, height, width) ||
+      cudnn.cudnnDeriveBNTensorDescriptor(parameters, data, Cudnn::kSpatial)) {
     return {};
   }
-  cudnn.Check(cudnn.cudnnDeriveBNTensorDescriptor(tensors.parameters.get(), tensors.data.get(),
-                                                  Cudnn::kSpatial));
   return tensors;
 }
 

@@ -12,11 +12,10 @@ namespace mxop::cuda {
 struct CudnnTensors {
   using Descriptor = std::unique_ptr<void, int (*)(Handle)>;
 
-  // Empty if the shape is beyond cuDNN's limits.
+  // Empty if the shape is beyond cuDNN's limits, or cuDNN fails.
   static std::optional<CudnnTensors> Describe(const Cudnn& cudnn, const Operands& operands,
                                               bool training);
 
-  bool channels_last;
   Descriptor data;
   Descriptor parameters;
 };

@@ -1,11 +1,10 @@
-// The small kernels before and after cuDNN's BatchNorm, which make its results ours.
+// The small kernels after cuDNN's BatchNorm, which make its results ours.
 //
 // cuDNN's arithmetic is not documented. It is trusted only on channels that would come out well
 // even with raw float32 sums, and with the mean folded into beta. The others are done again.
 #pragma once
 
 #include "ops/batch_norm.h"
-#include "src_cuda/device/per_channel.h"
 #include "src_cuda/device/redo.h"
 
 namespace mxop::cuda {
@@ -20,30 +19,12 @@ MXOP_DEVICE bool TrustCudnn(P mean, P invstd) {
   return abs(mean) * invstd <= P(kMostCancellation) && invstd <= most && invstd * most >= 1;
 }
 
-// What cuDNN adds to dx cannot be taken back, so it gets factors of zero for untrusted channels.
-template <class P>
-struct MuteUntrusted {
-  const P* mean;
-  const P* gamma;
-  const P* invstd;
-  P* muted_gamma;
-  P* muted_invstd;
-
-  MXOP_DEVICE void operator()(int64_t c) const {
-    const bool trusted = TrustCudnn(mean[c], invstd[c]);
-    muted_gamma[c] = trusted ? gamma[c] : 0;
-    muted_invstd[c] = trusted ? invstd[c] : 0;
-  }
-};
-
 // Each of these judges what cuDNN gave for a channel. Trusts changes nothing. Settle is called once
 // per channel, and publishes the results if they are trusted.
 
 template <class P>
 struct TrainingResults {
-  // cuDNN's running statistics, with all the weight on this batch.
-  P* running_mean;
-  P* unbiased_variance;
+  const P* unbiased_variance;
 
   // An error in the variance matters only beside variance + eps, which is 1 / invstd^2.
   template <class Job>
@@ -56,13 +37,10 @@ struct TrainingResults {
 
   template <class Job>
   MXOP_DEVICE void Settle(const Job& job, int64_t c, bool trusted) const {
-    const double count = job.pass.formula.count;
+    const double count = job.pass.formula.count, invstd = job.pass.statistics.invstd[c];
     const double variance = unbiased_variance[c] * ((count - 1) / count);
-    const double results[] = {job.pass.statistics.mean[c], variance < 0 ? 0 : variance,
-                              job.pass.statistics.invstd[c]};
+    const double results[] = {job.pass.statistics.mean[c], variance < 0 ? 0 : variance, invstd};
     if (trusted) job.pass.Publish(c, results);
-    // The next pass gives them a weight of zero, but zero times NaN is NaN.
-    running_mean[c] = unbiased_variance[c] = 0;
   }
 };
 
@@ -80,16 +58,19 @@ struct InferenceResults {
   }
 };
 
-template <class P>
+template <class T>
 struct GradientResults {
+  using P = Compute<T>;
   const P* dgamma;
   const P* dbeta;
 
+  // The sums show a dy whose products with the data may have left the range of P. Even zeros may be
+  // all that is left of those, unless dy is float16.
   template <class Job>
   MXOP_DEVICE bool Trusts(const Job& job, int64_t c) const {
-    const bool overflowed = !std::isfinite(dgamma[c]) || !std::isfinite(dbeta[c]);
-    return TrustCudnn(job.pass.formula.mean[c], job.pass.formula.invstd[c]) &&
-           (job.adds || !overflowed);
+    const P size = abs(dgamma[c]) + abs(dbeta[c]), most = sizeof(P) == 4 ? 0x1p48 : 0x1p384;
+    return TrustCudnn(job.pass.formula.mean[c], job.pass.formula.invstd[c]) && size <= most &&
+           (sizeof(T) < sizeof(P) || size * most >= 1);
   }
 
   template <class Job>

@@ -1,4 +1,4 @@
-// Compiled kernels and the statuses on them, kept on disk for the next process.
+// Compiled kernels and the outcomes of self-tests, kept on disk for the next process.
 //
 // Nothing here fails: an entry that is missing, damaged or not the user's own is not found, and one
 // that cannot be written is dropped. An entry appears all at once, so processes need no lock.

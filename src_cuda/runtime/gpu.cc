@@ -18,11 +18,12 @@ std::optional<Cudnn> CudnnIfPresent(void* libraries) {
 
 }  // namespace
 
-Gpu::Gpu(void* libraries, int ordinal)
+Gpu::Gpu(Libraries libraries, int ordinal, std::mutex* allocation_mutex)
     : ordinal(ordinal),
-      driver(libraries),
-      cudnn(CudnnIfPresent(libraries)),
-      nvrtc_(libraries),
+      driver(libraries.driver),
+      nvrtc(libraries.nvrtc),
+      cudnn(CudnnIfPresent(libraries.cudnn)),
+      allocation_mutex_(allocation_mutex),
       functions_(Kernel::All().size()) {
   int device = 0, major = 0, minor = 0;
   char name[256] = {};
@@ -32,8 +33,8 @@ Gpu::Gpu(void* libraries, int ordinal)
   driver.Check(driver.cuDeviceGetAttribute(&minor, Driver::kMinorAttribute, device), "describe it");
   driver.Check(driver.cuDeviceGetName(name, sizeof name - 1, device), "describe it");
   architecture_ = major * 10 + minor;
-  toolchain_ = std::string(kSourceDigest) + '\n' + nvrtc_.Build() + '\n' + driver.Build() +
-               "\nsm_" + std::to_string(architecture_) + '\n';
+  toolchain_ = std::string(kSourceDigest) + '\n' + nvrtc.Build() + '\n' + driver.Build() + "\nsm_" +
+               std::to_string(architecture_) + '\n';
   identity_ =
       toolchain_ + name + "\ncuDNN " + std::to_string(cudnn ? cudnn->cudnnGetVersion() : 0) + '\n';
   driver.Check(driver.cuDevicePrimaryCtxRetain(&context_, device), "open the device");
@@ -51,42 +52,33 @@ Gpu::Scope::~Scope() {
   driver_.cuCtxPopCurrent_v2(&context);
 }
 
-Handle Gpu::Load(const Kernel& kernel, const std::string& image) const {
-  Handle module = nullptr, function = nullptr;
-  driver.Check(driver.cuModuleLoadData(&module, image.c_str()), "load a kernel");
-  driver.Check(driver.cuModuleGetFunction(&function, module, kernel.Name().c_str()),
-               "find a kernel");
-  return function;
+const std::string& Gpu::Image(const Kernel& kernel) const {
+  // Cards of one kind share the compiler's work, even if the disk keeps nothing.
+  static std::mutex mutex;
+  static auto& images = *new std::map<std::string, std::string>;
+  const std::lock_guard lock(mutex);
+  const std::string key = toolchain_ + kernel.Source();
+  std::string& image = images[key];
+  if (image.empty()) image = cache.Read(key).value_or("");
+  if (image.empty()) {
+    image = Compile(nvrtc, kernel, architecture_);
+    cache.Write(key, image);
+  }
+  return image;
 }
 
 Handle Gpu::Function(const Kernel& kernel) {
   std::atomic<Handle>& slot = functions_.at(kernel.index());
   if (const Handle function = slot.load()) return function;
-
-  // Cards of one kind share the compiler's work, even if the disk keeps nothing.
-  static std::mutex mutex;
-  static auto& images = *new std::map<std::string, std::string>;
-  const std::lock_guard lock(mutex);
-  if (const Handle function = slot.load()) return function;
-  const std::string key = toolchain_ + kernel.Source();
-  std::string& image = images[key];
-  if (image.empty()) image = cache.Read(key).value_or("");
-  if (image.empty()) {
-    image = Compile(nvrtc_, kernel, architecture_);
-    cache.Write(key, image);
-  }
-  return slot = Load(kernel, image);
-}
-
-void* Gpu::KeptFor(Handle stream, const void* start, size_t bytes) {
-  const std::lock_guard lock(kept_mutex_);
-  const auto [entry, is_new] = kept_.try_emplace({stream, start}, nullptr);
-  void* memory = nullptr;
-  if (is_new && driver.cuMemAlloc_v2(&memory, bytes) == 0 &&
-      driver.cuMemcpyHtoDAsync_v2(memory, start, bytes, stream) == 0) {
-    entry->second = memory;
-  }
-  return entry->second;
+  const std::string& image = Image(kernel);
+  std::unique_lock<std::mutex> lock;
+  if (allocation_mutex_) lock = std::unique_lock(*allocation_mutex_);
+  Handle module = nullptr, function = slot.load();
+  if (function) return function;
+  driver.Check(driver.cuModuleLoadData(&module, image.c_str()), "load a kernel");
+  driver.Check(driver.cuModuleGetFunction(&function, module, kernel.Name().c_str()),
+               "find a kernel");
+  return slot = function;
 }
 
 }  // namespace mxop::cuda

@@ -15,9 +15,15 @@ namespace mxop::cuda {
 
 class Gpu {
  public:
-  // `libraries` is a dlopen handle through which the driver, NVRTC and cuDNN are found. Loads one
-  // kernel, and throws std::runtime_error if anything but cuDNN is amiss.
-  Gpu(void* libraries, int ordinal);
+  // The dlopen handles through which each is found.
+  struct Libraries {
+    void *driver, *nvrtc, *cudnn;
+  };
+
+  // Loads one kernel, and throws std::runtime_error if anything but cuDNN is amiss. Loading
+  // allocates, which can deadlock with NCCL's launches. So it holds `allocation_mutex`, as MXNet
+  // does for those.
+  Gpu(Libraries libraries, int ordinal, std::mutex* allocation_mutex = nullptr);
 
   // Makes the device's context the thread's, while it lives. CUDA's runtime uses the same context.
   class Scope {
@@ -30,36 +36,28 @@ class Gpu {
     const Driver& driver_;
   };
 
-  // Loads the kernel at its first use, and compiles it unless it is in the cache. Needs a Scope.
-  Handle Function(const Kernel& kernel);
+  // The compiled kernel, from the cache if it is there. It calls nothing of the driver's.
+  const std::string& Image(const Kernel& kernel) const;
 
-  // A copy of `start` on the device, for the work of one stream. The first call with that stream
-  // and that vector makes it, and it lasts. Null if the device has no room. Needs a Scope.
-  template <class V>
-  V* KeptFor(Handle stream, const std::vector<V>& start) {
-    return static_cast<V*>(KeptFor(stream, start.data(), start.size() * sizeof(V)));
-  }
+  // Loads the kernel at its first use. Needs a Scope.
+  Handle Function(const Kernel& kernel);
 
   // All that a kernel's results might depend on: the source, the libraries and the kind of device.
   const std::string& identity() const { return identity_; }
 
   const int ordinal;
   const Driver driver;
+  const Nvrtc nvrtc;
   const std::optional<Cudnn> cudnn;
   const DiskCache cache;
 
  private:
-  void* KeptFor(Handle stream, const void* start, size_t bytes);
-  Handle Load(const Kernel& kernel, const std::string& image) const;
-
-  const Nvrtc nvrtc_;
+  std::mutex* const allocation_mutex_;
   int architecture_;
   std::string toolchain_;  // the part of the identity that compiled code depends on
   std::string identity_;
   Handle context_;
   std::vector<std::atomic<Handle>> functions_;
-  std::mutex kept_mutex_;
-  std::map<std::pair<Handle, const void*>, void*> kept_;
 };
 
 }  // namespace mxop::cuda

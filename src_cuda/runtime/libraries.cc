@@ -5,7 +5,6 @@
 
 #include <climits>
 #include <cstdlib>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 
@@ -18,20 +17,20 @@ void Find(void* library, const char* owner, const char* name, Function*& functio
   if (!function) throw std::runtime_error(std::string(name) + " was not found; it needs " + owner);
 }
 
-// The name and size of the file that a function is in. NVIDIA's names end in the full version.
-template <class Function>
-std::string FileOf(Function* function) {
-  Dl_info found{};
+// NVIDIA's names end in the full version.
+std::string NameAndSize(const std::string& path) {
   struct stat status{};
-  char path[PATH_MAX];
-  if (!dladdr(reinterpret_cast<void*>(function), &found) || !realpath(found.dli_fname, path) ||
-      stat(path, &status) != 0) {
-    return "";
-  }
-  return std::strrchr(path, '/') + (' ' + std::to_string(status.st_size));
+  if (stat(path.c_str(), &status) != 0) return "";
+  return path.substr(path.rfind('/')) + ' ' + std::to_string(status.st_size);
 }
 
 }  // namespace
+
+std::string PathOf(const void* function) {
+  Dl_info found{};
+  char path[PATH_MAX];
+  return dladdr(function, &found) && realpath(found.dli_fname, path) ? path : "";
+}
 
 #define MXOP_FIND(name) Find(library, owner, #name, name)
 
@@ -50,19 +49,18 @@ Driver::Driver(void* library) {
   MXOP_FIND(cuModuleGetFunction);
   MXOP_FIND(cuLaunchKernel);
   MXOP_FIND(cuMemcpyDtoDAsync_v2);
-  MXOP_FIND(cuMemcpyHtoDAsync_v2);
-  MXOP_FIND(cuMemcpyDtoHAsync_v2);
+  MXOP_FIND(cuMemcpyHtoD_v2);
+  MXOP_FIND(cuMemcpyDtoH_v2);
+  MXOP_FIND(cuMemsetD2D32Async);
   MXOP_FIND(cuMemAlloc_v2);
   MXOP_FIND(cuMemFree_v2);
-  MXOP_FIND(cuStreamCreate);
-  MXOP_FIND(cuStreamDestroy_v2);
   MXOP_FIND(cuStreamSynchronize);
 }
 
 std::string Driver::Build() const {
   int version = 0;
   Check(cuDriverGetVersion(&version), "give its version");
-  return "driver " + std::to_string(version) + ' ' + FileOf(cuInit);
+  return "driver " + std::to_string(version) + ' ' + NameAndSize(PathOf(cuInit));
 }
 
 void Driver::Check(int status, const char* action) const {
@@ -94,7 +92,7 @@ std::string Nvrtc::Build() const {
   int major = 0, minor = 0;
   Check(nvrtcVersion(&major, &minor), "give its version");
   return "NVRTC " + std::to_string(major) + '.' + std::to_string(minor) + ' ' +
-         FileOf(nvrtcCompileProgram);
+         NameAndSize(PathOf(nvrtcVersion));
 }
 
 void Nvrtc::Check(int status, const char* action) const {
@@ -105,7 +103,7 @@ void Nvrtc::Check(int status, const char* action) const {
 
 Cudnn::Cudnn(void* library) {
   const char* owner = "cuDNN 8 or 9";
-  MXOP_FIND(cudnnGetErrorString);
+  MXOP_FIND(cudnnCreate);
   MXOP_FIND(cudnnGetVersion);
   MXOP_FIND(cudnnCreateTensorDescriptor);
   MXOP_FIND(cudnnDestroyTensorDescriptor);
@@ -117,17 +115,6 @@ Cudnn::Cudnn(void* library) {
   MXOP_FIND(cudnnBatchNormalizationForwardInference);
   MXOP_FIND(cudnnBatchNormalizationForwardTrainingEx);
   MXOP_FIND(cudnnBatchNormalizationBackwardEx);
-}
-
-bool Cudnn::Supported(int status) const {
-  // BAD_PARAM and NOT_SUPPORTED are 3 and 9 in cuDNN 8. In cuDNN 9, each is a family of codes.
-  if (status == 3 || status == 9 || status / 1000 == 2 || status / 1000 == 3) return false;
-  Check(status);
-  return true;
-}
-
-void Cudnn::Check(int status) const {
-  if (status) throw std::runtime_error(std::string("cuDNN failed: ") + cudnnGetErrorString(status));
 }
 
 }  // namespace mxop::cuda

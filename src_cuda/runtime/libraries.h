@@ -10,9 +10,16 @@ namespace mxop::cuda {
 // Enumerations are ints, and handles and device addresses are pointers. Zero means success.
 using Handle = void*;
 
+// The file that a function is in, or "".
+std::string PathOf(const void* function);
+
+template <class Result, class... Arguments>
+std::string PathOf(Result (*function)(Arguments...)) {
+  return PathOf(reinterpret_cast<const void*>(function));
+}
+
 struct Driver {
   static constexpr int kMajorAttribute = 75, kMinorAttribute = 76;
-  static constexpr unsigned kNonBlockingStream = 1;
 
   int (*cuInit)(unsigned flags);
   int (*cuGetErrorName)(int status, const char** name);
@@ -29,12 +36,12 @@ struct Driver {
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         Handle stream, void** arguments, void** extra);
   int (*cuMemcpyDtoDAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
-  int (*cuMemcpyHtoDAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
-  int (*cuMemcpyDtoHAsync_v2)(void* to, const void* from, size_t bytes, Handle stream);
+  int (*cuMemcpyHtoD_v2)(void* to, const void* from, size_t bytes);
+  int (*cuMemcpyDtoH_v2)(void* to, const void* from, size_t bytes);
+  int (*cuMemsetD2D32Async)(void* to, size_t pitch, unsigned value, size_t width, size_t height,
+                            Handle stream);
   int (*cuMemAlloc_v2)(void** memory, size_t bytes);
   int (*cuMemFree_v2)(void* memory);
-  int (*cuStreamCreate)(Handle* stream, unsigned flags);
-  int (*cuStreamDestroy_v2)(Handle stream);
   int (*cuStreamSynchronize)(Handle stream);
 
   // Each of these constructors searches a dlopen handle, and throws if a function is missing.
@@ -71,7 +78,7 @@ struct Cudnn {
   static constexpr int kSpatial = 1, kSpatialPersistent = 2;
   static constexpr int kOnlyBatchNorm = 0;
 
-  const char* (*cudnnGetErrorString)(int status);
+  int (*cudnnCreate)(Handle* cudnn);
   size_t (*cudnnGetVersion)();
   int (*cudnnCreateTensorDescriptor)(Handle* tensor);
   int (*cudnnDestroyTensorDescriptor)(Handle tensor);
@@ -111,10 +118,6 @@ struct Cudnn {
       size_t reserve_bytes);
 
   explicit Cudnn(void* library);
-
-  // False if cuDNN turned the case down, and so did nothing. Throws for any other failure.
-  bool Supported(int status) const;
-  void Check(int status) const;
 };
 
 }  // namespace mxop::cuda

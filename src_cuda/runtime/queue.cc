@@ -1,20 +1,11 @@
 #include "src_cuda/runtime/queue.h"
 
-#include <algorithm>
 #include <limits>
 #include <stdexcept>
 
 #include "src_cuda/device/builtins.h"
 
 namespace mxop::cuda {
-
-bool Launches::Has(const Launched& launch) const {
-  return std::find(begin(), end(), launch) != end();
-}
-
-void Launches::Add(const Launched& launch) {
-  if (!Has(launch)) push_back(launch);
-}
 
 DryRun Queue::DryRunOf(const Work& work) {
   Queue queue(nullptr, kNowhere);
@@ -27,8 +18,8 @@ bool Queue::Run(const Work& work, const Stream& stream, void* scratch) {
   return work(queue);
 }
 
-bool Queue::Run(const Work& work, const Stream& stream, const DryRun& dry_run) {
-  const size_t bytes = dry_run.scratch_bytes;
+bool Queue::Run(const Work& work, const Stream& stream) {
+  const size_t bytes = DryRunOf(work).scratch_bytes;
   return Run(work, stream, bytes ? stream.workspace(bytes) : nullptr);
 }
 
@@ -37,7 +28,7 @@ void Queue::Launch(const Kernel& kernel, int64_t blocks, const void* task) {
   if (blocks > std::numeric_limits<int>::max()) {
     throw std::length_error("the data is too large for one launch on a GPU");
   }
-  if (!stream_) return seen_.launches.Add({&kernel, {}});
+  if (!stream_) return seen_.kernels.push_back(&kernel);
   Gpu& gpu = stream_->gpu;
   void* arguments[] = {const_cast<void*>(task)};
   gpu.driver.Check(gpu.driver.cuLaunchKernel(gpu.Function(kernel), blocks, 1, 1, kBlock, 1, 1, 0,

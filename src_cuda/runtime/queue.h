@@ -1,38 +1,19 @@
 // Puts work on a stream, and cuts its scratch memory. Nothing here copies to the host or waits.
 //
 // Work always has a dry run first. That finds how much scratch it takes, since the workspace can be
-// asked for only once, and which kernels it launches, since each must pass a self-test before it
-// serves.
+// asked for only once.
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "src_cuda/runtime/stream.h"
 
 namespace mxop::cuda {
 
-// One of our kernels, or else one way of calling a library.
-struct Launched {
-  const Kernel* kernel;
-  std::string library_call;
-
-  std::string Name() const { return kernel ? kernel->Name() : library_call; }
-  bool operator==(const Launched& other) const {
-    return kernel == other.kernel && library_call == other.library_call;
-  }
-};
-
-// Each is listed once.
-struct Launches : std::vector<Launched> {
-  bool Has(const Launched& launch) const;
-  void Add(const Launched& launch);
-};
-
 struct DryRun {
   size_t scratch_bytes = 0;
-  Launches launches;
+  std::vector<const Kernel*> kernels;
 };
 
 class Queue;
@@ -53,7 +34,7 @@ class Queue {
   static bool Run(const Work& work, const Stream& stream, void* scratch);
 
   // The same, on the stream's workspace.
-  static bool Run(const Work& work, const Stream& stream, const DryRun& dry_run);
+  static bool Run(const Work& work, const Stream& stream);
 
   template <class V>
   V* Allocate(int64_t count) {
@@ -68,12 +49,10 @@ class Queue {
     Launch(kKernelOf<Task>, blocks, &task);
   }
 
-  // Returns what call() does. A dry run only notes the name, and returns true.
+  // Whether call() returns the status 0. A dry run leaves it out.
   template <class Call>
-  bool CallLibrary(const std::string& name, Call&& call) {
-    if (stream_) return call();
-    seen_.launches.Add({nullptr, name});
-    return true;
+  bool CallLibrary(Call&& call) const {
+    return !stream_ || call() == 0;
   }
 
   void Copy(void* to, const void* from, size_t bytes) const;

@@ -12,9 +12,7 @@ namespace mxop::cuda {
 namespace {
 
 constexpr size_t kGapBytes = 256;  // after each array, where a stray write shows
-constexpr int kFloats = 3;
-constexpr DType kDTypes[] = {DType::kFloat16, DType::kFloat32, DType::kFloat64, DType::kUint8,
-                             DType::kInt8,    DType::kInt32,   DType::kInt64};
+constexpr DType kFloats[] = {DType::kFloat16, DType::kFloat32, DType::kFloat64};
 constexpr int64_t kFarChannel = 1, kHugeChannel = 2;
 
 template <class T>
@@ -70,15 +68,6 @@ double TypicalSize(const std::vector<double>& values) {
 
 }  // namespace
 
-SelfTest::SelfTest(const char* operators, void (*run)(Fixture&)) : operators(operators), run(run) {
-  All().push_back(this);
-}
-
-std::vector<const SelfTest*>& SelfTest::All() {
-  static std::vector<const SelfTest*> all;
-  return all;
-}
-
 int Fixture::Choose(int options) {
   options_.push_back(options);
   if (variant_.size() < options_.size()) variant_.push_back(0);
@@ -92,8 +81,7 @@ std::optional<Variant> Fixture::NextVariant() const {
   return {};
 }
 
-DType Fixture::AnyFloat() { return kDTypes[Choose(kFloats)]; }
-DType Fixture::AnyNumber() { return kDTypes[Choose(std::size(kDTypes))]; }
+DType Fixture::AnyDType() { return dtype_ ? *dtype_ : kFloats[Choose(std::size(kFloats))]; }
 
 View Fixture::ByAxis(DType dtype) {
   const bool is_split = Either();

@@ -19,8 +19,9 @@ class Fixture {
  public:
   using Runner = std::function<void(const Work& on_gpu, const std::function<void()>& on_cpu)>;
 
-  Fixture(const Variant& variant, const Stream& stream, void* memory, Runner runner)
-      : stream(stream), variant_(variant), memory_(memory), runner_(std::move(runner)) {}
+  Fixture(const Variant& variant, std::optional<DType> dtype, const Stream& stream, void* memory,
+          Runner runner)
+      : stream(stream), variant_(variant), dtype_(dtype), memory_(memory), runner_(runner) {}
 
   const Stream& stream;
 
@@ -28,9 +29,7 @@ class Fixture {
 
   int Choose(int options);
   bool Either() { return Choose(2); }
-  Request WriteOrAdd() { return Either() ? Request::kAdd : Request::kWrite; }
-  DType AnyFloat();
-  DType AnyNumber();
+  DType AnyDType();  // the one that is being tested, or else each floating-point one
 
   // Between them, the shapes lead to every form of a sweep: along or across, aligned or not, and
   // whole or split. Channels either run through a batch, or lie within a sample.
@@ -63,7 +62,11 @@ class Fixture {
     runner_(on_gpu, on_cpu);
   }
 
-  // ---- For a test case, once the self-test has run
+  // ---- Once the self-test has run
+
+  Fixture Again(void* memory, Runner runner) const {
+    return {variant_, dtype_, stream, memory, runner};
+  }
 
   size_t bytes() const { return bytes_; }
   std::optional<Variant> NextVariant() const;
@@ -88,23 +91,11 @@ class Fixture {
 
   Variant variant_;
   std::vector<int> options_;  // of each choice so far
+  const std::optional<DType> dtype_;
   void* const memory_;
   const Runner runner_;
   std::vector<Array> arrays_;
   size_t bytes_ = 0;
-};
-
-// An operator's passes, forward and backward. Given the same answers, it must ask for the same
-// arrays.
-struct SelfTest {
-  SelfTest(const char* operators, void (*run)(Fixture&));
-  SelfTest(const SelfTest&) = delete;
-
-  // Making one is what lists it.
-  static std::vector<const SelfTest*>& All();
-
-  const char* const operators;  // as messages name them
-  void (*const run)(Fixture& fixture);
 };
 
 }  // namespace mxop::cuda

@@ -9,7 +9,7 @@
 #include "src_cuda/backend/clip.h"
 #include "src_cuda/cudnn/batch_norm.h"
 #include "src_cuda/runtime/compiler.h"
-#include "src_cuda/selftest/test_case.h"
+#include "src_cuda/selftest/self_test.h"
 
 using namespace mxop;
 
@@ -20,7 +20,6 @@ struct Session {
   cuda::Gpu gpu;
   cuda::Handle cudnn;
   void* (*workspace)(size_t);
-  std::vector<cuda::TestCase> cases = {};
 };
 
 Session* session;
@@ -39,15 +38,27 @@ cuda::Stream DefaultStream() { return {session->gpu, nullptr, session->cudnn, se
 
 const cuda::Kernel& KernelAt(int index) { return *cuda::Kernel::All().at(index); }
 
+std::optional<DType> DTypeOf(int number) {
+  return number < 0 ? std::nullopt : std::optional(DType(number));
+}
+
+// Also checks that the call's self-test launches all that the call does, or it would prove nothing.
 template <class Kernel>
 std::string RunUntested(const typename Kernel::Args& args) {
   using namespace cuda;
   const Stream stream = DefaultStream();
-  const auto run = [&](const Work& work) {
-    return work && Queue::Run(work, stream, Queue::DryRunOf(work));
-  };
-  if (run(CudnnWork(Kernel(), args, stream))) return "cudnn";
-  run(OwnWork<Kernel>(args));
+  if constexpr (std::is_same_v<Kernel, BatchNormForward> ||
+                std::is_same_v<Kernel, BatchNormBackward>) {
+    const Work work = CudnnWork(Kernel(), args, stream);
+    if (work && Queue::Run(work, stream)) return "cudnn";
+  }
+  static std::map<TestAndDType, std::set<const cuda::Kernel*>> tested;
+  const TestAndDType test = TestOf<Kernel>(args);
+  if (!tested.count(test)) tested[test] = test.first->Kernels(stream, test.second);
+  for (const cuda::Kernel* kernel : Queue::DryRunOf(OwnWork<Kernel>(args)).kernels) {
+    if (!tested[test].count(kernel)) return "!its self-test does not launch " + kernel->Name();
+  }
+  Queue::Run(OwnWork<Kernel>(args), stream);
   return "own";
 }
 
@@ -84,7 +95,7 @@ const char* compile(int index, int architecture, const char** image, size_t* siz
 
 const char* start(int ordinal, cuda::Handle cudnn, void* (*workspace)(size_t)) {
   return Answer([&] {
-    session = new Session{{RTLD_DEFAULT, ordinal}, cudnn, workspace};
+    session = new Session{{{RTLD_DEFAULT, RTLD_DEFAULT, RTLD_DEFAULT}, ordinal}, cudnn, workspace};
     return session->gpu.identity();
   });
 }
@@ -136,23 +147,31 @@ const char* clipping_passes() {
   return Answer([] { return cuda::ClippingPasses(session->gpu) ? "served" : "refused"; });
 }
 
-// For each self-test, its operators and then a line for each launch. An empty line follows.
-const char* list_self_tests() {
+// A line for each.
+const char* self_test_names() {
   return Answer([] {
-    std::string list;
-    session->cases.clear();
-    for (const cuda::SelfTest* test : cuda::SelfTest::All()) {
-      for (const cuda::TestCase& test_case : cuda::TestCase::AllOf(*test, DefaultStream())) {
-        session->cases.push_back(test_case);
-        list += test->operators + test_case.Names() + "\n\n";
-      }
-    }
-    return list;
+    std::string names;
+    for (const cuda::SelfTest* test : cuda::SelfTest::All()) (names += test->operators) += '\n';
+    return names;
   });
 }
 
-// Of that list, whatever the cache says.
-const char* run_self_test(int index) {
-  return Answer([&] { return session->cases.at(index).Outcome(DefaultStream()); });
+// These take an index into that list, and a dtype or -1.
+
+const char* self_test_kernels(int index, int dtype) {
+  return Answer([&] {
+    std::string names;
+    for (auto* kernel : cuda::SelfTest::All().at(index)->Kernels(DefaultStream(), DTypeOf(dtype))) {
+      names += kernel->Name() + '\n';
+    }
+    return names;
+  });
+}
+
+// In this process, and whatever the cache says.
+const char* run_self_test(int index, int dtype) {
+  return Answer([&] {
+    return cuda::SelfTest::All().at(index)->Outcome(DefaultStream(), DTypeOf(dtype), [] {});
+  });
 }
 }

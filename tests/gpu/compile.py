@@ -5,15 +5,18 @@ Needs no GPU. A kernel fails if it uses local memory, or if a pack does not move
 
 import argparse
 import ctypes
+import functools
 import itertools
 import multiprocessing
 import os
 import re
 import struct
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from gpu import build, library
+from gpu import build, cuda_libraries, library
 
 NEWER = 999  # a device that NVRTC does not know, which gets PTX
 ARCHITECTURES = [60, 61, 70, 75, 80, 86, 89, 90, 100, 120]
@@ -64,7 +67,15 @@ def problem_in(name, ptx, cubin=None):
     return None
 
 
-def _build(job):
+def _assemble(ptxas, ptx):
+    """As the driver of an H100 does with the PTX of an NVRTC that is older than the card."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "in.ptx").write_text(ptx)
+        subprocess.run([ptxas, "-arch=sm_90", "in.ptx", "-o", "out"], cwd=folder, check=True)
+        return Path(folder, "out").read_bytes()
+
+
+def _build(ptxas, job):
     index, architecture = job
     start, size = ctypes.c_void_p(), ctypes.c_size_t()
     try:
@@ -74,7 +85,9 @@ def _build(job):
     image = ctypes.string_at(start, size.value)
     if image.startswith(b"\x7fELF") == (architecture == NEWER):
         return "a device gets machine code if NVRTC knows it, and PTX if not"
-    return problem_in(library.kernel_names()[index], ptx, None if architecture == NEWER else image)
+    if architecture == NEWER:
+        image = ptxas and _assemble(ptxas.resolve(), ptx)
+    return problem_in(library.kernel_names()[index], ptx, image)
 
 
 def _sample(names):
@@ -105,9 +118,10 @@ def main():
         type=int,
         help="for every kernel; if not given, kernels take those that NVRTC knows in turn",
     )
+    parser.add_argument("--ptxas", type=Path, help="also assembles each kernel's PTX for sm_90")
     options = parser.parse_args()
-    build.make("libharness.so")
-    nvrtc, version = build.load_nvrtc(options.nvrtc), [ctypes.c_int(), ctypes.c_int()]
+    build.harness()
+    nvrtc, version = cuda_libraries.load_nvrtc(options.nvrtc), [ctypes.c_int(), ctypes.c_int()]
     nvrtc.nvrtcVersion(*map(ctypes.byref, version))
     names = library.kernel_names()
     indices = _sample(names) if options.sample else range(len(names))
@@ -115,9 +129,11 @@ def main():
     jobs = list(zip(indices, itertools.cycle(_known_architectures(nvrtc))))
     if options.architectures:
         jobs = list(itertools.product(indices, options.architectures))
-    good = 0
+    if options.ptxas:
+        jobs = list(dict.fromkeys([*jobs, *((index, NEWER) for index in indices)]))
+    good, build_one = 0, functools.partial(_build, options.ptxas)
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-        for (index, architecture), problem in zip(jobs, pool.imap(_build, jobs)):
+        for (index, architecture), problem in zip(jobs, pool.imap(build_one, jobs)):
             good += not problem
             if problem:
                 print(f"{names[index]} for sm_{architecture}: {problem}", flush=True)

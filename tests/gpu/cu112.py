@@ -47,7 +47,7 @@ def main():
     environment = dict(os.environ)
     if not Path("/dev/nvidiactl").exists():
         print("There is no GPU, so CUDA is the host back end.", flush=True)
-        environment["HOST_KERNELS"] = str(build.make("libkernels_plain.so", "libhost_nvrtc.so"))
+        environment["HOST_KERNELS"] = str(build.host_back_end(sanitized=False))
         environment["XDG_CACHE_HOME"] = str(build.OUT / "cache")
         make_stand_ins()
         environment["LD_LIBRARY_PATH"] = f"{FOLDER}:{build.OUT}"

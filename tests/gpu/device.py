@@ -6,7 +6,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 
 import numpy as np
 
-from gpu import build, library
+from gpu import cuda_libraries, library
 
 
 class Memory:
@@ -45,14 +45,14 @@ class Array:
 class Device:
     def __init__(self, ordinal=0, tested=False):
         """If `tested`, kernels must first pass their self-tests, as they must under MXNet."""
-        self.libcuda, self.tested = build.load_driver_and_nvrtc(), tested
+        self.libcuda, self.tested = cuda_libraries.load_driver_and_nvrtc(), tested
         context = c_void_p()
         self.driver("cuInit", 0)
         self.driver("cuDevicePrimaryCtxRetain", byref(context), ordinal)
         self.driver("cuCtxPushCurrent_v2", context)
         self.cudnn = c_void_p()
         try:
-            self.libcudnn = build.load_cudnn()
+            self.libcudnn = cuda_libraries.load_cudnn()
             if status := self.libcudnn.cudnnCreate(byref(self.cudnn)):
                 raise OSError(f"cudnnCreate gave status {status}")
         except OSError as error:

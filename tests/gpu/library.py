@@ -1,8 +1,7 @@
-"""The functions of bindings.cc. As a program, prints one shard of the kernels' host build."""
+"""The functions of bindings.cc. As a program, prints the kernels' host build in two parts."""
 
 import ctypes
 import functools
-import sys
 
 from gpu import build
 
@@ -32,6 +31,5 @@ def host_source(indices):
 
 
 if __name__ == "__main__":
-    shard, shards = map(int, sys.argv[1:])
     count = len(kernel_names())
-    print(host_source(range(count * shard // shards, count * (shard + 1) // shards)))
+    print(host_source(range(count // 2)), host_source(range(count // 2, count)), sep="\f")

@@ -24,7 +24,7 @@ def python(*arguments, environment=os.environ, **settings):
 
 @functools.lru_cache(maxsize=None)
 def host():
-    return build.host_environment(build.make("libkernels_sanitized.so"))
+    return build.host_environment()
 
 
 def on_host(*pieces, **settings):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import threading
 from pathlib import Path
 
@@ -9,11 +10,12 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+import mxop
 from gluon_utils import clip_global_norm
 
 from gpu import log
 from gpu.passes import PASSES
-from operators import FRONT_ENDS, check, check_clip, make_case, run, served, start_gradients
+from operators import FRONT_ENDS, check, check_clip, make_case, run, start_gradients
 from support import run_python, to_mx
 from table import SAMPLES
 
@@ -57,9 +59,7 @@ def test_operators_run_ours_on_mxnets_stream(operator, shape, arguments, front_e
     ours = [call for call in calls if call.function.startswith(("cuLaunch", "cudnn"))]
     assert len(log.kernels(ours)) >= 2
     assert "cudaLaunchKernel" not in [call.function for call in calls]
-    copies = [call.function for call in calls if "host" in call.detail]
-    # A stream gets its constants for cuDNN when it first needs them.
-    assert not copies or (operator, copies) == ("batch_norm", ["cuMemcpyHtoDAsync_v2"])
+    assert not [call for call in calls if "host" in call.detail or "cuMemAlloc" in call.function]
     streams = mxnets_streams(mx.gpu(device))
     assert all(call.stream == streams[call.thread] for call in ours)
 
@@ -227,7 +227,10 @@ def test_with_the_real_nvrtc(run_afresh, architecture, image):
     import nvidia.cuda_nvrtc
 
     folders = f"{Path(nvidia.cuda_nvrtc.__file__).with_name('lib')}:{os.environ['LD_LIBRARY_PATH']}"
-    code = CHECK_SAMPLES + "    assert compiled == 0, 'the stand-in compiled'"
+    code = (
+        CHECK_SAMPLES.replace(str(ON_GPUS), "['normalize']")
+        + "    assert compiled == 0, 'the stand-in compiled'"
+    )
     result = run_afresh(code, LD_LIBRARY_PATH=folders, HOST_ARCHITECTURE=architecture)
     assert result.stdout.split() == [image]
 
@@ -248,6 +251,8 @@ ONLY_STOCK = f"""{LOADED}
             for operator, shape, arguments in SAMPLES:
                 if operator == "to_normalized_tensor" or "per_channel" in arguments:
                     continue  # stock has no such kernel
+                if operator not in {ON_GPUS}:
+                    continue
                 case = make_case(operator, shape, **arguments)
                 requests = {{"x": "null" if operator == "to_tensor" else "write"}}
                 if stock_serves(lambda: run(case, requests=requests)):
@@ -256,7 +261,7 @@ ONLY_STOCK = f"""{LOADED}
                 names.add("clip")
         return names
 
-    every = {{operator for operator, *_ in SAMPLES}} - {{"to_normalized_tensor"}} | {{"clip"}}
+    every = {ON_GPUS} - {{"to_normalized_tensor"}} | {{"clip"}}
 """
 
 
@@ -283,14 +288,16 @@ def test_a_gpu_that_cannot_start_keeps_stock_and_says_why_once(run_afresh, setti
     [
         ("nvrtcCompileProgram", "L2Backward", {"l2_normalization"}),
         ("cuLaunchKernel", "SampleNormGradient", {"layer_norm", "instance_norm", "group_norm"}),
-        ("results", "cudnnBatchNormalization", {"batch_norm"}),
+        ("context", "BatchNormGradient", {"batch_norm"}),
         ("results", "ScaleSegments", {"clip"}),
     ],
 )
 def test_a_failed_self_test_hands_both_passes_to_stock(run_afresh, failure, part, operators):
     code = f"""{ONLY_STOCK}
-    names = served_by_stock(0) & {ON_GPUS | {"clip"}}
+    names = served_by_stock(0)
     assert names == {operators}, names
+    reasons = [why for each in mxop.status()["stock"].values() for why in each]
+    assert "mxop's kernels did not pass their self-test on this GPU" in reasons
     """
     warnings = run_afresh(code, HOST_FAIL=failure, HOST_FAIL_IN=part).stderr
     assert warnings.count("mxop: on gpu(0), stock MXNet's kernels stay in use") == 1
@@ -305,20 +312,118 @@ def test_mxop_gpu_off_keeps_stock_on_gpus_alone(run_afresh, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "arguments", "on_gpus"),
-    [
-        ("softmax", "float16", {}, True),
-        ("softmax", "float32", {}, False),
-        ("log_softmax", "float64", {}, True),
-        ("norm", "float16", {}, True),
-        ("norm", "float32", {}, False),
-        ("norm", "float32", {"out_dtype": "float16"}, True),
-        ("moments", "float16", {"axes": (1,)}, True),
-        ("moments", "float32", {"axes": (1,)}, False),
-    ],
-)
-def test_a_gpu_keeps_stocks_kernel_where_that_is_right(name, dtype, arguments, on_gpus):
-    with served() as counts:
-        getattr(mx.nd, name)(to_mx(np.ones((3, 5)), dtype), **arguments)
-    assert counts[name] == on_gpus
+def test_by_default_stock_keeps_the_calls_on_which_users_would_not_gain():
+    code = f"""{LOADED}
+    from operators import served
+
+    def is_ours(name, dtype="float32", shape=(3, 5, 2), **arguments):
+        with mx.gpu(0), served() as counts:
+            inputs = [mx.nd.array(np.ones(shape), dtype=dtype)]
+            if "batch" in name.lower():
+                inputs += [mx.nd.array(np.ones(shape[arguments.get("axis", 1)])) for _ in range(4)]
+            getattr(mx.nd, name)(*inputs, **arguments)
+        return bool(counts[name])
+
+    assert not is_ours("BatchNorm") and not is_ours("BatchNorm", "float16", axis=-2)
+    assert list(mxop.status()["stock"]["BatchNorm"].values()) == [2]
+    assert is_ours("BatchNorm", axis=-1) and is_ours("BatchNorm", axis=0)
+    assert is_ours("BatchNorm", shape=(1, 4)) and is_ours("BatchNorm", shape=(65_536, 1))
+    assert is_ours("mxop_batch_norm") and is_ours("L2Normalization")
+    for name, arguments in ("softmax", {{}}), ("norm", {{}}), ("moments", {{"axes": 1}}):
+        assert is_ours(name, "float16", **arguments) and not is_ours(name, **arguments)
+    assert is_ours("log_softmax", "float64") and is_ours("norm", out_dtype="float16")
+    """
+    run_python(code, MXOP_GPU="")
+
+
+@pytest.mark.parametrize("failure", ["context", "crash"])
+def test_a_faulty_backward_kernel_does_not_harm_a_program_that_predicts(run_afresh, failure):
+    code = f"""{LOADED}
+    with mx.gpu(0):
+        x, gamma, beta = map(mx.nd.array, [[[3, 4]], [1, 1], [0, 0]])
+    mx.nd.LayerNorm(x, gamma, beta).wait_to_read()
+    np.testing.assert_allclose(mx.nd.L2Normalization(x).asnumpy(), [[0.6, 0.8]], 1e-6)
+    assert mxop.status()["ran"] == {{"L2Normalization": 1}}
+    """
+    for _ in "fresh", "cached":
+        result = run_afresh(code, HOST_FAIL=failure, HOST_FAIL_IN="SampleNormGradient")
+        assert result.stderr.count("mxop: ") == 1
+
+
+def test_sync_batch_norm_is_wholly_ours_or_wholly_stocks(run_afresh):
+    code = f"""{LOADED}
+    with mx.gpu(0):
+        x, *parameters = map(mx.nd.array, [[[8], [12]], [1], [0], [0], [1]])
+    x.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.contrib.SyncBatchNorm(x, *parameters, key="layer")
+    y.backward(x)
+    print(*mxop.status()["ran"], *mxop.status()["stock"], sep=", ")
+    print(len(mxop.status()["ran"]), bool(log.kernels(log.take())), parameters[2].asscalar())
+    """
+    names = "_contrib_SyncBatchNorm, _contrib_SyncBatchNorm backward"
+    assert run_python(code).stdout.splitlines() == [names, "2 True 1.0"]
+    failed = run_afresh(code, HOST_FAIL="results", HOST_FAIL_IN="BatchNormGradient")
+    assert failed.stdout.startswith(f"{names}\n0 False")
+
+
+def test_a_workspace_that_could_not_grow_is_not_used_again():
+    run_python(
+        f"""{LOADED}
+    import os, pytest
+    small, large = (mx.nd.array(np.ones((1, size)), mx.gpu(0)) for size in (90_000, 9_000_000))
+    y = mx.nd.L2Normalization(small)
+    y.wait_to_read()
+    os.environ["HOST_FAIL"] = "cudaMalloc"
+    with pytest.raises(mx.MXNetError):
+        mx.nd.L2Normalization(large, out=large).wait_to_read()
+    del os.environ["HOST_FAIL"]
+    log.take()
+    np.testing.assert_allclose(mx.nd.L2Normalization(small, out=y).asnumpy(), 1 / 300, 1e-6)
+    assert "cudaMalloc" in [call.function for call in log.take()]
+    """,
+        MXNET_GPU_MEM_POOL_TYPE="Unpooled",
+    )
+
+
+def test_cuda_graphs_with_training_and_prediction_in_turn():
+    code = f"""{LOADED}
+    from support import assert_close
+
+    def bind(case):
+        symbol = case.symbol()
+        given = lambda names: {{name: case.inputs[name] for name in names}}
+        gradients = {{"x": case.dy.copy()}}
+        arguments, states = given(symbol.list_arguments()), given(symbol.list_auxiliary_states())
+        return symbol.bind(mx.gpu(0), arguments, gradients, {{"x": "write"}}, states)
+
+    with mx.gpu(0):
+        for operator in "batch_norm", "layer_norm":
+            case = make_case(operator, (4, 5, 6), axis=-1)
+            executor, expected = bind(case), case.expected()["dx"]
+            for is_train in [True, True, False] * 4:
+                executor.forward(is_train=is_train)
+                if is_train:
+                    executor.backward(case.dy)
+                    assert_close(executor.grad_dict["x"], expected, "dx", case.epsilons())
+            # By now, only what stays out of the graphs is launched.
+            mx.nd.waitall(), log.take()
+            executor.forward(is_train=True), mx.nd.waitall()
+            assert bool(log.kernels(log.take())) == (operator == "batch_norm"), operator
+    """
+    run_python(code, MXNET_ENABLE_CUDA_GRAPHS="1", MXNET_GPU_WORKER_NTHREADS="1")
+
+
+def test_a_program_without_python_holds_its_self_tests(tmp_path):
+    mxnet, source = Path(mx.__file__).parent, Path(__file__).with_name("without_python.c")
+    options = [
+        f"-I{mxnet}/include",
+        f"-L{mxnet}",
+        "-lmxnet",
+        f"-Wl,-rpath,{mxnet},--allow-shlib-undefined",
+    ]
+    subprocess.run(["gcc", source, *options, "-o", tmp_path / "program"], check=True)
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "PATH": ""}
+    command = [tmp_path / "program", mxop.library_path()]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.stdout.split() == ["0.6", "0.8"] and "mxop" not in result.stderr

@@ -27,8 +27,8 @@ def test_the_quick_cases_are_right_and_launch_every_kernel():
         from gpu import self_tests
         for name, check in values.checks(only_quick=True):
             run(name, check)
-        wanted = list(filter(values.has_cases, self_tests.listed()))
-        wanted = {name for case in wanted for name in case.launches if "cuDNN" not in name}
+        tests = filter(values.has_cases, self_tests.listed(device))
+        wanted = set().union(*map(self_tests.kernels_of, tests))
         missed = wanted - set(log.kernels(log.take()))
         assert len(wanted) > 400 and not missed, missed
     """
@@ -103,20 +103,21 @@ def test_cudnn_sees_every_axis_as_four_dimensions_in_stocks_mode():
     assert calls((2, 3, 4, 5), axis=2) == ["NCHW 6 4 1 5 persistent"] * 2
     assert calls((2, 3, 4, 5), "float16", axis=3) == ["NHWC 1 5 1 24 persistent"] * 2
     assert calls((32, 56, 56, 1), axis=-1, train=False) == ["NHWC 2 1 196 256 spatial"]
-    assert calls((9, 4), requests=dict(x="add", gamma="null"))[1] == "NHWC 1 4 1 9 spatial"
+    assert calls((9, 4), requests=dict(x="add", gamma="null")) == ["NHWC 1 4 1 9 persistent"]
     os.environ["HOST_CUDNN_RESERVE"] = "64"  # which nothing could keep until the backward pass
     assert calls((9, 4)) == ["NHWC 1 4 1 9 spatial"] * 2
     """
     on_host(CUDNN_CALLS, code)
 
 
-def test_what_cudnn_does_not_support_is_still_right():
+@pytest.mark.parametrize("failure", ["cudnn", "cudnn_error"])
+def test_what_cudnn_does_not_support_or_fails_on_is_still_right(failure):
     code = """
     device.insists_on_cudnn = False
     for os.environ["HOST_CUDNN"] in "8", "9":
         assert calls((9, 4)) and calls((9, 4, 3), train=False)
     """
-    on_host(CUDNN_CALLS, code, HOST_FAIL="cudnn")
+    on_host(CUDNN_CALLS, code, HOST_FAIL=failure)
 
 
 # Only notes what would be launched, so the arrays need no values.
@@ -130,6 +131,7 @@ LAUNCHES = """
         arrays = dict.fromkeys(["x", "dy"], device.empty(shape, "float32"))
         if x is not None:
             arrays["x"].write(x)
+            arrays["dy"] = device.array(np.random.default_rng(1).normal(size=shape), "float32")
         arrays.update(dict.fromkeys(["y", "dx"], device.empty(shape, "float32")))
         if operator == "batch_norm":
             arguments["fix_gamma"], ones = True, np.ones(shape[arguments.get("axis", 1)])

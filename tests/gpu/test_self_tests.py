@@ -11,6 +11,7 @@ pytestmark = pytest.mark.without_mxnet
 
 # A pass is "served" or "refused". One that is refused must leave every array as it was.
 STEPS = """
+    from unittest import mock
     import numpy as np
     from gpu.passes import PASSES
 
@@ -21,12 +22,11 @@ STEPS = """
         arrays = {n: device.array(rng.random(s), "float32") for n, s in zip(names, shapes)}
         one, ways = PASSES[operator](device, arrays, True, requests, arguments), []
         for backward in False, True:
-            can_read = os.environ.get("HOST_FAIL") != "context"
-            before = [array.read().tobytes() for array in arrays.values() if can_read]
+            before = [array.read().tobytes() for array in arrays.values()]
             one.queue(backward)
             ways.append(device.last_way)
             if device.last_way == "refused":
-                assert before == [array.read().tobytes() for array in arrays.values() if can_read]
+                assert before == [array.read().tobytes() for array in arrays.values()]
         return ways
 
     def l2(device):
@@ -35,9 +35,10 @@ STEPS = """
     def batch_norm(device, **named):
         return step(device, "batch_norm", fix_gamma=False, **named)
 
-    def work_done():
-        functions = [call.function for call in log.take()]
-        return functions.count("nvrtcCompileProgram"), functions.count("cuMemcpyDtoHAsync_v2")
+    def is_known():
+        # Whether the cache has L2Normalization's outcome. No child starts in so short a time.
+        with mock.patch.dict(os.environ, MXOP_SELF_TEST_TIMEOUT="1e-9"):
+            return l2(Device(tested=True)) == SERVED
 
     SERVED, REFUSED = ["served"] * 2, ["refused"] * 2
 """
@@ -57,10 +58,10 @@ def test_every_kernel_has_a_self_test_and_passes_it():
     on_host("""
         from gpu import self_tests
         device = Device()
-        reached = {launch for case in self_tests.listed() for launch in case.launches}
+        reached = set().union(*map(self_tests.kernels_of, self_tests.listed(device)))
         missed = set(library.kernel_names()) - reached
         assert not missed, f"no self-test in src/ops/*_gpu.cc launches {missed}"
-        for name, check in self_tests.checks():
+        for name, check in self_tests.checks(device, in_one_process=True):
             print(name)
             check(device)
         assert set(log.kernels(log.take())) == set(library.kernel_names())
@@ -68,71 +69,96 @@ def test_every_kernel_has_a_self_test_and_passes_it():
 
 
 @pytest.mark.parametrize(
-    ("failure", "cause"),
+    ("failure", "cause", "is_kept"),
     [
-        ("nvrtcCompileProgram", "NVRTC could not compile"),
-        ("cuModuleGetFunction", "the CUDA driver could not find a kernel"),
-        ("cuLaunchKernel", "the CUDA driver could not launch a kernel"),
-        ("results", "where the CPU gives"),
+        ("nvrtcCompileProgram", "NVRTC could not compile", False),
+        ("cuModuleGetFunction", "the CUDA driver could not find a kernel", False),
+        ("cuLaunchKernel", "the CUDA driver could not launch a kernel", False),
+        ("crash", "crashed", False),
+        ("hang", "hung", True),
+        ("context", "CUDA error 700", True),
+        ("results", "where the CPU gives", True),
     ],
 )
-def test_a_faulty_backward_kernel_takes_its_operator_off_that_device_alone(run, failure, cause):
+def test_a_faulty_backward_kernel_takes_only_its_operator(run, tmp_path, failure, cause, is_kept):
     code = """
         device = Device(tested=True)
-        assert l2(device) == l2(device) == REFUSED
-        assert batch_norm(device) == SERVED
+        assert l2(device) == REFUSED
+        assert not log.kernels(log.take())
+        del os.environ["MXOP_SELF_TEST_TIMEOUT"]
+        assert step(device, "normalize") == SERVED
         del os.environ["HOST_FAIL"]
         assert l2(device) == REFUSED
-        os.environ["XDG_CACHE_HOME"] += "/other"
-        assert l2(Device(1, tested=True)) == SERVED
+        print("again", *l2(Device(1, tested=True)))
     """
-    output = run(code, HOST_FAIL=failure, HOST_FAIL_IN="L2Backward")
-    assert output.count("mxop: ") == 1
-    assert output.startswith(f"{MESSAGE}L2Normalization, since") and cause in output
+    settings = {"MXOP_SELF_TEST_TIMEOUT": "3" if failure == "hang" else "60"}
+    output = run(code, HOST_FAIL=failure, HOST_FAIL_IN="L2Backward", **settings)
+    assert output.count("mxop: ") == 1 and cause in output
+    assert output.startswith(f"{MESSAGE}L2Normalization in float32, since a self-test")
+    assert ("again refused refused" if is_kept else "again served served") in output
+    if is_kept:
+        later = run("assert l2(Device(tested=True)) == REFUSED")
+        assert cause in later and f"delete {tmp_path}/mxop" in later
 
 
 @pytest.mark.parametrize(
-    ("failure", "cause"), [("results", "where the CPU gives"), ("context", "CUDA error 700")]
+    ("variable", "value", "cause"),
+    [
+        ("HOST_FAIL", "cuModuleLoadData", "could not load a kernel"),
+        ("HOST_DRIVER", "12000", "it found other libraries"),
+        ("LD_PRELOAD", "", "it ended"),  # without which the sanitized kernels do not load
+    ],
 )
-def test_the_next_process_does_not_launch_what_has_failed(run, tmp_path, failure, cause):
-    code = "assert l2(Device(tested=True)) == REFUSED"
-    first = run(code, HOST_FAIL=failure)
-    second = run(code, "assert not log.kernels(log.take())")
-    assert cause in first and cause in second and f"delete {tmp_path}/mxop" in second
-
-
-def test_cudnn_has_self_tests_of_its_own(run):
-    code = """
-        def fresh(failure, part):
-            os.environ.update(HOST_FAIL=failure, HOST_FAIL_IN=part)
-            os.environ["XDG_CACHE_HOME"] += "/next"
-            return Device(tested=True)
-
-        device = fresh("results", "cudnnBatchNormalizationForwardTraining")
-        assert batch_norm(device, cudnn_off=True) == SERVED
-        assert batch_norm(device) == batch_norm(device, cudnn_off=True) == REFUSED
-
-        device = fresh("cudnn", "Backward")  # which is no failure
-        assert batch_norm(device) == SERVED
-        log.take()
-        assert batch_norm(device) == SERVED and not log.cudnn(log.take())
-
-        device = fresh("nothing", "")
-        assert batch_norm(device) == batch_norm(device, requests={"x": "add"}) == SERVED
-        log.take()
-        assert batch_norm(device) == SERVED
-        calls = log.take()
-        assert len(log.cudnn(calls)) == len(log.kernels(calls)) == 2 and len(calls) == 4
+def test_a_child_that_cannot_start_is_one_message_and_is_not_kept(run, variable, value, cause):
+    code = f"""
+        device = Device(tested=True)
+        with mock.patch.dict(os.environ, {variable}={value!r}):
+            assert l2(device) == batch_norm(device) == REFUSED
+        assert l2(Device(tested=True)) == SERVED
     """
     output = run(code)
-    assert output.count("mxop: ") == 1 and f"{MESSAGE}BatchNorm" in output
-    assert "cuDNN's training pass in float32, NCHW, persistent" in output
+    assert "no process could start one" in output and cause in output
+    assert output.count("mxop: ") == 1
+
+
+def test_a_program_that_ignores_or_reaps_its_children(run):
+    code = """
+        import signal
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        assert l2(Device(tested=True)) == SERVED
+    """
+    assert run(code) == ""
+
+
+@pytest.mark.parametrize("failure", ["results", "cudnn", "cudnn_error"])
+def test_our_own_kernels_serve_if_cudnn_fails_its_self_test(run, failure):
+    code = """
+        device = Device(tested=True)
+        assert batch_norm(device) == batch_norm(device) == SERVED and not log.cudnn(log.take())
+    """
+    output = run(code, HOST_FAIL=failure, HOST_FAIL_IN="cudnnBatchNormalizationForwardTraining")
+    assert output.count("mxop: ") == 1
+    assert "mxop's own kernels stay in use for cuDNN's BatchNorm in float32" in output
+
+
+def test_a_served_pass_through_cudnn_allocates_and_copies_nothing(run):
+    code = """
+        device = Device(tested=True)
+        device.reuses_workspace = True
+        assert batch_norm(device) == SERVED
+        log.take()
+        assert batch_norm(device) == SERVED
+        calls = [call for call in log.take() if call.function != "cuMemcpyDtoH_v2"]
+        calls = calls[[call.function for call in calls].index("cuMemsetD2D32Async") :]
+        assert len(log.cudnn(calls)) == len(log.kernels(calls)) == 2 and len(calls) == 5, calls
+    """
+    assert run(code) == ""
 
 
 def test_clipping_has_self_tests(run):
     code = """
         for failure, way in ("cuMemAlloc_v2", "refused"), ("", "served"), ("results", "refused"):
-            os.environ["XDG_CACHE_HOME"] += "/next"
+            os.environ["XDG_CACHE_HOME"] += "/next" * (failure == "results")
             device = Device()
             os.environ.update(HOST_FAIL=failure, HOST_FAIL_IN="Scale" * (failure == "results"))
             assert library.call("clipping_passes") == library.call("clipping_passes") == way
@@ -140,12 +166,12 @@ def test_clipping_has_self_tests(run):
     assert run(code).count(f"{MESSAGE}clip_global_norm") == 2
 
 
-FROM_SCRATCH = """
-    assert l2(Device(tested=True)) == SERVED
-    compiled, compared = work_done()
-    assert compiled == 3 and compared > 0, (compiled, compared)
+FROM_SCRATCH = "assert not is_known() and l2(Device(tested=True)) == SERVED"
+FROM_CACHE = """
+    os.environ["HOST_FAIL"] = "nvrtcCompileProgram"
+    assert is_known()
+    del os.environ["HOST_FAIL"]
 """
-FROM_CACHE = "assert l2(Device(tested=True)) == SERVED and work_done() == (0, 0)"
 
 
 def test_a_second_process_starts_at_once_unless_something_has_changed(run, tmp_path):
@@ -154,27 +180,24 @@ def test_a_second_process_starts_at_once_unless_something_has_changed(run, tmp_p
     assert {stat.S_IMODE(path.stat().st_mode) for path in entries} == {0o600}
     assert stat.S_IMODE((tmp_path / "mxop").stat().st_mode) == 0o700
     changes = """
-        for name, value, compiled in [
-            ("HOST_DRIVER", "12000", 3),
-            ("HOST_NVRTC_MINOR", "8", 3),
-            ("HOST_ARCHITECTURE", "80", 3),
-            ("HOST_CUDNN", "9", 0),
-        ]:
-            os.environ[name] = value
-            assert l2(Device(tested=True)) == SERVED
-            work = work_done()
-            assert work[0] == compiled and work[1] > 0, (name, work)
+        changes = dict(DRIVER="12000", NVRTC_MINOR="8", ARCHITECTURE="80", CUDNN="9")
+        for name, value in changes.items():
+            with mock.patch.dict(os.environ, {f"HOST_{name}": value}):
+                assert not is_known(), name
     """
     run(FROM_CACHE, changes)
 
 
 def test_damaged_entries_are_made_again(run, tmp_path):
     run(FROM_SCRATCH)
-    first, second, third, fourth = (tmp_path / "mxop").iterdir()
-    first.write_bytes(first.read_bytes()[:-1] + b"?")
-    second.write_bytes(second.read_bytes()[:20])
-    third.unlink(), os.mkfifo(third)
-    fourth.chmod(0o666)
+    damages = [
+        lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"),
+        lambda path: path.write_bytes(path.read_bytes()[:20]),
+        lambda path: (path.unlink(), os.mkfifo(path)),
+        lambda path: path.chmod(0o666),
+    ]
+    for index, path in enumerate(list((tmp_path / "mxop").iterdir())):
+        damages[index % len(damages)](path)
     run(FROM_SCRATCH)
     run(FROM_CACHE)
 
@@ -194,18 +217,19 @@ def test_a_cache_that_cannot_be_written_fails_nothing(run, tmp_path):
         os.environ["XDG_CACHE_HOME"] = os.path.dirname(os.environ["XDG_CACHE_HOME"])
         assert l2(Device(tested=True)) == SERVED
     """
-    assert run(FROM_SCRATCH, full, XDG_CACHE_HOME=str(tmp_path / "file")) == ""
+    served = "assert l2(Device(tested=True)) == SERVED"
+    assert run(served, full, XDG_CACHE_HOME=str(tmp_path / "file")) == ""
     assert not list((tmp_path / "mxop").iterdir())
 
 
 def test_processes_share_a_cache(run, tmp_path):
     code = """
         children = []
-        for _ in range(6):
+        for _ in range(3):
             children.append(os.fork())
             if not children[-1]:
                 os._exit(l2(Device(tested=True)) != SERVED)
         assert not any(os.waitpid(child, 0)[1] for child in children)
     """
     assert run(code, FROM_CACHE) == ""
-    assert len(list((tmp_path / "mxop").iterdir())) == 4
+    assert not list((tmp_path / "mxop").glob("*.*")), "a draft was left behind"

@@ -17,6 +17,7 @@ from mxop._opinfo._accuracy import (
     assert_values_close,
     widen,
 )
+from mxop._opinfo._data import normal
 from mxop._opinfo._expected import after_request, clipped
 
 import table
@@ -27,10 +28,10 @@ from gpu.passes import PASSES
 SWEEPS = [RECORDS[name] for name, kind in PASSES.items() if kind.is_sweep]
 
 
-def has_cases(case):
-    """Whether the quick checks must launch all the kernels of this self-test case."""
+def has_cases(self_test):
+    """Whether the quick checks must launch all the kernels of this self-test."""
     names = [record.stock.rpartition(".")[2] for record in SWEEPS if record.stock]
-    return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", case.operators)))
+    return bool({*names, "clip_global_norm"} & set(re.findall(r"\w+", self_test.name)))
 
 
 def upload(device, given, offset=0):
@@ -47,7 +48,7 @@ def _should_use_cudnn(given, arrays, arguments, backward):
     axis = arguments.get("axis", 1) % len(shape)
     batch, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     suits = all(array.address % 16 == 0 for array in arrays.values()) and math.prod(shape) > 0
-    has_pass = not backward or (given.train and given.requests.get("x") != "null")
+    has_pass = not backward or (given.train and given.requests.get("x", "write") == "write")
     if not (suits and has_pass) or (given.train and batch * inner == 1):
         return False
     return batch <= (880_801 if given.train else 65_535) or (None if inner == 1 else False)
@@ -180,6 +181,15 @@ def _corners():
     yield RECORDS["batch_norm"].spec((65_537, 2), train=False)  # a prime, beyond cuDNN's limit on N
     # Too large for cuDNN's persistent mode, and for its trust.
     yield RECORDS["batch_norm"].spec((60, 4), dy=lambda rng: rng.normal(0, 1e10, (60, 4)))
+    # Gradients whose products with the data leave the range, and one whose sums both cancel.
+    for size, request in itertools.product([1e-42, 1e-38, 1e37], ["write", "add"]):
+        yield RECORDS["batch_norm"].spec(
+            normal(0, 1e-3 if size < 1 else 1e3, (60, 4)),
+            dy=normal(0, size / 60, (60, 4)),
+            requests={"x": request},
+            eps=1e-12,
+        )
+    yield RECORDS["batch_norm"].spec([[-1e-9], [1e-9]], dy=[[-1e-38], [1e-38]], eps=1e-19)
     far_mean = [0, 1e4, 15, 100]
     yield RECORDS["batch_norm"].spec(
         lambda rng: rng.normal(far_mean, 1, (60, 4)), requests={"x": "add"}

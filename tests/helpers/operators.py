@@ -37,10 +37,7 @@ class Case:
 
     @property
     def is_explicit(self):
-        wanted = (
-            self.explicit or not self.record.stock or (on_gpu() and self.record.stock_serves_gpus)
-        )
-        return wanted and self.record.has_explicit_name
+        return (self.explicit or not self.record.stock) and self.record.has_explicit_name
 
     @property
     def counted(self):

@@ -11,7 +11,7 @@ import marshal
 import os
 import sys
 
-OPTIONAL = ["cv2", "onnx", "pandas", "requests", "scipy", "sklearn"]
+OPTIONAL = ["cv2", "onnx", "pandas", "scipy", "sklearn"]
 CACHE = os.path.join(
     os.path.dirname(__file__), "__pycache__", f"mxnet_functions.{sys.implementation.cache_tag}"
 )

@@ -176,7 +176,8 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     ("variable", "valid"),
     [
         ("MXOP_CPU", "baseline, avx2, avx512"),
-        ("MXOP_GPU", "on, off"),
+        ("MXOP_GPU", "on, off, all"),
+        ("MXOP_SELF_TEST_TIMEOUT", "a number of seconds"),
         ("MXOP_MOVING_STATISTICS", "forward, stock"),
         ("MXOP_SYNC_TIMEOUT", "a number of seconds"),
         ("MXOP_REPLACE", ", ".join(["all", "none", *sorted(REPLACEABLE_NAMES)[:4]])),

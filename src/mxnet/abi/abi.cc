@@ -201,4 +201,17 @@ EngineError& ErrorOfWriter(mxnet::engine::VarHandle written) {
 
 int ThreadCount() { return mxnet::engine::OpenMP::Get()->GetRecommendedOMPThreadCount(true); }
 
+void* TempSpace(const mxnet::Resource& resource, size_t bytes) {
+  struct SpaceAllocator {  // of MXNet's src/resource.cc
+    mxnet::Context context;
+    mxnet::Storage::Handle block;
+  };
+  try {
+    return resource.get_space_internal(bytes);
+  } catch (const dmlc::Error&) {
+    static_cast<SpaceAllocator*>(resource.ptr_)->block = {};
+    throw;
+  }
+}
+
 }  // namespace mxop::abi

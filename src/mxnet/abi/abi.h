@@ -201,6 +201,9 @@ inline const GpuStream& GpuStreamOf(const mxnet::RunContext& run) {
   return *static_cast<const GpuStream*>(run.stream);
 }
 
+// Where MXNet's own function fails to allocate, it goes on handing out the block that it has freed.
+void* TempSpace(const mxnet::Resource& resource, size_t bytes);
+
 // ---- The engine
 
 // Whether work may be queued. Asking the engine itself would start it, and so settle

@@ -58,13 +58,6 @@ const std::vector<double>& FiniteNumbers(const NodeAttrs& attrs, std::string_vie
 
 }  // namespace
 
-std::string DTypeName(int dtype) {
-  static const char* const kNames[] = {"float32", "float64", "float16", "uint8", "int32",
-                                       "int8",    "int64",   "bool",    "int16", "uint16",
-                                       "uint32",  "uint64",  "bfloat16"};
-  return dtype >= 0 && dtype < int(std::size(kNames)) ? kNames[dtype] : std::to_string(dtype);
-}
-
 const std::string* FindArgument(const NodeAttrs& attrs, std::string_view name) {
   // There are few, and find() would have to allocate its key.
   for (const auto& [key, text] : attrs.dict) {

@@ -13,6 +13,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/tensor.h"
+
 namespace mxop {
 
 template <class... Parts>
@@ -22,8 +24,6 @@ template <class... Parts>
   (message << ... << cause);
   throw dmlc::Error(message.str());
 }
-
-std::string DTypeName(int dtype);
 
 const std::string* FindArgument(const nnvm::NodeAttrs& attrs, std::string_view name);
 

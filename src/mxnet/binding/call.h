@@ -12,6 +12,7 @@
 #include "dispatch/gpu.h"
 #include "mxnet/abi/abi.h"
 #include "mxnet/binding/arrays.h"
+#include "mxnet/settings.h"
 #include "mxnet/usage.h"
 
 namespace mxop {
@@ -123,9 +124,10 @@ class Call {
   }
 
   // For `supports`. Where our GPU kernels have not been timed, a stock name takes them only if
-  // stock's would be wrong.
+  // stock's would be wrong, or with MXOP_GPU=all.
   bool is_preferred(bool stock_is_wrong_on_gpus) const {
     return !on_gpu() || is_explicit() || stock_is_wrong_on_gpus ||
+           UseOfGpus() == GpuSetting::kAll ||
            Decline("stock's GPU kernel is right for it, and ours has not been timed");
   }
 
@@ -169,8 +171,18 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service);
 // For a backward pass that cannot follow stock's forward pass.
 [[noreturn]] void RefuseLateLoad(const std::string& op);
 
+// Whether an operator may become part of a CUDA graph. A replay leaves out all that the host did.
+enum class Capture { kAsInStock, kOnlyStocks, kNever };
+
 // `stock` also serves a GPU on which our kernels cannot start.
-void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock);
+void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock,
+                  Capture capture);
+
+// For a stateful operator. The pass's kernels must be known to pass their self-test.
+void PerformOnGpu(const Pass& pass, const nnvm::NodeAttrs& attrs, const mxnet::OpContext& context,
+                  const std::vector<mxnet::TBlob>& inputs,
+                  const std::vector<mxnet::OpReqType>& requests,
+                  const std::vector<mxnet::TBlob>& outputs);
 
 // Our GPU kernels need one. SetGpuKernel does this too.
 void RequestGpuWorkspace(const nnvm::Op& op);

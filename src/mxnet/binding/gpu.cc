@@ -1,13 +1,13 @@
 #include "mxnet/binding/gpu.h"
 
 #include <dlfcn.h>
+#include <mxnet/storage.h>
 
 #include <cstdio>
 #include <map>
 #include <mutex>
 #include <set>
 
-#include "dispatch/gpu.h"
 #include "mxnet/abi/abi.h"
 #include "mxnet/settings.h"
 
@@ -22,9 +22,11 @@ void* MxnetLibraries() {
 
 cuda::Gpu* Start(int ordinal) {
   static auto& reported = *new std::set<std::string>;
-  if (!UsesGpus()) return nullptr;
+  if (UseOfGpus() == GpuSetting::kOff) return nullptr;
   try {
-    return new cuda::Gpu(MxnetLibraries(), ordinal);
+    void* const libraries = MxnetLibraries();
+    return new cuda::Gpu({libraries, libraries, libraries}, ordinal,
+                         &mxnet::Storage::Get()->GetMutex(mxnet::Context::kGPU));
   } catch (const std::runtime_error& error) {
     if (reported.insert(error.what()).second) {
       std::fprintf(stderr, "mxop: its GPU kernels cannot start, so stock MXNet's stay in use: %s\n",
@@ -34,24 +36,7 @@ cuda::Gpu* Start(int ordinal) {
   }
 }
 
-bool ReadGpuSetting() {
-  const std::string word = SettingWord("MXOP_GPU");
-  for (const char* on : {"", "on", "1", "true", "yes"}) {
-    if (word == on) return true;
-  }
-  for (const char* off : {"off", "0", "false", "no"}) {
-    if (word == off) return false;
-  }
-  throw std::runtime_error(std::string("MXOP_GPU is '") + std::getenv("MXOP_GPU") +
-                           "'; valid values: on, off");
-}
-
 }  // namespace
-
-bool UsesGpus() {
-  static const bool is_on = ReadGpuSetting();
-  return is_on;
-}
 
 cuda::Gpu* StartedGpu(const mxnet::Context& context) {
   // Never freed, since the engine's threads outlive static objects.
@@ -62,16 +47,19 @@ cuda::Gpu* StartedGpu(const mxnet::Context& context) {
   return known != gpus.end() ? known->second : gpus[context.dev_id] = Start(context.dev_id);
 }
 
-bool CanClip(const mxnet::Context& context) {
+const char* WhyStockServes(const mxnet::Context& context,
+                           const std::function<bool(cuda::Gpu&)>& passes) {
+  if (UseOfGpus() == GpuSetting::kOff) return "MXOP_GPU is off";
   cuda::Gpu* gpu = StartedGpu(context);
-  return gpu && cuda::ClippingPasses(*gpu);
+  if (!gpu) return "mxop's GPU kernels cannot start";
+  return !passes || passes(*gpu) ? nullptr : kFailedSelfTest;
 }
 
 cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,
                       const mxnet::Resource& temp_space) {
   const abi::GpuStream& stream = abi::GpuStreamOf(run);
   return {gpu, stream.stream, stream.cudnn,
-          [&temp_space](size_t bytes) { return temp_space.get_space_internal(bytes); }};
+          [&temp_space](size_t bytes) { return abi::TempSpace(temp_space, bytes); }};
 }
 
 void FinishGpuJob(const mxnet::RunContext& run) {

@@ -8,16 +8,15 @@
 
 namespace mxop {
 
-// What MXOP_GPU says. Throws std::runtime_error if its value is unknown.
-bool UsesGpus();
-
 // Starts the device at the first call. If it cannot, says why once, and returns null from then on.
 // Starting no sooner keeps loading free of CUDA, which a process must not touch before it forks.
 cuda::Gpu* StartedGpu(const mxnet::Context& context);
 
-// Whether the device has started, and clipping has passed its self-tests there. The first call
-// waits for them.
-bool CanClip(const mxnet::Context& context);
+inline constexpr char kFailedSelfTest[] = "mxop's kernels did not pass their self-test on this GPU";
+
+// A reason for the report, or null if the device has started, and `passes` where that is given.
+const char* WhyStockServes(const mxnet::Context& context,
+                           const std::function<bool(cuda::Gpu&)>& passes = {});
 
 cuda::Stream StreamOf(cuda::Gpu& gpu, const mxnet::RunContext& run,
                       const mxnet::Resource& temp_space);

@@ -1,4 +1,6 @@
 // A Call on a GPU, and how a pass becomes an operator's GPU kernel.
+#include <atomic>
+
 #include "mxnet/binding/call.h"
 #include "mxnet/binding/gpu.h"
 
@@ -56,7 +58,7 @@ class GpuCall final : public Call {
 
   void RunOnGpu(const std::function<bool(const cuda::Stream&)>& run) override {
     if (!refused_) refused_ = !run(stream_);
-    if (refused_) Decline("mxop's kernels failed their self-test on this GPU");
+    if (refused_) Decline(kFailedSelfTest);
   }
 
   const std::vector<TBlob>& inputs_;
@@ -67,20 +69,34 @@ class GpuCall final : public Call {
 
 }  // namespace
 
-void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock) {
+void PerformOnGpu(const Pass& pass, const NodeAttrs& attrs, const OpContext& context,
+                  const std::vector<TBlob>& inputs, const std::vector<OpReqType>& requests,
+                  const std::vector<TBlob>& outputs) {
+  GpuCall(attrs, context, inputs, requests, outputs, *StartedGpu(context.run_ctx.ctx))
+      .Perform(pass);
+}
+
+void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock,
+                  Capture capture) {
   const Usage usage = service.UsageFor(op);
+  const auto has_served = std::make_shared<std::atomic<bool>>();
   abi::SetAttribute<mxnet::FCompute>(
       op, "FCompute<gpu>",
       [=](const NodeAttrs& attrs, const OpContext& context, const auto&... rest) {
-        if (cuda::Gpu* gpu = StartedGpu(context.run_ctx.ctx)) {
-          GpuCall call(attrs, context, rest..., *gpu);
-          if (service.Serve(call, usage) && !call.refused()) return;
+        if (const char* reason = WhyStockServes(context.run_ctx.ctx)) {
+          usage.Count(reason);
         } else {
-          usage.Count(UsesGpus() ? "mxop's GPU kernels cannot start" : "MXOP_GPU is off");
+          GpuCall call(attrs, context, rest..., *StartedGpu(context.run_ctx.ctx));
+          if (service.Serve(call, usage) && !call.refused()) return has_served->store(true);
         }
         stock(attrs, context, rest...);
       });
   RequestGpuWorkspace(op);
+  if (capture == Capture::kAsInStock) return;
+  // MXNet runs a segment of a graph once before it asks this.
+  abi::SetAttribute<std::function<bool(const NodeAttrs&, bool is_train)>>(
+      op, "FIsCUDAGraphsCompatible",
+      [=](const NodeAttrs&, bool) { return capture == Capture::kOnlyStocks && !*has_served; });
 }
 
 void RequestGpuWorkspace(const nnvm::Op& op) {

@@ -74,7 +74,8 @@ void SetKernels(const Definition& definition, const std::string& name, const Op&
     return SetStatefulGpuKernel(op, service.UsageFor(op), &pass == &definition.forward);
   }
   SetCpuKernel(op, stock, service);
-  if (stock_gpu && definition.on_gpus) return SetGpuKernel(op, service, stock_gpu);
+  if (stock_gpu && definition.on_gpus)
+    return SetGpuKernel(op, service, stock_gpu, definition.capture);
   abi::SetAttribute(op, "FCompute<gpu>", CountedAsStock(service.UsageFor(op), stock_gpu));
 }
 
@@ -134,6 +135,10 @@ void Register(const Operator& op, bool replace) {
   definition.stock_gpu_forward = abi::GetAttribute<mxnet::FCompute>(stock.forward, "FCompute<gpu>");
   definition.stock_gpu_backward =
       abi::GetAttribute<mxnet::FCompute>(stock.backward, "FCompute<gpu>");
+  // MXNet captures no stateful operator, and stock's kernel may still serve.
+  if (abi::GetAttribute<mxnet::FCreateOpState>(stock.forward, "FCreateOpState")) {
+    definition.capture = Capture::kNever;
+  }
   op.define(definition);
 
   if (op.explicit_name) {

@@ -40,7 +40,8 @@ struct Definition {
   // and `on_gpus`.
   StateMaker make_state;
 
-  bool on_gpus = true;              // or they keep stock's kernels
+  bool on_gpus = true;  // or they keep stock's kernels
+  Capture capture = Capture::kAsInStock;
   bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient
   std::function<void(nnvm::Op& forward, nnvm::Op& backward)> adjust;  // any other attribute
 

@@ -171,6 +171,19 @@ void Backward(Call& call) {
   call.Run<BatchNormBackward>(args);
 }
 
+// On axis 1, stock makes the cuDNN call that ours would, with fewer launches.
+bool Supports(const Call& call, int data) {
+  if (!call.on_gpu()) return true;
+  const TShape& shape = call.Input(data).shape;
+  if (AxisOf(call.attrs, shape) != 1) return true;
+  // cuDNN refuses these sizes, or takes 0 / 0 for the variance of a single element.
+  const bool is_beyond_cudnn =
+      shape[0] > 65'535 || shape.Size() >= (size_t{1} << 31) || shape.Size() <= size_t(shape[1]);
+  const bool has_other_timing =
+      Flag(call.attrs, "cudnn_off", false) && ChooseUpdate(call.attrs, false) != Update::kBackward;
+  return call.is_preferred(is_beyond_cudnn || has_other_timing);
+}
+
 }  // namespace
 
 // Stock reshapes any other data, which makes it plain.
@@ -184,6 +197,8 @@ void DefineBatchNorm(Definition& definition) {
   definition.forward = BatchNormGivingVariance(nullptr);
   definition.backward = Backward;
   definition.backward_data = kForwardInputs;
+  definition.supports = Supports;
+  definition.capture = Capture::kOnlyStocks;  // since the host keeps `records`
   definition.blocked_in_stock = BatchNormIsBlockedInStock;
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 
+#include "dispatch/gpu.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/arrays.h"
 #include "mxnet/binding/gpu.h"
@@ -83,11 +84,9 @@ NDArray ClipAcross(const std::vector<ClipGroup>& measured, const std::vector<Cli
   return norm_dtype == norm.dtype() ? norm : all_parts.Clip(only_measure, norm_dtype);
 }
 
-// Empty if an array is on a GPU that our kernels do not serve.
 std::vector<ClipGroup> GroupsOf(const NDArrayHandle* handles, size_t count) {
   std::vector<ClipGroup> groups;
   for (auto& [context, arrays] : SortByDevice(handles, count)) {
-    if (IsGpu(context) && !CanClip(context)) return {};
     groups.emplace_back(context, std::move(arrays));
   }
   return groups;
@@ -99,8 +98,15 @@ bool IsFloat64(NDArrayHandle handle) {
 
 std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, size_t measured,
                             const MaxNorm& max_norm, bool float64) {
+  static const auto& usage = *new Usage("clip_global_norm");
   const std::vector<ClipGroup> groups = GroupsOf(handles, count);
-  if (groups.empty()) return {};
+  for (const ClipGroup& group : groups) {
+    if (!IsGpu(group.context())) continue;
+    if (const char* reason = WhyStockServes(group.context(), cuda::ClippingPasses)) {
+      return usage.Count(reason), std::nullopt;
+    }
+  }
+  usage.Count(nullptr);
   float64 |= std::any_of(handles, handles + count, IsFloat64);
   const int dtype = float64 ? mshadow::kFloat64 : mshadow::kFloat32;
   if (measured < count) return ClipAcross(GroupsOf(handles, measured), groups, max_norm, dtype);
@@ -113,7 +119,7 @@ std::optional<NDArray> Clip(const NDArrayHandle* handles, size_t count, size_t m
 
 // Scales all the arrays by the norm of the first `measured`, which is at least one.
 // `max_norm_array` is null, or as MaxNorm describes. Sets *norm to a new NDArray, or to null, with
-// nothing done, if an array is on a GPU where our kernels cannot start. The norm is float64 if
+// nothing done, if an array is on a GPU that our kernels do not serve. The norm is float64 if
 // `float64` is set or an array is. Returns null, or the text of an error.
 extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t count,
                                              size_t measured, double max_norm,
@@ -123,8 +129,6 @@ extern "C" const char* mxop_clip_global_norm(const NDArrayHandle* arrays, size_t
     mxop::MaxNorm limit{max_norm};
     if (max_norm_array) limit.array = *static_cast<mxnet::NDArray*>(max_norm_array);
     const auto result = mxop::Clip(arrays, count, measured, limit, float64);
-    static const auto& usage = *new mxop::Usage("clip_global_norm");
-    usage.Count(result ? nullptr : "mxop's GPU kernels cannot start");
     *norm = result ? new mxnet::NDArray(*result) : nullptr;
   });
 }

@@ -250,10 +250,12 @@ class GpuReplica : public State {
   void RunOnGpu(bool is_forward, const OpContext& context, const std::vector<TBlob>& inputs,
                 const std::vector<OpReqType>& requests,
                 const std::vector<TBlob>& outputs) override {
-    const Op& op = is_forward ? *node_->op() : *Op::Get("_backward_mxop_batch_norm");
-    abi::GetAttribute<mxnet::FCompute>(op, "FCompute<gpu>")(
-        node_->attrs, context, is_forward ? inputs : WithBeta(inputs),
-        is_forward ? FillingGamma(requests) : requests, outputs);
+    if (!is_forward) {
+      return PerformOnGpu(BatchNorm().backward, node_->attrs, context, WithBeta(inputs), requests,
+                          outputs);
+    }
+    PerformOnGpu(BatchNorm().forward, node_->attrs, context, inputs, FillingGamma(requests),
+                 outputs);
   }
 
  private:
@@ -261,15 +263,18 @@ class GpuReplica : public State {
 };
 
 StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context, const mxnet::ShapeVector&,
-                        const std::vector<int>&) {
+                        const std::vector<int>& dtypes) {
   if (context.dev_mask() != mshadow::gpu::kDevMask) {
     if (ContextCount(attrs) > 1) SeparateCpuResources();
     return {std::make_shared<Replica>()};
   }
-  if (!UsesGpus()) return {nullptr, "MXOP_GPU is off"};
   if (ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false)) {
     return {nullptr, "it spans several GPUs, or gives its variance on one"};
   }
+  const DType dtype = DType(dtypes.at(kData));
+  if (dtype == DType::kBfloat16) return {nullptr, "no GPU kernel takes bfloat16"};
+  const auto passes = [&](cuda::Gpu& gpu) { return cuda::BatchNormPasses(gpu, dtype); };
+  if (const char* reason = WhyStockServes(context, passes)) return {nullptr, reason};
   return {std::make_shared<GpuReplica>(attrs)};
 }
 

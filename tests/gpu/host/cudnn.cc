@@ -82,6 +82,10 @@ struct Pass {
             std::to_string(data->c) + ' ' + std::to_string(data->h) + ' ' +
             std::to_string(data->w) + (mode == kPersistent ? " persistent" : " spatial"));
     if (Fails("cudnn", function)) return NotSupported();
+    if (Fails("cudnn_error", function)) {
+      Enqueue(context->stream, [to = out, bytes = data->bytes()] { std::memset(to, 0xff, bytes); });
+      return Setting("HOST_CUDNN", 8) == 8 ? 4 : 4000;
+    }
     data->dtype == kHalf    ? QueueAs<mxop::Half>(make)
     : data->dtype == kFloat ? QueueAs<float>(make)
                             : QueueAs<double>(make);

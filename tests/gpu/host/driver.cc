@@ -1,7 +1,9 @@
 // libcuda
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -22,7 +24,6 @@ struct Function {
   int device;
 };
 
-int sticky_error = 0;
 int contexts[kDevices] = {0, 1};
 thread_local std::vector<int> pushed;
 
@@ -95,6 +96,7 @@ int cuCtxPopCurrent_v2(int** context) {
 int cuModuleLoadData(int** module, const char* image) {
   Require(CurrentDevice() >= 0, "loading a module needs a context");
   Log(__func__, nullptr, image[0] == '\177' ? "cubin" : "ptx");
+  if (StickyError()) return StickyError();
   *module = &contexts[CurrentDevice()];
   return RunsHere(image) && !Fails(__func__) ? 0 : kNoBinaryForGpu;
 }
@@ -117,9 +119,11 @@ int cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigne
           "a block must be as the kernels were compiled for");
   Require(function->entry->task_bytes <= 4096, "a kernel's arguments must fit in 4 KB");
   Log(__func__, stream, function->name + ' ' + std::to_string(grid_x));
-  if (sticky_error) return sticky_error;
+  if (StickyError()) return StickyError();
   if (Fails(__func__, function->name)) return 1;
-  if (Fails("context", function->name)) sticky_error = kIllegalAddress;
+  if (Fails("crash", function->name)) std::raise(SIGSEGV);
+  while (Fails("hang", function->name)) pause();
+  if (Fails("context", function->name)) StickyError() = kIllegalAddress;
   const char* task = static_cast<const char*>(arguments[0]);
   Enqueue(stream, [=, copy = std::vector<char>(task, task + function->entry->task_bytes)] {
     RunGrid(*function->entry, copy.data(), grid_x, Fails("results", function->name));
@@ -135,52 +139,34 @@ int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
   return 0;
 }
 
-int cuMemcpyHtoDAsync_v2(void* to, const char* from, size_t bytes, void* stream) {
-  RequireDeviceMemory(to, bytes);
-  Log(__func__, stream, "host to gpu");
-  Enqueue(stream, [=, copy = std::string(from, bytes)] { std::memcpy(to, copy.data(), bytes); });
-  return 0;
-}
-
-int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
-  RequireDeviceMemory(from, bytes);
-  Log(__func__, stream, "gpu to host");
-  Enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  return 0;
-}
-
-int cuStreamCreate(void** stream, unsigned) {
-  *stream = NewStream();
-  return 0;
-}
-
-int cuStreamDestroy_v2(void* stream) {
-  Drain(stream);
-  return 0;
+int cuMemsetD2D32Async(char* to, size_t pitch, unsigned value, size_t width, size_t height,
+                       void* stream) {
+  Require(width == 1 && pitch % 4 == 0, "the stand-in sets one word in each row");
+  RequireDeviceMemory(to, pitch * (height - 1) + 4);
+  Log(__func__, stream);
+  Enqueue(stream, [=] {
+    for (size_t row = 0; row < height; ++row) std::memcpy(to + row * pitch, &value, 4);
+  });
+  return StickyError();
 }
 
 int cuStreamSynchronize(void* stream) {
   Log(__func__, stream);
   Drain(stream);
-  return sticky_error;
+  return StickyError();
 }
 
 int cuMemAlloc_v2(void** memory, size_t bytes) {
   Require(bytes > 0, "an allocation must not be empty");
-  if (Fails(__func__)) return 2;
+  Log(__func__);
+  if (StickyError()) return StickyError();
+  if (Fails(__func__)) return kOutOfMemory;
   *memory = Allocate(bytes);
   return 0;
 }
 
 int cuMemFree_v2(void* memory) {
   Free(memory);
-  return 0;
-}
-
-// ---- Only the harness calls these.
-
-int cuCtxSynchronize() {
-  DrainAll();
   return 0;
 }
 
@@ -193,9 +179,17 @@ int cuMemcpyHtoD_v2(void* to, const void* from, size_t bytes) {
 
 int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) {
   RequireDeviceMemory(from, bytes);
+  Log(__func__);
   Drain(nullptr);
   std::memcpy(to, from, bytes);
-  return sticky_error;
+  return StickyError();
+}
+
+// ---- Only the harness calls these.
+
+int cuCtxSynchronize() {
+  DrainAll();
+  return StickyError();
 }
 
 using Event = std::chrono::steady_clock::time_point;

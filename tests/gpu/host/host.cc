@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 
 namespace host {
 namespace {
@@ -21,7 +21,9 @@ struct Block {
 
 struct Backlog {
   int device;
-  std::deque<std::function<void()>> pending;
+  Graph pending;
+  bool is_capturing = false;
+  Graph captured = {};
 };
 
 struct State {
@@ -34,6 +36,8 @@ struct State {
 
 // Never freed, since MXNet calls in while the process exits.
 State& state = *new State;
+
+thread_local bool is_capturing = false;
 
 Backlog& BacklogOf(void* handle) {
   if (!handle) {
@@ -87,7 +91,13 @@ int& CurrentDevice() {
   return device;
 }
 
+int& StickyError() {
+  static int errors[1 + kDevices];
+  return errors[1 + CurrentDevice()];
+}
+
 void* Allocate(size_t bytes) {
+  Require(!is_capturing, "a thread that captures a graph must not allocate");
   void* memory = nullptr;
   Require(posix_memalign(&memory, 256, bytes) == 0, "the host must have the memory");
   const std::lock_guard lock(state.mutex);
@@ -124,10 +134,23 @@ int DeviceOfStream(void* stream) {
 void Enqueue(void* stream, std::function<void()> work) {
   if (Fails("running")) return;
   const std::lock_guard lock(state.mutex);
-  BacklogOf(stream).pending.push_back(std::move(work));
+  Backlog& backlog = BacklogOf(stream);
+  (backlog.is_capturing ? backlog.captured : backlog.pending).push_back(std::move(work));
+}
+
+void BeginCapture(void* stream) {
+  const std::lock_guard lock(state.mutex);
+  is_capturing = BacklogOf(stream).is_capturing = true;
+}
+
+Graph EndCapture(void* stream) {
+  const std::lock_guard lock(state.mutex);
+  is_capturing = BacklogOf(stream).is_capturing = false;
+  return std::exchange(BacklogOf(stream).captured, {});
 }
 
 void Drain(void* stream) {
+  Require(!is_capturing, "a thread that captures a graph must not wait");
   const std::lock_guard lock(state.mutex);
   for (auto& pending = BacklogOf(stream).pending; !pending.empty(); pending.pop_front()) {
     pending.front()();

@@ -7,9 +7,12 @@
 //   HOST_ARCHITECTURE   the devices' architecture (default 70)
 //   HOST_FAIL           a function that is to fail, or one of these:
 //                         results  a kernel's last block does not run, or cuDNN takes another eps
-//                         context  a kernel faults, and every later wait reports it
+//                         context  a kernel faults, and every later call in that context fails
+//                         crash    a launch ends the process
+//                         hang     a launch never returns
 //                         running  queued work is dropped, for a test that only reads the log
 //                         cudnn    cuDNN does not support the call
+//                         cudnn_error  cuDNN spoils its output, and reports an internal error
 //   HOST_FAIL_IN        a part of the name of the kernels or cuDNN calls that are to fail
 //   HOST_DRIVER         the driver's version (default 11020)
 //   HOST_NVRTC_MINOR    the x of NVRTC 11.x (default 2)
@@ -18,12 +21,14 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <functional>
 #include <string>
 
 namespace host {
 
 inline constexpr int kDevices = 2;
+inline constexpr int kOutOfMemory = 2;
 
 void Require(bool condition, const std::string& rule);
 int Setting(const char* name, int fallback);
@@ -37,6 +42,9 @@ void Log(const char* function, const void* stream = nullptr, const std::string& 
 // The runtime's device and the driver's context are one thing. -1 if the thread has none.
 int& CurrentDevice();
 
+// Of the current context: 0, or the error of a kernel that has faulted.
+int& StickyError();
+
 void* Allocate(size_t bytes);  // on the current device, and full of NaNs
 void Free(void* memory);
 int DeviceOf(const void* memory, size_t bytes);  // -1 for the host
@@ -46,6 +54,11 @@ int DeviceOfStream(void* stream);
 void Enqueue(void* stream, std::function<void()> work);
 void Drain(void* stream);
 void DrainAll();
+
+// Between these two, the stream's work is only collected, and the thread must not wait or allocate.
+using Graph = std::deque<std::function<void()>>;
+void BeginCapture(void* stream);
+Graph EndCapture(void* stream);
 
 // ---- Kernels
 

@@ -24,7 +24,7 @@ int Copy(const char* function, void* to, size_t to_pitch, const void* from, size
     }
   });
   if (DeviceOf(to, width) < 0 || DeviceOf(from, width) < 0) Drain(stream);
-  return 0;
+  return StickyError();
 }
 
 }  // namespace
@@ -73,6 +73,8 @@ int cudaMemGetInfo(size_t* available, size_t* total) {
 int cudaMalloc(void** memory, size_t bytes) {
   RuntimeDevice();
   Log(__func__);
+  if (StickyError()) return StickyError();
+  if (Fails(__func__)) return kOutOfMemory;
   *memory = Allocate(bytes);
   return 0;
 }
@@ -106,14 +108,39 @@ int cudaStreamSynchronize(void* stream) {
   RuntimeDevice();
   Log(__func__, stream);
   Drain(stream);
-  return 0;
+  return StickyError();
 }
 
 int cudaDeviceSynchronize() {
   Log(__func__);
   DrainAll();
-  return 0;
+  return StickyError();
 }
+
+int cudaPeekAtLastError() { return StickyError(); }
+
+// ---- CUDA graphs. An executable graph is a copy.
+
+int cudaStreamBeginCapture(void* stream, int) { return BeginCapture(stream), 0; }
+int cudaStreamEndCapture(void* stream, Graph** graph) {
+  return *graph = new Graph(EndCapture(stream)), 0;
+}
+int cudaGraphInstantiate(Graph** executable, Graph* graph) {
+  return *executable = new Graph(*graph), 0;
+}
+int cudaGraphExecUpdate(Graph* executable, Graph* graph, void**, int* failure) {
+  return *executable = *graph, *failure = 0;
+}
+int cudaGraphDestroy(Graph* graph) { return delete graph, 0; }
+int cudaGraphExecDestroy(Graph* executable) { return delete executable, 0; }
+
+int cudaGraphLaunch(Graph* executable, void* stream) {
+  Log(__func__, stream, std::to_string(executable->size()));
+  for (const auto& work : *executable) Enqueue(stream, work);
+  return StickyError();
+}
+
+// ---- Copies, and MXNet's own kernels
 
 int cudaMemcpy(void* to, const void* from, size_t bytes, int) {
   Copy(__func__, to, 0, from, 0, bytes, 1, nullptr);
@@ -149,6 +176,6 @@ int __cudaPushCallConfiguration(long, int, long, int, size_t, void* stream) {
 
 int cudaLaunchKernel() {
   Log(__func__, configured_stream);
-  return 0;
+  return StickyError();
 }
 }
