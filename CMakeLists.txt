@@ -31,7 +31,8 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 set_source_files_properties(src/ops/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
-list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc)
+list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc src/cpu/gemm/gemm.cc
+  src/cpu/planes.cc)
 
 # Makes `name`.o. Further arguments are compiler flags.
 function(add_kernels name instruction_set)

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/image.h"
 #include "core/view.h"
 
 namespace mxop::cpu {
@@ -17,6 +18,10 @@ inline void AdviseHugePages(const Output& out, int64_t bytes) {
   const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
   const uintptr_t end = (address + bytes) & ~(kHugePage - 1);
   madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
+inline void AdviseHugePages(const Image& out) {
+  if (!out.adds) AdviseHugePages({out.data, Request::kWrite}, out.size() * sizeof(float));
 }
 
 }  // namespace mxop::cpu

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <cstdint>
 
 namespace mxop::cpu {
@@ -31,5 +32,28 @@ void ParallelFor(int64_t count, int threads, Work&& work) {
     if (begin < end) work(begin, end);
   }
 }
+
+// Calls work(task, thread) for each task below `count`. Threads take them as they come free, so
+// `thread` is only good for finding scratch memory.
+template <class Work>
+void ForEachTask(int64_t count, int threads, Work&& work) {
+  std::atomic<int64_t> next = 0;
+  ParallelFor(count > 1 ? threads : 1, threads, [&](int64_t thread, int64_t) {
+    for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
+      work(task, thread);
+    }
+  });
+}
+
+// One of `parts` nearly equal parts of [0, count).
+struct Range {
+  int64_t begin, end;
+
+  static Range Part(int64_t count, int64_t parts, int64_t part) {
+    return {count * part / parts, count * (part + 1) / parts};
+  }
+
+  int64_t size() const { return end - begin; }
+};
 
 }  // namespace mxop::cpu

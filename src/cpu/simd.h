@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "core/visit.h"
 
@@ -310,6 +311,76 @@ MXOP_INLINE void ForEachVector(int64_t count, Visitor&& visit) {
 template <int kCount, class Visitor>
 MXOP_INLINE void Unrolled(Visitor&& visit) {
   if constexpr (kCount > 0) Unrolled<kCount - 1>(visit), visit(kCount - 1);
+}
+
+// ---- Rearranging lanes
+
+// The vector whose lane i is lane Source(i) of a, or lane Source(i) - kLanes of b.
+template <int Source(int), class V, int... kLane>
+MXOP_INLINE V Shuffle(V a, V b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shuffle(a, b, decltype(a < b){Source(kLane)...});
+}
+
+template <int Source(int), class V>
+MXOP_INLINE V Shuffle(V a, V b) {
+  return Shuffle<Source>(a, b, std::make_integer_sequence<int, kLanes<float>>());
+}
+
+// The steps of a transposition, each of which is one instruction.
+template <int kHalf>
+constexpr int Interleaved(int i) {
+  return i % 2 * kLanes<float> + i / 4 * 4 + kHalf * 2 + i % 4 / 2;
+}
+
+template <int kWidth, int kHalf>
+constexpr int Exchanged(int i) {
+  return (i & kWidth ? kLanes<float> : 0) + (i & ~kWidth) + kHalf * kWidth;
+}
+
+template <int kWidth = 4>
+MXOP_INLINE void ExchangeBlocks(Vec<float> (&rows)[kLanes<float>]) {
+  if constexpr (kWidth < kLanes<float>) {
+    Unrolled<kLanes<float>>([&](int i) MXOP_INLINE_LAMBDA {
+      if (i & kWidth) return;
+      const Vec<float> a = rows[i], b = rows[i | kWidth];
+      rows[i] = Shuffle<Exchanged<kWidth, 0>>(a, b);
+      rows[i | kWidth] = Shuffle<Exchanged<kWidth, 1>>(a, b);
+    });
+    ExchangeBlocks<2 * kWidth>(rows);
+  }
+}
+
+MXOP_INLINE void TransposeSquare(Vec<float> (&rows)[kLanes<float>]) {
+  Unrolled<kLanes<float> / 4>([&](int quarter) MXOP_INLINE_LAMBDA {
+    Vec<float>* const four = rows + 4 * quarter;
+    const Vec<float> a = Shuffle<Interleaved<0>>(four[0], four[1]);
+    const Vec<float> b = Shuffle<Interleaved<1>>(four[0], four[1]);
+    const Vec<float> c = Shuffle<Interleaved<0>>(four[2], four[3]);
+    const Vec<float> d = Shuffle<Interleaved<1>>(four[2], four[3]);
+    four[0] = Shuffle<Exchanged<2, 0>>(a, c), four[1] = Shuffle<Exchanged<2, 1>>(a, c);
+    four[2] = Shuffle<Exchanged<2, 0>>(b, d), four[3] = Shuffle<Exchanged<2, 1>>(b, d);
+  });
+  ExchangeBlocks(rows);
+}
+
+// Whether any lane is NaN or infinite.
+MXOP_INLINE bool AnyIsNotFinite(Vec<float> values) {
+  const Vec<float> zeros = values * 0;
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(zeros, zeros, _CMP_UNORD_Q);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(zeros != zeros));
+#else
+  return _mm_movemask_ps(__m128(zeros != zeros));
+#endif
+}
+
+inline bool AreFinite(const float* values, int64_t count) {
+  Bits32 all = {};  // of zeros, or else of NaN
+  ForEachVector<float>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    all |= Bits32(Load<float>(values + i, extent) * 0);
+  });
+  return !AnyIsNotFinite(Vec<float>(all));
 }
 
 // ---- Sums

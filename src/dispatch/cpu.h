@@ -19,11 +19,13 @@ template <class Kernel, InstructionSet>
 [[gnu::weak]] void Entry(const typename Kernel::Args& args, Context& context);
 
 template <class Kernel>
-void Run(const typename Kernel::Args& args, Context& context) {
+void Run(const typename Kernel::Args& args, Context& context,
+         InstructionSet widest = InstructionSet::avx512) {
   using Set = InstructionSet;
   static const decltype(&Entry<Kernel, Set::baseline>) entries[] = {
       Entry<Kernel, Set::baseline>, Entry<Kernel, Set::avx2>, Entry<Kernel, Set::avx512>};
-  entries[int(ActiveInstructionSet())](args, context);
+  const Set active = ActiveInstructionSet();
+  entries[int(widest < active && entries[int(widest)] ? widest : active)](args, context);
 }
 
 }  // namespace mxop::cpu

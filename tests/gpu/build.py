@@ -74,7 +74,7 @@ def harness():
     operators = _files("src/ops/*_gpu.cc")
     launchers = _files("src_cuda/*/*.cc", "src/dispatch/child_process.cc", "tests/gpu/bindings.cc")
     # The self-tests compare with these.
-    on_cpu = _files("src/cpu/*.cc", "src/cpu/sweep/*.cc", "src/cpu/rows/*.cc", "tests/gpu/cpu.cc")
+    on_cpu = _files("src/cpu/co*.cc", "src/cpu/sweep/*.cc", "src/cpu/rows/*.cc", "tests/gpu/cpu.cc")
     on_cpu += [path.with_name(path.name.replace("_gpu", "_cpu")) for path in operators]
     cpu_flags = "-DMXOP_INSTRUCTION_SET=baseline", "-fopenmp"
     units = [

@@ -87,6 +87,18 @@ double Number(const NodeAttrs& attrs, std::string_view name, double fallback) {
   return text ? FiniteNumbers(attrs, name, *text).front() : fallback;
 }
 
+std::vector<int64_t> Integers(const NodeAttrs& attrs, std::string_view name) {
+  std::vector<int64_t> values;
+  if (Text(attrs, name).empty() || Text(attrs, name) == "None") return values;
+  for (const char* at = FindArgument(attrs, name)->c_str();
+       (at = std::strpbrk(at, "-0123456789N"));) {
+    char* end = const_cast<char*>(at) + 1;
+    values.push_back(*at == 'N' ? kNone : std::strtoll(at, &end, 10));
+    at = std::max<const char*>(end, at + 1);
+  }
+  return values;
+}
+
 bool IsFinite(const NodeAttrs& attrs, std::string_view name) {
   const std::string* text = FindArgument(attrs, name);
   return !text || AllFinite(Remembered(attrs, name, *text));

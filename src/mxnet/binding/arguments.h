@@ -8,6 +8,7 @@
 #include <mxnet/tuple.h>
 #include <nnvm/node.h>
 
+#include <limits>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -38,7 +39,12 @@ std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, std::string_view name,
 
 double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 
-// Whether those two would take it. They refuse infinity and NaN.
+// Of a tuple that stock's parser has accepted. It is empty if the argument is None or is not there,
+// and an element that is None becomes kNone.
+inline constexpr int64_t kNone = std::numeric_limits<int64_t>::min();
+std::vector<int64_t> Integers(const nnvm::NodeAttrs& attrs, std::string_view name);
+
+// Whether Numbers would take it. They refuse infinity and NaN.
 bool IsFinite(const nnvm::NodeAttrs& attrs, std::string_view name);
 
 // "eps", which must not be negative.

@@ -19,6 +19,12 @@ inline int64_t Product(const mxnet::TShape& shape, int begin, int end) {
   return ShapeOf(shape).Product(begin, end);
 }
 
+// Unless MXNET_MKLDNN_ENABLED turns it off. Stock then makes no blocked arrays.
+inline bool UsesMkldnn() {
+  static const bool is_enabled = dmlc::GetEnv("MXNET_MKLDNN_ENABLED", true);
+  return is_enabled;
+}
+
 Request RequestOf(mxnet::OpReqType request);
 
 // The start of a dense array's memory, in whatever layout it has.

@@ -31,6 +31,13 @@ void Call::CheckGradient(const TShape& shape, int dtype) {
   if (given.shape != shape) ReshapeGradient(shape);
 }
 
+bool Call::IsAllFloat32() const {
+  bool all = true;
+  for (int k = 0; k < input_count; ++k) all &= Input(k).dtype == mshadow::kFloat32;
+  for (size_t k = 0; k < requests.size(); ++k) all &= Result(k).dtype == mshadow::kFloat32;
+  return all || Decline("its data is not float32");
+}
+
 void Call::Perform(const Pass& pass) {
   try {
     pass(*this);
@@ -50,7 +57,7 @@ bool Service::Serve(Call& call, const Usage& usage) const {
   call.may_write_blocked = blocked_in_stock && blocked_in_stock(call);
   call.Perform(pass);
   usage.Count(call.stock_reason());
-  return true;
+  return !call.has_given_up();
 }
 
 }  // namespace mxop

@@ -100,18 +100,32 @@ class Call {
   // if that is free, and so takes no memory.
   virtual Tensor Read(int input, const Layout& layout = {}, Aliasing aliasing = Aliasing::kAny) = 0;
 
+  bool IsAllFloat32() const;  // or else it declines
+
+  // Whether a backward pass may follow this forward pass, and read the hidden output. Only the
+  // nodes of a graph have names, and only they leave out what no backward pass reads.
+  bool IsRecorded(int hidden) const {
+    return attrs.name.empty() ? context.need_grad : Wants(hidden);
+  }
+
   // Of a backward pass's first input: MXNet lets users pass any array to backward().
   void CheckGradient(const mxnet::TShape& shape, int dtype);
 
   template <class Kernel>
-  void Run(const typename Kernel::Args& args) {
+  void Run(const typename Kernel::Args& args,
+           cpu::InstructionSet widest = cpu::InstructionSet::avx512) {
     if constexpr (!kIsCpuOnly<Kernel>) {
       const auto on_stream = [&](const cuda::Stream& on) { return cuda::Run<Kernel>(args, on); };
       if (on_gpu()) return RunOnGpu(on_stream);
     }
     cpu::Context resources = CpuContext();
-    cpu::Run<Kernel>(args, resources);
+    cpu::Run<Kernel>(args, resources, widest);
   }
+
+  // For a pass that finds out midway that it cannot go on. Stock's kernel runs after it, so it must
+  // not have changed any input, or any output that is added to.
+  void GiveUp(const char* reason) { has_given_up_ = !Decline(reason); }
+  bool has_given_up() const { return has_given_up_; }
 
   // Hands the call back, with as many of its inputs as stock's kernel takes. Decline it first.
   virtual void RunStock(const StockKernels& stock, int inputs) = 0;
@@ -147,6 +161,7 @@ class Call {
 
  private:
   mutable const char* stock_reason_ = nullptr;
+  bool has_given_up_ = false;
 };
 
 // A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
@@ -157,7 +172,7 @@ struct Service {
   std::string name = {};  // in the report; if empty, the operator's
   std::function<bool(const Call&)> blocked_in_stock = {};  // empty if it never is
 
-  // Performs the call, or returns false with nothing done. Either way it is counted.
+  // Performs the call, or returns false if stock must. Either way it is counted.
   bool Serve(Call& call, const Usage& usage) const;
   Usage UsageFor(const nnvm::Op& op) const { return Usage(name.empty() ? op.name : name); }
 };

@@ -42,9 +42,6 @@ class GpuCall final : public Call {
     stock.gpu(attrs, context, {inputs_.begin(), inputs_.begin() + inputs}, requests, outputs_);
   }
 
-  // If so, the pass has left the call to stock.
-  bool refused() const { return refused_; }
-
  private:
   static Tensor TensorOf(const TBlob& blob, Request request) {
     return {{blob.dptr_, request}, DType(blob.type_flag_), ShapeOf(blob.shape_), {}};
@@ -57,14 +54,12 @@ class GpuCall final : public Call {
   }
 
   void RunOnGpu(const std::function<bool(const cuda::Stream&)>& run) override {
-    if (!refused_) refused_ = !run(stream_);
-    if (refused_) Decline(kFailedSelfTest);
+    if (!has_given_up() && !run(stream_)) GiveUp(kFailedSelfTest);
   }
 
   const std::vector<TBlob>& inputs_;
   const std::vector<TBlob>& outputs_;
   const cuda::Stream stream_;
-  bool refused_ = false;
 };
 
 }  // namespace
@@ -87,7 +82,7 @@ void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FComp
           usage.Count(reason);
         } else {
           GpuCall call(attrs, context, rest..., *StartedGpu(context.run_ctx.ctx));
-          if (service.Serve(call, usage) && !call.refused()) return has_served->store(true);
+          if (service.Serve(call, usage)) return has_served->store(true);
         }
         stock(attrs, context, rest...);
       });

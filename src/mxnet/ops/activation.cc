@@ -27,10 +27,9 @@ double Float(const nnvm::NodeAttrs& attrs, const char* name, double fallback = 0
 
 // Stock's ReLU and leaky ReLU then run in MKLDNN.
 bool SuitsMkldnn(Call::Array data) {
-  static const bool is_enabled = dmlc::GetEnv("MXNET_MKLDNN_ENABLED", true);
   const bool has_dtype =
       DType(data.dtype) == DType::kFloat32 || DType(data.dtype) == DType::kBfloat16;
-  return is_enabled && has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
+  return UsesMkldnn() && has_dtype && data.shape.ndim() >= 1 && data.shape.ndim() <= 5;
 }
 
 // In any layout. With one slope, the whole array is one channel.

@@ -134,8 +134,7 @@ void Forward(Call& call, void* variance) {
   args.variance = variance;
 
   Record record{args.frozen, args.frozen ? Update::kNever : ChooseUpdate(call.attrs, args.cudnn)};
-  // Only the nodes of a graph have names, and only they leave out what no backward pass reads.
-  const bool is_recorded = call.attrs.name.empty() ? call.context.need_grad : call.Wants(kMean);
+  const bool is_recorded = call.IsRecorded(kMean);
   if (is_recorded && record.update == Update::kBackward && args.uses_batch() && !call.on_gpu()) {
     record.pending = std::make_shared<PendingUpdate>(args);
   }

@@ -8,14 +8,6 @@
 namespace mxop {
 namespace {
 
-bool IsAllFloat32(const Call& call) {
-  bool all = true;
-  for (int k = 0; k < call.input_count; ++k) all &= call.Input(k).dtype == mshadow::kFloat32;
-  for (size_t k = 0; k < call.requests.size(); ++k)
-    all &= call.Result(k).dtype == mshadow::kFloat32;
-  return all || call.Decline("its data is not float32");
-}
-
 // ---- Curves. A backward pass has the inputs (dy, y).
 
 template <UnaryOp kOp, bool kIsBackward>
@@ -24,7 +16,7 @@ void DefineUnary(Definition& definition) {
     const size_t size = call.Result(0).shape.Size();
     const bool fits =
         call.Input(0).shape.Size() == size && call.Input(kIsBackward).shape.Size() == size;
-    return IsAllFloat32(call) && fits && size > 0;
+    return call.IsAllFloat32() && fits && size > 0;
   };
   definition.forward = [](Call& call) {
     if (!call.Wants(0)) return;
@@ -60,7 +52,7 @@ int LargerOperand(const Call& call) {
 }
 
 bool SupportsBroadcast(const Call& call, int) {
-  if (!IsAllFloat32(call)) return false;
+  if (!call.IsAllFloat32()) return false;
   const int large = LargerOperand(call);
   const mxnet::TShape &shape = call.Input(0).shape, &small = call.Result(1 - large).shape;
   if (small.Size() == shape.Size() || shape.Size() == 0)

@@ -1,0 +1,64 @@
+#include "cpu/gemm/gemm.h"
+
+namespace mxop::cpu {
+namespace {
+
+constexpr int kUnroll = 4, kPrefetchedPerRow = 32;
+
+template <class T, int kRows, int kVectors>
+void MultiplyTile(const IndexedMatrix<T>& a, const int64_t* row_offsets, VectorRows<const T> b,
+                  VectorRows<T> c, bool adds, const char* ahead) {
+  const T* rows[kRows];
+  Vec<T> sums[kRows][kVectors] = {};
+  Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + row_offsets[i]; });
+  const auto add_terms = [&](int64_t column) MXOP_INLINE_LAMBDA {
+    Vec<T> of_b[kVectors];
+    Unrolled<kVectors>([&](int j)
+                           MXOP_INLINE_LAMBDA { of_b[j] = Load<T>(b.data + j * b.vector_step); });
+    b.data += b.row_step;
+    Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
+      const Vec<T> of_a = Broadcast(rows[i][column]);
+      Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { sums[i][j] += of_a * of_b[j]; });
+    });
+  };
+  const int64_t *column = a.columns, *const end = column + a.column_count;
+  for (; end - column >= kUnroll; column += kUnroll, ahead += kUnroll * kPrefetchedPerRow) {
+    __builtin_prefetch(ahead), __builtin_prefetch(ahead + 64);
+    Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
+  }
+  for (; column < end; ++column) add_terms(*column);
+  Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
+    Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA {
+      T* const to = c.data + i * c.row_step + j * c.vector_step;
+      Store<T>(to, adds ? Load<T>(to) + sums[i][j] : sums[i][j]);
+    });
+  });
+}
+
+template <class T, int kVectors>
+constexpr decltype(&MultiplyTile<T, 1, 1>) kTiles[kTileRows] = {
+    MultiplyTile<T, 1, kVectors>, MultiplyTile<T, 2, kVectors>, MultiplyTile<T, 3, kVectors>,
+    MultiplyTile<T, 4, kVectors>, MultiplyTile<T, 5, kVectors>, MultiplyTile<T, 6, kVectors>};
+
+}  // namespace
+
+template <class T>
+void Multiply(const IndexedMatrix<T>& a, VectorRows<const T> b, VectorRows<T> c, int vectors,
+              bool adds, const void* ahead) {
+  const auto* tiles = vectors == 1 ? kTiles<T, 1> : kTiles<T, kTileVectors>;
+  const char* next = static_cast<const char*>(ahead);
+  for (int64_t row = 0; row < a.row_count;) {
+    // A tile of under four rows waits for its own sums, so the last two tiles share theirs.
+    const int64_t left = a.row_count - row;
+    const int64_t count = left >= 2 * kTileRows ? kTileRows
+                          : left > kTileRows    ? (left + 1) / 2
+                                                : left;
+    tiles[count - 1](a, a.rows + row, b, c, adds, next);
+    row += count, c.data += count * c.row_step, next += a.column_count * kPrefetchedPerRow;
+  }
+}
+
+template void Multiply(const IndexedMatrix<float>&, VectorRows<const float>, VectorRows<float>, int,
+                       bool, const void*);
+
+}  // namespace mxop::cpu

@@ -1,0 +1,85 @@
+#include "cpu/planes.h"
+
+namespace mxop::cpu {
+namespace {
+
+// Calls visit(start, done, extent) for squares that cover `count` pixels. The last overlaps the one
+// before it, which has already taken its first `done` pixels.
+template <class Visitor>
+MXOP_INLINE void ForEachSquare(int64_t count, Visitor&& visit) {
+  if (count < kPixelLanes) return visit(0, 0, Part{int(count)});
+  for (int64_t at = 0; at < count; at += kPixelLanes) {
+    const int64_t start = std::min(at, count - kPixelLanes);
+    visit(start, int(at - start), Whole());
+  }
+}
+
+}  // namespace
+
+Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_t vector)
+    : step_(image.block), is_vectors_(grouping.Suits(image)), adds_(image.adds) {
+  for (int lane = 0; lane < (is_vectors_ ? 1 : kPixelLanes); ++lane) {
+    const int64_t channel = grouping.ChannelOf(vector * kPixelLanes + lane);
+    lanes_[lane] = channel < 0 ? nullptr : image.At(index, channel);
+  }
+}
+
+const Pixel* Plane::Read(int64_t first, int64_t count, Pixel* scratch) const {
+  if (is_in_a_row()) return reinterpret_cast<const Pixel*>(lanes_[0]) + first;
+  if (is_vectors_) {
+    for (int64_t i = 0; i < count; ++i) scratch[i] = Load<float>(lanes_[0] + (first + i) * step_);
+  } else if (step_ == 1) {
+    ForEachSquare(count, [&](int64_t start, int, auto extent) MXOP_INLINE_LAMBDA {
+      Pixel square[kPixelLanes];
+      Unrolled<kPixelLanes>([&](int lane) MXOP_INLINE_LAMBDA {
+        square[lane] = lanes_[lane] ? Load<float>(lanes_[lane] + first + start, extent) : Pixel{};
+      });
+      TransposeSquare(square);
+      Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
+        if (std::is_same_v<decltype(extent), Whole> || i < count) scratch[start + i] = square[i];
+      });
+    });
+  } else {
+    for (int lane = 0; lane < kPixelLanes; ++lane) {
+      for (int64_t i = 0; i < count; ++i) {
+        scratch[i][lane] = lanes_[lane] ? lanes_[lane][(first + i) * step_] : 0;
+      }
+    }
+  }
+  return scratch;
+}
+
+void Plane::Write(int64_t first, int64_t count, const Pixel* pixels) const {
+  if (is_vectors_) {
+    float* to = lanes_[0] + first * step_;
+    if (static_cast<const void*>(pixels) == to) return;
+    for (int64_t i = 0; i < count; ++i, to += step_) {
+      Store<float>(to, adds_ ? Load<float>(to) + pixels[i] : pixels[i]);
+    }
+  } else if (step_ == 1) {
+    ForEachSquare(count, [&](int64_t start, int done, auto extent) MXOP_INLINE_LAMBDA {
+      Pixel square[kPixelLanes];
+      Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
+        square[i] =
+            std::is_same_v<decltype(extent), Whole> || i < count ? pixels[start + i] : Pixel{};
+      });
+      TransposeSquare(square);
+      Unrolled<kPixelLanes>([&](int lane) MXOP_INLINE_LAMBDA {
+        if (!lanes_[lane]) return;
+        float* const to = lanes_[lane] + first + start;
+        if (!adds_) return Store<float>(to, square[lane], extent);
+        const Pixel old = Load<float>(to, extent);
+        Store<float>(to, FirstLanes<Pixel>(done) ? old : old + square[lane], extent);
+      });
+    });
+  } else {
+    for (int lane = 0; lane < kPixelLanes; ++lane) {
+      for (int64_t i = 0; lanes_[lane] && i < count; ++i) {
+        float& to = lanes_[lane][(first + i) * step_];
+        to = adds_ ? to + pixels[i][lane] : pixels[i][lane];
+      }
+    }
+  }
+}
+
+}  // namespace mxop::cpu

@@ -1,0 +1,31 @@
+// The arrays of convolution and pooling, as core/image.h describes them.
+#pragma once
+
+#include "core/image.h"
+#include "mxnet/binding/call.h"
+
+namespace mxop {
+
+// Of a window's argument such as "stride", for the rows and for the columns. Data of one dimension
+// has only columns.
+std::array<int64_t, 2> PairOf(const nnvm::NodeAttrs& attrs, std::string_view name,
+                              int64_t fallback);
+
+// The most channels that MKLDNN's blocks hold on this processor. It is 1 if MKLDNN is turned off.
+int64_t WidestBlock();
+
+// Of an input. It is 1 for a plain one, and for any other layout than blocks of channels.
+int64_t BlockOf(const Call& call, int input);
+
+// These take three or four dimensions.
+Image ReadImage(Call& call, int input);
+Image WriteImage(Call& call, int output, int64_t block);
+
+// With AVX-512, blocks of 8 channels are no vectors, and the kernels for AVX2 suit them better.
+inline cpu::InstructionSet WidestSetFor(std::initializer_list<Image> images) {
+  const auto is_narrow = [](const Image& image) { return image.block == 8; };
+  return std::any_of(images.begin(), images.end(), is_narrow) ? cpu::InstructionSet::avx2
+                                                              : cpu::InstructionSet::avx512;
+}
+
+}  // namespace mxop

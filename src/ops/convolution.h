@@ -1,0 +1,43 @@
+// y[n, k, i, j] = bias[k] + sum over c, r and s of weight[k, c, r, s] * x[n, c, i + r, j + s],
+// but for strides, dilation, padding and groups. In float32.
+#pragma once
+
+#include "core/image.h"
+#include "core/view.h"
+#include "cpu/context.h"
+
+namespace mxop {
+
+enum class ConvolutionPass { kForward, kDataGradient, kWeightGradient };
+
+// Each pass reads two of x, weight and y, and writes the third. In the gradients' passes, y is dy.
+struct ConvolutionArgs {
+  ConvolutionPass pass;
+  Image x, y;
+  Output weight;      // plain. Its request counts only where it is written
+  const float* bias;  // or null
+  int64_t groups;
+  Window rows, columns;
+
+  // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
+  // a weight or its gradient is not finite. They have then changed no array that is added to.
+  bool* has_given_up;
+
+  int64_t taps() const { return rows.size * columns.size; }
+  int64_t weight_size() const { return y.channels * (x.channels / groups) * taps(); }
+};
+
+// For 3 x 3 windows with a stride of 1.
+struct WinogradConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// For any window, and groups of so few channels that they fit in a vector. Depthwise is the
+// narrowest.
+struct NarrowConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+}  // namespace mxop

@@ -1,0 +1,381 @@
+// Winograd's forward pass. The data's gradient is the same convolution of dy, with weights that are
+// flipped and have their two kinds of channel swapped.
+//
+// A thread transforms a block of tiles. Then, for a panel of output channels at a time, it
+// multiplies at each of the 36 points and transforms back, while all that is in its cache.
+#include <atomic>
+
+#include "cpu/huge_pages.h"
+#include "dispatch/cpu_kernel.h"
+#include "ops/winograd_tiles.h"
+
+namespace mxop {
+namespace winograd {
+namespace {
+
+constexpr int kWindow = kTaps * kTaps;
+constexpr int64_t kDepth = 64;  // input channels in one multiplication
+
+// Transformed weights are four times as large. Up to this many bytes of them are made once, and
+// shared. More would not stay in the cache, so each thread makes them as it needs them, and then
+// takes larger blocks to pay for it.
+constexpr int64_t kMostSharedBytes = 3 << 20;
+constexpr int64_t kTilesWithShared = 30, kTilesWithOwn = 72;
+
+// A tile's rounding errors are relative to its largest input. So it is summed directly if that is
+// over this many times the largest in one of its windows.
+constexpr float kMostContrast = 16;
+
+using Sizes = Vec<int32_t>;  // magnitudes as integers, among which NaN is the largest
+
+MXOP_INLINE Sizes Larger(Sizes sizes, Pixel pixel) {
+  const Sizes own = Sizes(pixel) & 0x7fffffff;
+  return own > sizes ? own : sizes;
+}
+
+float Largest(Sizes sizes) {
+  int32_t largest = 0;
+  for (int lane = 0; lane < kPixelLanes; ++lane) largest = std::max(largest, sizes[lane]);
+  return BitCast<float>(largest);
+}
+
+struct Tile {
+  Square inputs, outputs;
+  // Over all channels: the tile's largest input, and those of four pixels near its centre. Every
+  // window has one of the four, so they mostly show that no window is faint.
+  Sizes largest, central[4];
+  bool is_summed_directly;
+  uint16_t empty_windows;  // a bit for each output whose window is all zeros
+};
+
+// What a thread has to itself.
+struct Scratch {
+  Tile* tiles;
+  Pixel* data;      // transformed, as (vector, tile)
+  Pixel* weights;   // transformed, as (input channel, vector)
+  Pixel* products;  // as (tile, vector)
+  Pixel* taps;      // the weights of one vector, as (input channel, tap)
+  Pixel* patch;     // one tile's inputs, as (vector, pixel)
+};
+
+class Convolver {
+ public:
+  Convolver(const ConvolutionArgs& args, Context& context)
+      : args_(args),
+        tiling_(is_forward_ ? args.y : args.x, Turned(args.rows), Turned(args.columns)),
+        input_(is_forward_ ? args.x : args.y, args.groups, at_once_, context),
+        output_(is_forward_ ? args.y : args.x, args.groups, at_once_, context),
+        threads_(ThreadsForTiles(args, at_once_ * tiling_.per_image(), context.threads)) {
+    const int64_t all_shared = args.groups * panels_ * chunks_ * chunk_size_;
+    const bool shares = all_shared * int64_t{sizeof(Pixel)} <= kMostSharedBytes &&
+                        args.x.batch * tiling_.per_image() > kTilesWithOwn;
+    most_tiles_ =
+        std::min(shares ? kTilesWithShared : kTilesWithOwn, at_once_ * tiling_.per_image());
+    tile_offsets_ = Steps(most_tiles_, kPixelLanes);
+    channel_offsets_ = ChannelOffsets(std::min(depth_, kDepth), most_tiles_);
+    for (int thread = 0; thread < threads_; ++thread) {
+      scratch_.push_back({context.Allocate<Tile>(most_tiles_),
+                          context.Allocate<Pixel>(Transformed::Size(in_vectors_ * most_tiles_)),
+                          shares ? nullptr : context.Allocate<Pixel>(chunk_size_),
+                          context.Allocate<Pixel>(Transformed::Size(most_tiles_ * kTileVectors)),
+                          context.Allocate<Pixel>(kDepth * kWindow),
+                          context.Allocate<Pixel>(in_vectors_ * kPoints)});
+    }
+    if (shares) shared_weights_ = context.Allocate<Pixel>(all_shared);
+  }
+
+  // False if a weight is not finite.
+  bool Run() {
+    ForEachTask(shared_weights_ ? args_.groups * panels_ * chunks_ : 0, threads_,
+                [&](int64_t task, int thread) {
+                  const int64_t panel = task / chunks_;
+                  TransformWeights(panel / panels_, panel % panels_, task % chunks_,
+                                   scratch_[thread].taps, shared_weights_ + task * chunk_size_);
+                });
+    for (int64_t first = 0; first < args_.x.batch; first += at_once_) {
+      const Range images{first, std::min(first + at_once_, args_.x.batch)};
+      from_ = input_.Read(images), to_ = output_.Place(images);
+      const int64_t tiles = images.size() * tiling_.per_image();
+      int64_t blocks = DivideUp(tiles, most_tiles_);
+      if (shared_weights_) blocks = std::min(RoundUp(blocks, threads_), DivideUp(tiles, kTileRows));
+      const int64_t parts = PartsToFill(args_.groups * blocks, threads_, panels_);
+      ForEachTask(blocks * args_.groups * parts, threads_, [&](int64_t task, int thread) {
+        RunBlock(task / parts % args_.groups,
+                 Range::Part(tiles, blocks, task / parts / args_.groups),
+                 Range::Part(panels_, parts, task % parts), scratch_[thread]);
+      });
+      output_.Write(images);
+    }
+    return !has_bad_weight_;
+  }
+
+ private:
+  Window Turned(Window window) const {
+    if (!is_forward_) window.pad = 2 * window.dilation - window.pad;
+    return window;
+  }
+
+  Range ChunkAt(int64_t chunk) const {
+    return {chunk * kDepth, std::min((chunk + 1) * kDepth, depth_)};
+  }
+
+  int VectorsOf(int64_t panel) const {
+    return std::min<int64_t>(kTileVectors, out_vectors_ - panel * kTileVectors);
+  }
+
+  // ---- Weights
+
+  // For one vector of output channels, as (input channel, tap).
+  void ReadTaps(int64_t group, int64_t vector, Range inputs, Pixel* taps) const {
+    const int64_t width = output_.grouping.width, first = vector * kPixelLanes;
+    float* const of_group =
+        static_cast<float*>(args_.weight.data) + group * width * depth_ * kWindow;
+    float* rows[kPixelLanes];
+    for (int lane = 0; lane < kPixelLanes; ++lane) {
+      const int64_t step = is_forward_ ? depth_ * kWindow : kWindow;
+      rows[lane] = first + lane < width ? of_group + (first + lane) * step : nullptr;
+    }
+    const Plane plane(rows);
+    if (is_forward_) return void(plane.Read(inputs.begin * kWindow, inputs.size() * kWindow, taps));
+    for (int64_t c = inputs.begin; c < inputs.end; ++c, taps += kWindow) {
+      // These few lines of each row are too far apart for the processor to foresee.
+      const float* const later = rows[0] + (c + 4) * width * kWindow;
+      for (int at = 0; at < kPixelLanes * kWindow; at += 16) __builtin_prefetch(later + at);
+      plane.Read(c * width * kWindow, kWindow, taps);
+      std::reverse(taps, taps + kWindow);
+    }
+  }
+
+  void TransformWeights(int64_t group, int64_t panel, int64_t chunk, Pixel* taps, Pixel* to) const {
+    const Range inputs = ChunkAt(chunk);
+    const Transformed weights(to, std::min(depth_, kDepth) * kTileVectors);
+    for (int vector = 0; vector < VectorsOf(panel); ++vector) {
+      ReadTaps(group, panel * kTileVectors + vector, inputs, taps);
+      for (int64_t c = 0; c < inputs.size(); ++c) {
+        TransformSquare<WeightTransform>(
+            [&](int row, int column)
+                MXOP_INLINE_LAMBDA { return taps[c * kWindow + row * kTaps + column]; },
+            weights.Writer(vector * inputs.size() + c));
+      }
+    }
+  }
+
+  // ---- Inputs
+
+  const float* InputPlane(int64_t group, const Tile& tile, int64_t vector) const {
+    return from_.At(tile.inputs.image, (group * in_vectors_ + vector) * kPixelLanes);
+  }
+
+  template <bool kMeasures>
+  void TransformInputs(int64_t group, Tile* tiles, int64_t count, const Transformed& data) const {
+    for (int64_t vector = 0; vector < in_vectors_; ++vector) {
+      const float* plane = nullptr;
+      for (int64_t t = 0; t < count; ++t) {
+        Tile& tile = tiles[t];
+        if (t == 0 || tile.inputs.image != tiles[t - 1].inputs.image)
+          plane = InputPlane(group, tile, vector);
+        VisitSquare<kInputs>(plane, tile.inputs, [&](auto read) MXOP_INLINE_LAMBDA {
+          Sizes largest = tile.largest;
+          const auto measure = [&](int row, int column) MXOP_INLINE_LAMBDA {
+            const Pixel pixel = read(row, column);
+            if (kMeasures) largest = Larger(largest, pixel);
+            return pixel;
+          };
+          TransformSquare<DataTransform>(measure, data.Writer(vector * most_tiles_ + t));
+          if (!kMeasures) return;
+          tile.largest = largest;
+          const auto central = [](Range outputs, int second) {
+            return outputs.end == kOutputs ? 2 + second : std::min<int>(outputs.end, 2);
+          };
+          Unrolled<4>([&](int i) MXOP_INLINE_LAMBDA {
+            const Pixel pixel =
+                read(central(tile.outputs.rows, i / 2), central(tile.outputs.columns, i % 2));
+            tile.central[i] = Larger(tile.central[i], pixel);
+          });
+        });
+      }
+    }
+  }
+
+  void ReadPatch(int64_t group, const Tile& tile, Pixel* patch) const {
+    for (int64_t vector = 0; vector < in_vectors_; ++vector, patch += kPoints) {
+      VisitSquare<kInputs>(InputPlane(group, tile, vector), tile.inputs, [&](auto read) {
+        for (int i = 0; i < kPoints; ++i) patch[i] = read(i / kInputs, i % kInputs);
+      });
+    }
+  }
+
+  // So that an output is as accurate as its own window allows, whatever lies beside that.
+  void Judge(int64_t group, Tile& tile, Pixel* patch) const {
+    const float faint = Largest(tile.largest) / kMostContrast;
+    const auto is_clear = [&](Sizes sizes) { return Largest(sizes) >= faint; };
+    if (std::all_of(tile.central, tile.central + 4, is_clear)) return;
+    ReadPatch(group, tile, patch);
+    Sizes sizes[kPoints] = {};
+    for (int64_t i = 0; i < in_vectors_ * kPoints; ++i)
+      sizes[i % kPoints] = Larger(sizes[i % kPoints], patch[i]);
+    for (int row = 0; row < tile.outputs.rows.end; ++row) {
+      for (int column = 0; column < tile.outputs.columns.end; ++column) {
+        Sizes window = {};
+        for (int tap = 0; tap < kWindow; ++tap) {
+          window =
+              Larger(window, Pixel(sizes[(row + tap / kTaps) * kInputs + column + tap % kTaps]));
+        }
+        const bool is_empty = Largest(window) == 0;
+        tile.empty_windows |= is_empty << (row * kOutputs + column);
+        tile.is_summed_directly |= !is_empty && !is_clear(window);
+      }
+    }
+  }
+
+  // ---- Outputs
+
+  using Outputs = Pixel[kOutputs * kOutputs];
+
+  // `taps` holds the weights of one chunk.
+  void SumDirectly(Range inputs, const Pixel* patch, const Pixel* taps, Outputs& outputs) const {
+    static const auto& offsets = *[] {
+      auto* made = new std::vector<int64_t>;
+      for (int i = 0; i < kOutputs * kOutputs; ++i)
+        made->push_back((i / kOutputs * kInputs + i % kOutputs) * kPixelLanes);
+      for (int64_t c = 0; c < kDepth; ++c) {
+        for (int tap = 0; tap < kWindow; ++tap) {
+          const int64_t pixel = c / kPixelLanes * kPoints + tap / kTaps * kInputs + tap % kTaps;
+          made->push_back(pixel * kPixelLanes + c % kPixelLanes);
+        }
+      }
+      return made;
+    }();
+    const float* const first =
+        reinterpret_cast<const float*>(patch + inputs.begin / kPixelLanes * kPoints);
+    const int count = std::size(outputs);
+    Multiply<float>({first, offsets.data(), count, offsets.data() + count, inputs.size() * kWindow},
+                    {reinterpret_cast<const float*>(taps), kPixelLanes, 0},
+                    {reinterpret_cast<float*>(outputs), kPixelLanes, 0}, 1, inputs.begin > 0, taps);
+  }
+
+  void WriteOutputs(int64_t group, int64_t vector, const Transformed& products, int64_t count,
+                    const Scratch& scratch) {
+    Pixel bias = {};
+    for (int lane = 0; args_.bias && lane < kPixelLanes; ++lane) {
+      const int64_t channel =
+          output_.grouping.ChannelOf((group * out_vectors_ + vector) * kPixelLanes + lane);
+      if (channel >= 0) bias[lane] = args_.bias[channel];
+    }
+    float* plane = nullptr;
+    int64_t chunk_in_taps = -1;
+    for (int64_t t = 0; t < count; ++t) {
+      const Tile& tile = scratch.tiles[t];
+      const Square square = tile.outputs;
+      Outputs outputs;
+      Pixel sum = {};
+      TransformSquare<OutputTransform>(products.Reader(t * kTileVectors + vector % kTileVectors),
+                                       [&](int row, int column, Pixel value) MXOP_INLINE_LAMBDA {
+                                         sum += outputs[row * kOutputs + column] = value;
+                                       });
+      // NaN and infinity spread over a whole tile, and a transform may overflow.
+      if (tile.is_summed_directly || AnyIsNotFinite(sum)) {
+        ReadPatch(group, tile, scratch.patch);
+        for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+          if (std::exchange(chunk_in_taps, chunk) != chunk) {
+            ReadTaps(group, vector, ChunkAt(chunk), scratch.taps);
+            if (!AreFinite(reinterpret_cast<float*>(scratch.taps),
+                           ChunkAt(chunk).size() * kWindow * kPixelLanes)) {
+              has_bad_weight_ = true;
+            }
+          }
+          SumDirectly(ChunkAt(chunk), scratch.patch, scratch.taps, outputs);
+        }
+      }
+      for (int i = 0; tile.empty_windows >> i; ++i) {
+        if (tile.empty_windows >> i & 1) outputs[i] = Pixel{};
+      }
+      if (t == 0 || square.image != scratch.tiles[t - 1].outputs.image) {
+        plane = to_.At(square.image, (group * out_vectors_ + vector) * kPixelLanes);
+      }
+      const bool adds = to_.adds;
+      Unrolled<kOutputs * kOutputs>([&](int i) MXOP_INLINE_LAMBDA {
+        if (i / kOutputs >= square.rows.end || i % kOutputs >= square.columns.end) return;
+        float* const to = plane + square.Offset(i / kOutputs, i % kOutputs);
+        Store<float>(to, outputs[i] + (adds ? Load<float>(to) : bias));
+      });
+    }
+  }
+
+  void RunBlock(int64_t group, Range tiles, Range panels, const Scratch& scratch) {
+    const int64_t count = tiles.size();
+    for (int64_t t = 0; t < count; ++t) {
+      Tile& tile = scratch.tiles[t] = Tile();
+      tile.inputs = tiling_.Inputs(from_, tiles.begin + t);
+      tile.outputs = tiling_.Outputs(to_, tiles.begin + t);
+    }
+    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
+    is_forward_ ? TransformInputs<true>(group, scratch.tiles, count, data)
+                : TransformInputs<false>(group, scratch.tiles, count, data);
+    for (int64_t t = 0; is_forward_ && t < count; ++t)
+      Judge(group, scratch.tiles[t], scratch.patch);
+
+    const Transformed products(scratch.products, count * kTileVectors);
+    for (int64_t panel = panels.begin; panel < panels.end && !has_bad_weight_; ++panel) {
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+        Pixel* at = scratch.weights;
+        if (shared_weights_) {
+          at = shared_weights_ + ((group * panels_ + panel) * chunks_ + chunk) * chunk_size_;
+        } else {
+          TransformWeights(group, panel, chunk, scratch.taps, at);
+        }
+        const Transformed weights(at, std::min(depth_, kDepth) * kTileVectors);
+        const int64_t first = chunk * kDepth / kPixelLanes * most_tiles_,
+                      depth = ChunkAt(chunk).size();
+        for (int point = 0; point < kPoints; ++point) {
+          Multiply<float>(
+              {data.Point(point, first), tile_offsets_.data(), count, channel_offsets_.data(),
+               depth},
+              {weights.Point(point), kPixelLanes, depth * kPixelLanes},
+              {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes}, VectorsOf(panel),
+              chunk > 0, shared_weights_ ? weights.Point(point + 1) : data.Point(point + 1, first));
+        }
+      }
+      for (int vector = 0; vector < VectorsOf(panel); ++vector) {
+        WriteOutputs(group, panel * kTileVectors + vector, products, count, scratch);
+      }
+    }
+  }
+
+  const ConvolutionArgs& args_;
+  const bool is_forward_ = args_.pass == ConvolutionPass::kForward;
+  const Tiling tiling_;
+  const int64_t at_once_ = StagedImages::ImagesAtOnce(args_, tiling_);
+  const StagedImages input_, output_;
+  const int threads_;
+  // These are all of one group.
+  const int64_t depth_ = input_.grouping.width, chunks_ = DivideUp(depth_, kDepth);
+  const int64_t in_vectors_ = input_.grouping.padded / kPixelLanes;
+  const int64_t out_vectors_ = output_.grouping.padded / kPixelLanes;
+  const int64_t panels_ = DivideUp(out_vectors_, kTileVectors);
+  const int64_t chunk_size_ = Transformed::Size(std::min(depth_, kDepth) * kTileVectors);
+  int64_t most_tiles_;
+  std::vector<int64_t> tile_offsets_, channel_offsets_;
+  std::vector<Scratch> scratch_;
+  Pixel* shared_weights_ = nullptr;  // as (group, panel, chunk)
+  Image from_, to_;
+  std::atomic<bool> has_bad_weight_ = false;
+};
+
+}  // namespace
+}  // namespace winograd
+
+void WinogradConvolution::Run(const Args& args, cpu::Context& context) {
+  if (args.pass == ConvolutionPass::kWeightGradient)
+    return winograd::FindWeightGradient(args, context);
+  const Image& out = args.pass == ConvolutionPass::kForward ? args.y : args.x;
+  cpu::AdviseHugePages(out);
+  // Otherwise the outputs show such a weight, which saves reading them all twice.
+  *args.has_given_up =
+      (out.adds && !cpu::AreFinite(static_cast<float*>(args.weight.data), args.weight_size())) ||
+      !winograd::Convolver(args, context).Run();
+}
+
+MXOP_CPU_KERNEL(WinogradConvolution);
+
+}  // namespace mxop
