@@ -119,6 +119,10 @@ class Record:
         """x, the arguments and the exact output."""
         return ()
 
+    def usable(self, shape: Shape) -> Shape:
+        """For generated passes: a shape like this one, which the operator takes and mxop serves."""
+        return shape
+
     def choices(self, shape: Shape) -> dict[str, Any]:
         """For generated passes: the values to draw each argument from."""
         return {}

@@ -21,7 +21,8 @@ inline void AdviseHugePages(const Output& out, int64_t bytes) {
 }
 
 inline void AdviseHugePages(const Image& out) {
-  if (!out.adds) AdviseHugePages({out.data, Request::kWrite}, out.size() * sizeof(float));
+  if (out.data && !out.adds)
+    AdviseHugePages({out.data, Request::kWrite}, out.size() * sizeof(float));
 }
 
 }  // namespace mxop::cpu

@@ -8,19 +8,20 @@
 
 namespace mxop {
 
-enum class ConvolutionPass { kForward, kDataGradient, kWeightGradient };
-
-// Each pass reads two of x, weight and y, and writes the third. In the gradients' passes, y is dy.
 struct ConvolutionArgs {
-  ConvolutionPass pass;
-  Image x, y;
-  Output weight;      // plain. Its request counts only where it is written
-  const float* bias;  // or null
+  bool is_backward;
+  Image x, y;           // going backward, y is dy
+  const float* weight;  // plain, as is its gradient
+  const float* bias;    // or null
+  Image dx;
+  Output dweight;
   int64_t groups;
   Window rows, columns;
+  int tile;  // for Winograd: the outputs along a side, 2 or 4
 
   // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
-  // a weight or its gradient is not finite. They have then changed no array that is added to.
+  // a weight or its gradient is not finite. They have then changed no
+  // array that is added to.
   bool* has_given_up;
 
   int64_t taps() const { return rows.size * columns.size; }

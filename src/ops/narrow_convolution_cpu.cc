@@ -2,6 +2,8 @@
 //
 // A group takes 2^n lanes. Lane i then meets each lane of its group as lane i ^ j, for each j below
 // 2^n. So the convolution is that many depthwise ones, each followed by a shuffle of its sums.
+//
+// The backward pass reads dy as the forward pass reads x, and finds both gradients from that copy.
 #include <vector>
 
 #include "cpu/huge_pages.h"
@@ -14,9 +16,9 @@ namespace {
 
 using namespace cpu;
 
-constexpr int kSums = 9;                  // at once: enough to hide the latency, and a 3 x 3 window
-constexpr int64_t kBandBytes = 24 << 10;  // of the rows that a thread takes at once
-constexpr int64_t kMostSlices = 8;
+constexpr int kMostColumns = 8, kMostTaps = 9;  // enough sums to hide the latency of each
+constexpr int64_t kBandBytes = 16 << 10;        // of the rows that a thread takes at once
+constexpr int64_t kLeastTasks = 64;
 
 using Offsets = std::vector<int64_t>;
 
@@ -25,20 +27,85 @@ MXOP_INLINE Pixel Exchange(Pixel pixel, int j) {
   return __builtin_shuffle(pixel, Read<Vec<int32_t>>(kIndices, Whole()) ^ j);
 }
 
-// sums[i] is the sum over k of band[starts[i] + offsets[k]] * factors[k].
-MXOP_INLINE void Dot(const Pixel* band, const int64_t* starts, const int64_t* offsets,
-                     const Pixel* factors, int64_t count, Pixel (&sums)[kSums]) {
-  const char* from[kSums];
-  Unrolled<kSums>([&](int i) MXOP_INLINE_LAMBDA {
-    from[i] = reinterpret_cast<const char*>(band + starts[i]), sums[i] = Pixel{};
-  });
-  for (int64_t k = 0; k < count; ++k) {
-    const int64_t offset = offsets[k] * sizeof(Pixel);
-    Unrolled<kSums>([&](int i) MXOP_INLINE_LAMBDA {
-      sums[i] += *reinterpret_cast<const Pixel*>(from[i] + offset) * factors[k];
-    });
+// The outputs of a band that have the same taps, and where their inputs are in a padded copy.
+struct Stencil {
+  int64_t first_row, first_column;
+  int64_t in_row_step, in_step, out_row_step, out_step;  // from one of them to the next
+  Offsets taps, offsets;
+};
+
+struct Band {
+  const Pixel* inputs;
+  Pixel* outputs;         // the stencil's first
+  int64_t rows, columns;  // of the stencil's outputs
+};
+
+struct Weights {
+  const Pixel* factors;  // as (j, tap)
+  int lanes;             // of a group
+  const Pixel* bias;
+};
+
+// It takes kColumns outputs at a time, and the last of a row overlap those before them. Meanwhile
+// it prefetches from `ahead` on. A kStep of 0 stands for any.
+template <int kColumns, int kStep>
+void ApplyStencil(const Stencil& stencil, Band band, Weights weights, const char*& ahead) {
+  constexpr int kLines = DivideUp(kColumns * kStep * kStep * sizeof(Pixel), 64);
+  const int64_t step = kStep ? kStep : stencil.in_step, out_step = stencil.out_step;
+  const int64_t *const offsets = stencil.offsets.data(), taps = stencil.offsets.size();
+  for (; band.rows--; band.inputs += stencil.in_row_step, band.outputs += stencil.out_row_step) {
+    for (int64_t at = 0; at < band.columns; at += kColumns, ahead += 64 * kLines) {
+      Unrolled<kLines>([&](int line)
+                           MXOP_INLINE_LAMBDA { __builtin_prefetch(ahead + 64 * line, 0, 2); });
+      const int64_t first = std::min(at, band.columns - kColumns);
+      Pixel* const to = band.outputs + first * out_step;
+      for (int j = 0; j < weights.lanes; ++j) {
+        Pixel sums[kColumns];
+        Unrolled<kColumns>([&](int i) MXOP_INLINE_LAMBDA { sums[i] = Pixel{}; });
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          const Pixel *const from = band.inputs + first * step + offsets[tap],
+                             factor = weights.factors[j * taps + tap];
+          Unrolled<kColumns>([&](int i) MXOP_INLINE_LAMBDA { sums[i] += from[i * step] * factor; });
+        }
+        const Pixel bias = *weights.bias;
+        if (j == 0) {
+          Unrolled<kColumns>([&](int i) MXOP_INLINE_LAMBDA { to[i * out_step] = sums[i] + bias; });
+        } else {
+          Unrolled<kColumns>([&](int i)
+                                 MXOP_INLINE_LAMBDA { to[i * out_step] += Exchange(sums[i], j); });
+        }
+      }
+    }
   }
 }
+
+template <int kStep>
+constexpr decltype(&ApplyStencil<1, 1>) kByColumns[kMostColumns] = {
+    ApplyStencil<1, kStep>, ApplyStencil<2, kStep>, ApplyStencil<3, kStep>, ApplyStencil<4, kStep>,
+    ApplyStencil<5, kStep>, ApplyStencil<6, kStep>, ApplyStencil<7, kStep>, ApplyStencil<8, kStep>};
+
+// Adds to each total the sum of the band's outputs times its inputs at one tap.
+template <int kTaps>
+void AddTapGradients(const Stencil& stencil, const int64_t* offsets, Band band, Pixel* totals) {
+  const Pixel* from[kTaps];
+  Pixel sums[kTaps];
+  Unrolled<kTaps>(
+      [&](int i) MXOP_INLINE_LAMBDA { from[i] = band.inputs + offsets[i], sums[i] = Pixel{}; });
+  const int64_t step = stencil.out_step;
+  for (int64_t start = 0; band.rows--;
+       start += stencil.in_row_step, band.outputs += stencil.out_row_step) {
+    const Pixel* x = band.outputs;
+    for (int64_t at = start; at < start + band.columns; ++at, x += step) {
+      Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { sums[i] += from[i][at] * *x; });
+    }
+  }
+  Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { totals[i] += sums[i]; });
+}
+
+constexpr decltype(&AddTapGradients<1>) kByTaps[kMostTaps] = {
+    AddTapGradients<1>, AddTapGradients<2>, AddTapGradients<3>,
+    AddTapGradients<4>, AddTapGradients<5>, AddTapGradients<6>,
+    AddTapGradients<7>, AddTapGradients<8>, AddTapGradients<9>};
 
 // Along one axis: output o reads the inputs o * stride + tap * dilation - pad. The data's gradient
 // turns that round, and its outputs then fall into `stride` phases, each with taps of its own.
@@ -74,17 +141,6 @@ struct Axis {
   int64_t least = 0, reach;
 };
 
-// The outputs of a band that have the same taps, and where their inputs are in a padded copy.
-struct Stencil {
-  Offsets outputs, starts;  // row by row
-  Offsets taps, offsets;
-
-  // In a band of fewer pixels.
-  int64_t CountBelow(int64_t pixels) const {
-    return std::lower_bound(outputs.begin(), outputs.end(), pixels) - outputs.begin();
-  }
-};
-
 class Narrow {
  public:
   Narrow(const ConvolutionArgs& args, Context& context)
@@ -104,66 +160,42 @@ class Narrow {
     copy_size_ =
         std::max(rows_.InputsFor(band_height_) * from_.width, 2 * band_height_ * to_.width);
     scratch_ = context.Allocate<Pixel>(threads_ * (padded_size_ + copy_size_));
+    for (int thread = 0; thread < threads_; ++thread)
+      std::fill_n(ScratchOf(thread), padded_size_, Pixel{});
   }
 
-  // The forward pass, or the data's gradient.
-  void Convolve() const {
-    const int64_t each = lanes_ * args_.taps() + 1, planes = to_.batch * vectors_;
-    Pixel* const factors = context_.Allocate<Pixel>(vectors_ * each);
-    ParallelFor(vectors_, threads_, [&](int64_t vector, int64_t end) {
-      for (; vector < end; ++vector) PackWeights(vector, factors + vector * each);
-    });
-    ParallelFor(threads_, threads_, [&](int64_t thread, int64_t) {
-      Pixel *const padded = ScratchOf(thread), *const copy = padded + padded_size_;
-      const Range tasks = Range::Part(planes * bands_, threads_, thread);
-      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-        const int64_t image = task / bands_ / vectors_, vector = task / bands_ % vectors_;
-        const Range pixels = PixelsOf(task % bands_);
-        const char* ahead = ReadBand(image, vector, task % bands_, padded, copy);
-        const Plane out(to_, is_turned_ ? of_x_ : of_y_, image, vector);
-        Pixel* const results = out.Place(pixels.begin, copy);
-        const Pixel *own = factors + vector * each, bias = own[each - 1];
-        for (const Stencil& stencil : stencils_) {
-          ApplyStencil(stencil, stencil.CountBelow(pixels.size()), padded, own, bias, results,
-                       ahead);
-          own += lanes_ * stencil.taps.size();
-        }
-        out.Write(pixels.begin, pixels.size(), results);
-      }
-    });
-  }
-
-  // False if it is not finite. The batch is cut into slices by its size alone, which are added in
-  // order.
-  bool FindWeightGradient() const {
-    const Stencil& stencil = stencils_.front();
-    const int64_t slices =
-        std::min(to_.batch * bands_, DivideUp(kMostSlices * kMostSlices, vectors_));
-    const int64_t taps = RoundUp(args_.taps(), kSums), each = lanes_ * taps;
-    Offsets offsets = stencil.offsets;
-    offsets.resize(taps, offsets.back());
-    Pixel* const totals = context_.Allocate<Pixel>(slices * vectors_ * each);
+  // Writes `out` and dweight, if they are wanted. False if dweight is not finite. The batch is cut
+  // into slices by the shape alone, and their gradients are added in order.
+  bool Run(const Image& out, const Output& dweight) const {
+    const int64_t slices = std::min(to_.batch * bands_, DivideUp(kLeastTasks, vectors_));
+    const int64_t each = lanes_ * args_.taps();
+    Pixel* const factors = context_.Allocate<Pixel>(threads_ * (each + 1));
+    Pixel* const totals =
+        dweight.wanted() ? context_.Allocate<Pixel>(slices * vectors_ * each) : nullptr;
     ForEachTask(slices * vectors_, threads_, [&](int64_t task, int thread) {
+      const int64_t vector = task % vectors_;
       Pixel *const padded = ScratchOf(thread), *const copy = padded + padded_size_;
-      Pixel *const own = totals + task * each, *const exchanged = copy + copy_size_ / 2;
-      std::fill_n(own, each, Pixel{});
+      Pixel* const own_factors = factors + thread * (each + 1);
+      if (out.data) PackWeights(vector, own_factors);
+      if (totals) std::fill_n(totals + task * each, each, Pixel{});
       const Range bands = Range::Part(to_.batch * bands_, slices, task / vectors_);
       for (int64_t band = bands.begin; band < bands.end; ++band) {
+        const int64_t image = band / bands_;
         const Range pixels = PixelsOf(band % bands_);
-        ReadBand(band / bands_, task % vectors_, band % bands_, padded, copy);
-        const Pixel* dy = Plane(to_, of_y_, band / bands_, task % vectors_)
-                              .Read(pixels.begin, pixels.size(), copy);
-        for (int j = 0; j < lanes_; ++j) {
-          for (int64_t i = 0; j && i < pixels.size(); ++i) exchanged[i] = Exchange(dy[i], j);
-          for (int64_t tap = 0; tap < taps; tap += kSums) {
-            Pixel sums[kSums];
-            Dot(padded, &offsets[tap], stencil.starts.data(), j ? exchanged : dy, pixels.size(),
-                sums);
-            Unrolled<kSums>([&](int i) MXOP_INLINE_LAMBDA { own[j * taps + tap + i] += sums[i]; });
-          }
+        const char* ahead = ReadBand(image, vector, band % bands_, padded, copy);
+        if (out.data) {
+          const Plane plane(out, is_turned_ ? of_x_ : of_y_, image, vector);
+          Pixel* const results = plane.Place(pixels.begin, copy);
+          Convolve(padded, own_factors, results, pixels.size(), ahead);
+          plane.Write(pixels.begin, pixels.size(), results);
         }
+        if (!totals) continue;
+        const Pixel* x =
+            Plane(args_.x, of_x_, image, vector).Read(pixels.begin, pixels.size(), copy);
+        AddGradients(padded, x, pixels.size(), copy + copy_size_ / 2, totals + task * each);
       }
     });
+    if (!totals) return true;
     for (int64_t slice = 1; slice < slices; ++slice) {
       for (int64_t i = 0; i < vectors_ * each; ++i)
         totals[i] += totals[slice * vectors_ * each + i];
@@ -171,10 +203,8 @@ class Narrow {
     if (!AreFinite(reinterpret_cast<float*>(totals), vectors_ * each * kPixelLanes)) return false;
     ParallelFor(vectors_, threads_, [&](int64_t vector, int64_t end) {
       for (; vector < end; ++vector) {
-        ForEachPair(vector, [&](int j, int lane, int64_t first) {
-          for (int64_t tap = 0; tap < args_.taps(); ++tap) {
-            args_.weight.Put(first + tap, totals[vector * each + j * taps + tap][lane]);
-          }
+        ForEachWeight(vector, [&](int64_t index, int64_t packed, int lane) {
+          dweight.Put(index, totals[vector * each + packed][lane]);
         });
       }
     });
@@ -196,16 +226,14 @@ class Narrow {
   }
 
   Stencil StencilOf(const Axis::Phase& down, const Axis::Phase& across) const {
-    Stencil stencil;
-    for (int64_t row = down.first, in_row = 0; row < band_height_;
-         row += rows_.out_step, in_row += rows_.in_step) {
-      for (int64_t column = across.first, in = in_row * pitch_; column < to_.width;
-           column += columns_.out_step, in += columns_.in_step) {
-        stencil.outputs.push_back(row * to_.width + column);
-        stencil.starts.push_back(in);
-      }
-    }
-    stencil.starts.resize(stencil.starts.size() + kSums);  // which the last sums read, in vain
+    Stencil stencil{down.first,
+                    across.first,
+                    rows_.in_step * pitch_,
+                    columns_.in_step,
+                    rows_.out_step * to_.width,
+                    columns_.out_step,
+                    {},
+                    {}};
     for (size_t r = 0; r < down.taps.size(); ++r) {
       for (size_t s = 0; s < across.taps.size(); ++s) {
         stencil.taps.push_back(down.taps[r] * args_.columns.size + across.taps[s]);
@@ -216,39 +244,42 @@ class Narrow {
     return stencil;
   }
 
-  // Calls visit(j, lane, first) for each lane of what is read that meets a lane ^ j of what is
-  // written. `first` is the index of that pair's first weight.
+  // Calls visit(index, packed, lane) for each weight of a vector. They are packed as
+  // (stencil, j, tap), where a lane of what is read meets lane ^ j of what is written.
   template <class Visitor>
-  void ForEachPair(int64_t vector, Visitor&& visit) const {
+  void ForEachWeight(int64_t vector, Visitor&& visit) const {
     for (int lane = 0; lane < kPixelLanes; ++lane) {
       const int64_t group = (vector * kPixelLanes + lane) / lanes_;
       for (int j = 0; j < lanes_ && group < args_.groups; ++j) {
         const int input = (is_turned_ ? lane ^ j : lane) & (lanes_ - 1), output = input ^ j;
         if (input >= of_x_.width || output >= of_y_.width) continue;
-        visit(j, lane, ((group * of_y_.width + output) * of_x_.width + input) * args_.taps());
+        const int64_t first = ((group * of_y_.width + output) * of_x_.width + input) * args_.taps();
+        int64_t packed = 0;
+        for (const Stencil& stencil : stencils_) {
+          const int64_t taps = stencil.taps.size();
+          for (int64_t t = 0; t < taps; ++t)
+            visit(first + stencil.taps[t], packed + j * taps + t, lane);
+          packed += lanes_ * taps;
+        }
       }
     }
   }
 
-  // As (stencil, j, tap), and then the bias.
+  // The bias follows them.
   void PackWeights(int64_t vector, Pixel* factors) const {
     std::fill_n(factors, lanes_ * args_.taps() + 1, Pixel{});
-    const float* const weights = static_cast<const float*>(args_.weight.data);
-    for (const Stencil& stencil : stencils_) {
-      const int64_t taps = stencil.taps.size();
-      ForEachPair(vector, [&](int j, int lane, int64_t first) {
-        for (int64_t t = 0; t < taps; ++t)
-          factors[j * taps + t][lane] = weights[first + stencil.taps[t]];
-      });
-      factors += lanes_ * taps;
-    }
+    ForEachWeight(vector, [&](int64_t index, int64_t packed, int lane) {
+      factors[packed][lane] = args_.weight[index];
+    });
+    factors += lanes_ * args_.taps();
     for (int lane = 0; args_.bias && lane < kPixelLanes; ++lane) {
       const int64_t channel = of_y_.ChannelOf(vector * kPixelLanes + lane);
       if (channel >= 0) (*factors)[lane] = args_.bias[channel];
     }
   }
 
-  // Copies a band's inputs, with zeros around them. Returns where the next band's are likely to be.
+  // Copies a band's inputs between the zeros at the sides. Returns where the next band's are likely
+  // to be.
   const char* ReadBand(int64_t image, int64_t vector, int64_t band, Pixel* padded,
                        Pixel* copy) const {
     const int64_t top = band * band_height_ / rows_.out_step * rows_.in_step + rows_.least;
@@ -258,39 +289,61 @@ class Narrow {
                               .Read(first * width, (last - first) * width, copy);
     const int64_t left = std::min(-columns_.least, pitch_), kept = std::min(width, pitch_ - left);
     for (int64_t row = top; row < top + height; ++row, padded += pitch_) {
-      const bool is_inside = first <= row && row < last;
-      for (int64_t i = 0; i < left; ++i) padded[i] = Pixel{};
-      for (int64_t i = 0; i < kept; ++i)
-        padded[left + i] = is_inside ? pixels[(row - first) * width + i] : Pixel{};
-      for (int64_t i = left + kept; i < pitch_; ++i) padded[i] = Pixel{};
+      if (row < first || row >= last) {
+        std::fill_n(padded + left, kept, Pixel{});
+      } else {
+        std::copy_n(pixels + (row - first) * width, kept, padded + left);
+      }
     }
-    return reinterpret_cast<const char*>(pixels + (last - first) * width);
+    const bool is_last = band + 1 == bands_;
+    return reinterpret_cast<const char*>(from_.At(image + is_last, vector * kPixelLanes) +
+                                         !is_last * last * width * from_.block);
   }
 
-  void ApplyStencil(const Stencil& stencil, int64_t count, const Pixel* padded,
-                    const Pixel* factors, Pixel bias, Pixel* results, const char*& ahead) const {
-    const int64_t taps = stencil.taps.size();
-    const int64_t lines =
-        DivideUp(kSums * sizeof(Pixel) * rows_.in_step * columns_.in_step, 64 * stencils_.size());
-    for (int64_t at = 0; at < count; at += kSums) {
-      for (int64_t line = 0; line < lines; ++line, ahead += 64) __builtin_prefetch(ahead, 0, 2);
-      const int64_t *const starts = &stencil.starts[at], *const outputs = &stencil.outputs[at];
-      const int64_t left = count - at;
-      for (int j = 0; j < lanes_; ++j) {
-        Pixel sums[kSums];
-        Dot(padded, starts, stencil.offsets.data(), factors + j * taps, taps, sums);
-        Unrolled<kSums>([&](int i) MXOP_INLINE_LAMBDA {
-          if (i >= left) return;
-          Pixel& result = results[outputs[i]];
-          result = j ? result + Exchange(sums[i], j) : bias + sums[i];
-        });
+  Band BandOf(const Stencil& stencil, const Pixel* padded, const Pixel* outputs,
+              int64_t pixels) const {
+    return {padded,
+            const_cast<Pixel*>(outputs) + stencil.first_row * to_.width + stencil.first_column,
+            DivideUp(pixels / to_.width - stencil.first_row, rows_.out_step),
+            DivideUp(to_.width - stencil.first_column, columns_.out_step)};
+  }
+
+  void Convolve(const Pixel* padded, const Pixel* factors, Pixel* results, int64_t pixels,
+                const char* ahead) const {
+    const Pixel* const bias = factors + lanes_ * args_.taps();
+    for (const Stencil& stencil : stencils_) {
+      const Band band = BandOf(stencil, padded, results, pixels);
+      const auto* apply = stencil.in_step == 1   ? kByColumns<1>
+                          : stencil.in_step == 2 ? kByColumns<2>
+                                                 : kByColumns<0>;
+      if (band.columns > 0) {
+        apply[DivideUp(band.columns, DivideUp(band.columns, kMostColumns)) - 1](
+            stencil, band, {factors, lanes_, bias}, ahead);
+      }
+      factors += lanes_ * stencil.taps.size();
+    }
+  }
+
+  void AddGradients(const Pixel* padded, const Pixel* x, int64_t pixels, Pixel* exchanged,
+                    Pixel* totals) const {
+    for (int j = 0; j < lanes_; ++j) {
+      for (int64_t i = 0; j && i < pixels; ++i) exchanged[i] = Exchange(x[i], j);
+      Pixel* own = totals;
+      for (const Stencil& stencil : stencils_) {
+        const int64_t taps = stencil.taps.size();
+        for (int64_t tap = 0; tap < taps; tap += kMostTaps) {
+          kByTaps[std::min<int64_t>(taps - tap, kMostTaps) - 1](
+              stencil, &stencil.offsets[tap], BandOf(stencil, padded, j ? exchanged : x, pixels),
+              own + j * taps + tap);
+        }
+        own += lanes_ * taps;
       }
     }
   }
 
   const ConvolutionArgs& args_;
   Context& context_;
-  const bool is_turned_ = args_.pass == ConvolutionPass::kDataGradient;
+  const bool is_turned_ = args_.is_backward;
   const Image &from_ = is_turned_ ? args_.y : args_.x, &to_ = is_turned_ ? args_.x : args_.y;
   const int lanes_ = LanesOfGroup(args_);
   const Grouping of_x_{args_.groups, args_.x.channels / args_.groups, lanes_};
@@ -307,14 +360,14 @@ class Narrow {
 }  // namespace
 
 void NarrowConvolution::Run(const Args& args, cpu::Context& context) {
+  const Image& out = args.is_backward ? args.dx : args.y;
+  AdviseHugePages(out);
   const Narrow narrow(args, context);
-  if (args.pass == ConvolutionPass::kWeightGradient) {
-    *args.has_given_up = !narrow.FindWeightGradient();
-    return;
-  }
-  *args.has_given_up = !AreFinite(static_cast<float*>(args.weight.data), args.weight_size());
-  AdviseHugePages(args.pass == ConvolutionPass::kForward ? args.y : args.x);
-  if (!*args.has_given_up) narrow.Convolve();
+  // Until dweight is known to be finite, nothing may be added to dx.
+  const bool is_in_two = out.adds && args.dweight.wanted();
+  *args.has_given_up = !AreFinite(args.weight, args.weight_size()) ||
+                       !(is_in_two ? narrow.Run({}, args.dweight) && narrow.Run(out, {})
+                                   : narrow.Run(out, args.dweight));
 }
 
 MXOP_CPU_KERNEL(NarrowConvolution);

@@ -15,10 +15,15 @@ struct Pool {
     float count;  // what a mean divides by, which may include padding
   };
 
+  // It is negative and has a low byte of 255, which tells it from both of MKLDNN's formats.
+  static constexpr int64_t kMostPlaces = 1 << 23;
+  static constexpr int32_t Place(int64_t index) { return ~int32_t(index << 8); }
+  static constexpr bool IsPlace(int32_t value) { return value < 0 && (value & 255) == 255; }
+
   struct Args {
     bool is_max, is_backward;
     Image x, y;  // or their gradients
-    // For a maximum, in the shape of y: the complement of its place in its window, as an int32. Of
+    // For a maximum, in the shape of y: its Place in its window. Of
     // equal values the first counts, and NaN is above all. A forward pass may leave it out.
     Image places;
     std::vector<Extent> rows, columns;

@@ -62,12 +62,13 @@ void FindMaxima(const Pool::Args& args, const Pixel* x, Pixel* y, Pixel* places)
   ForEachWindow(args, [=](int64_t output, int64_t corner, int64_t height, int64_t width,
                           float) MXOP_INLINE_LAMBDA {
     Pixel best = x[corner], sum = {};
-    Places place = ~Places{};
+    Places place = Places{} + Pool::Place(0);
     const auto search = [&](auto is_better) MXOP_INLINE_LAMBDA {
       for (int64_t row = 0; row < height; ++row) {
         for (int64_t i = row == 0; i < width; ++i) {
           const Pixel value = x[corner + row * pitch + i];
-          if (kHasPlaces) place = is_better(value) ? Places{} + int32_t(~(row * width + i)) : place;
+          if (kHasPlaces)
+            place = is_better(value) ? Places{} + Pool::Place(row * width + i) : place;
           best = is_better(value) ? value : best;
           sum += value;
         }
@@ -89,7 +90,7 @@ void SpreadMaxima(const Pool::Args& args, const Pixel* dy, const Pixel* places, 
     const Places place = Places(places[output]), gradient = Places(dy[output]);
     for (int64_t row = 0; row < height; ++row) {
       for (int64_t i = 0; i < width; ++i) {
-        dx[corner + row * pitch + i] += Pixel(gradient & (place == int32_t(~(row * width + i))));
+        dx[corner + row * pitch + i] += Pixel(gradient & (place == Pool::Place(row * width + i)));
       }
     }
   });

@@ -2,7 +2,7 @@
 // flipped and have their two kinds of channel swapped.
 //
 // A thread transforms a block of tiles. Then, for a panel of output channels at a time, it
-// multiplies at each of the 36 points and transforms back, while all that is in its cache.
+// multiplies at each point and transforms back, while all that is in its cache.
 #include <atomic>
 
 #include "cpu/huge_pages.h"
@@ -13,12 +13,11 @@ namespace mxop {
 namespace winograd {
 namespace {
 
-constexpr int kWindow = kTaps * kTaps;
 constexpr int64_t kDepth = 64;  // input channels in one multiplication
 
-// Transformed weights are four times as large. Up to this many bytes of them are made once, and
-// shared. More would not stay in the cache, so each thread makes them as it needs them, and then
-// takes larger blocks to pay for it.
+// Transformed weights are up to four times as large. Up to this many bytes of them are made once,
+// and shared. More would not stay in the cache, so each thread makes them as it needs them, and
+// then takes larger blocks to pay for it.
 constexpr int64_t kMostSharedBytes = 3 << 20;
 constexpr int64_t kTilesWithShared = 30, kTilesWithOwn = 72;
 
@@ -58,13 +57,18 @@ struct Scratch {
   Pixel* patch;     // one tile's inputs, as (vector, pixel)
 };
 
+template <int kOutputs>
 class Convolver {
+  using F = Transforms<kOutputs>;
+  static constexpr int kInputs = kOutputs + 2, kPoints = kInputs * kInputs;
+  using Transformed = TransformedTiles<kInputs>;
+
  public:
   Convolver(const ConvolutionArgs& args, Context& context)
       : args_(args),
-        tiling_(is_forward_ ? args.y : args.x, Turned(args.rows), Turned(args.columns)),
+        tiling_(kOutputs, is_forward_ ? args.y : args.x, Turned(args.rows), Turned(args.columns)),
         input_(is_forward_ ? args.x : args.y, args.groups, at_once_, context),
-        output_(is_forward_ ? args.y : args.x, args.groups, at_once_, context),
+        output_(is_forward_ ? args.y : args.dx, args.groups, at_once_, context),
         threads_(ThreadsForTiles(args, at_once_ * tiling_.per_image(), context.threads)) {
     const int64_t all_shared = args.groups * panels_ * chunks_ * chunk_size_;
     const bool shares = all_shared * int64_t{sizeof(Pixel)} <= kMostSharedBytes &&
@@ -128,8 +132,7 @@ class Convolver {
   // For one vector of output channels, as (input channel, tap).
   void ReadTaps(int64_t group, int64_t vector, Range inputs, Pixel* taps) const {
     const int64_t width = output_.grouping.width, first = vector * kPixelLanes;
-    float* const of_group =
-        static_cast<float*>(args_.weight.data) + group * width * depth_ * kWindow;
+    float* const of_group = const_cast<float*>(args_.weight) + group * width * depth_ * kWindow;
     float* rows[kPixelLanes];
     for (int lane = 0; lane < kPixelLanes; ++lane) {
       const int64_t step = is_forward_ ? depth_ * kWindow : kWindow;
@@ -152,7 +155,7 @@ class Convolver {
     for (int vector = 0; vector < VectorsOf(panel); ++vector) {
       ReadTaps(group, panel * kTileVectors + vector, inputs, taps);
       for (int64_t c = 0; c < inputs.size(); ++c) {
-        TransformSquare<WeightTransform>(
+        TransformSquare<F::Weight>(
             [&](int row, int column)
                 MXOP_INLINE_LAMBDA { return taps[c * kWindow + row * kTaps + column]; },
             weights.Writer(vector * inputs.size() + c));
@@ -181,11 +184,12 @@ class Convolver {
             if (kMeasures) largest = Larger(largest, pixel);
             return pixel;
           };
-          TransformSquare<DataTransform>(measure, data.Writer(vector * most_tiles_ + t));
+          TransformSquare<F::Data>(measure, data.Writer(vector * most_tiles_ + t));
           if (!kMeasures) return;
           tile.largest = largest;
           const auto central = [](Range outputs, int second) {
-            return outputs.end == kOutputs ? 2 + second : std::min<int>(outputs.end, 2);
+            return outputs.end == kOutputs ? kOutputs / 2 + second
+                                           : std::min<int>(outputs.end, kOutputs / 2);
           };
           Unrolled<4>([&](int i) MXOP_INLINE_LAMBDA {
             const Pixel pixel =
@@ -269,10 +273,10 @@ class Convolver {
       const Square square = tile.outputs;
       Outputs outputs;
       Pixel sum = {};
-      TransformSquare<OutputTransform>(products.Reader(t * kTileVectors + vector % kTileVectors),
-                                       [&](int row, int column, Pixel value) MXOP_INLINE_LAMBDA {
-                                         sum += outputs[row * kOutputs + column] = value;
-                                       });
+      TransformSquare<F::Output>(products.Reader(t * kTileVectors + vector % kTileVectors),
+                                 [&](int row, int column, Pixel value) MXOP_INLINE_LAMBDA {
+                                   sum += outputs[row * kOutputs + column] = value;
+                                 });
       // NaN and infinity spread over a whole tile, and a transform may overflow.
       if (tile.is_summed_directly || AnyIsNotFinite(sum)) {
         ReadPatch(group, tile, scratch.patch);
@@ -343,9 +347,10 @@ class Convolver {
   }
 
   const ConvolutionArgs& args_;
-  const bool is_forward_ = args_.pass == ConvolutionPass::kForward;
+  const bool is_forward_ = !args_.is_backward;
   const Tiling tiling_;
-  const int64_t at_once_ = StagedImages::ImagesAtOnce(args_, tiling_);
+  const int64_t at_once_ =
+      StagedImages::ImagesAtOnce(is_forward_ ? args_.x : args_.dx, args_, tiling_);
   const StagedImages input_, output_;
   const int threads_;
   // These are all of one group.
@@ -366,14 +371,20 @@ class Convolver {
 }  // namespace winograd
 
 void WinogradConvolution::Run(const Args& args, cpu::Context& context) {
-  if (args.pass == ConvolutionPass::kWeightGradient)
-    return winograd::FindWeightGradient(args, context);
-  const Image& out = args.pass == ConvolutionPass::kForward ? args.y : args.x;
+  const Image& out = args.is_backward ? args.dx : args.y;
   cpu::AdviseHugePages(out);
-  // Otherwise the outputs show such a weight, which saves reading them all twice.
+  const auto convolve = [&] {
+    return !out.data || (args.tile == 4 ? winograd::Convolver<4>(args, context).Run()
+                                        : winograd::Convolver<2>(args, context).Run());
+  };
+  const auto find_dweight = [&] {
+    return !args.dweight.wanted() || winograd::FindWeightGradient(args, context);
+  };
+  // Either may give up, so what is added to comes last. The outputs show a weight that is not
+  // finite, which saves reading them all beforehand, but only once some have been written.
   *args.has_given_up =
-      (out.adds && !cpu::AreFinite(static_cast<float*>(args.weight.data), args.weight_size())) ||
-      !winograd::Convolver(args, context).Run();
+      out.adds ? !(cpu::AreFinite(args.weight, args.weight_size()) && find_dweight() && convolve())
+               : !(convolve() && find_dweight());
 }
 
 MXOP_CPU_KERNEL(WinogradConvolution);

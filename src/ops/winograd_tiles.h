@@ -38,8 +38,9 @@ struct Square {
 // `dilation` apart. Tiles are numbered through the batch.
 class Tiling {
  public:
-  Tiling(const Image& output, Window rows, Window columns)
-      : rows_(rows),
+  Tiling(int side, const Image& output, Window rows, Window columns)
+      : side_(side),
+        rows_(rows),
         columns_(columns),
         first_rows_(Starts(output.height, rows.dilation)),
         first_columns_(Starts(output.width, columns.dilation)) {}
@@ -47,17 +48,17 @@ class Tiling {
   int64_t per_image() const { return first_rows_.size() * first_columns_.size(); }
 
   Square Inputs(const Image& input, int64_t tile) const {
-    return SquareOf(input, tile, kInputs, rows_.pad, columns_.pad);
+    return SquareOf(input, tile, side_ + 2, rows_.pad, columns_.pad);
   }
   Square Outputs(const Image& output, int64_t tile) const {
-    return SquareOf(output, tile, kOutputs, 0, 0);
+    return SquareOf(output, tile, side_, 0, 0);
   }
 
  private:
-  static std::vector<int64_t> Starts(int64_t length, int64_t dilation) {
+  std::vector<int64_t> Starts(int64_t length, int64_t dilation) const {
     std::vector<int64_t> starts;
     for (int64_t at = 0; at < length; ++at) {
-      if (at / dilation % kOutputs == 0) starts.push_back(at);
+      if (at / dilation % side_ == 0) starts.push_back(at);
     }
     return starts;
   }
@@ -81,6 +82,7 @@ class Tiling {
             Within(column, columns_.dilation, side, image.width)};
   }
 
+  const int side_;  // of a tile of outputs
   const Window rows_, columns_;
   const std::vector<int64_t> first_rows_, first_columns_;
 };
@@ -105,16 +107,17 @@ MXOP_INLINE void VisitSquare(const float* plane, const Square& given, Visitor&& 
             MXOP_INLINE_LAMBDA { return Load<float>(plane + square.Offset(row, column)); });
 }
 
-// For each of the 36 points, a matrix of vectors.
-struct Transformed {
+// For each point of a transformed tile, a matrix of vectors.
+template <int kInputs>
+struct TransformedTiles {
   // A transform touches all the points, which must not fall in the same sets of the cache.
   static int64_t PointStep(int64_t vectors) {
     constexpr int64_t kLine = 64 / sizeof(Pixel);
     return (DivideUp(vectors, kLine) | 1) * kLine;
   }
-  static int64_t Size(int64_t vectors) { return kPoints * PointStep(vectors); }
+  static int64_t Size(int64_t vectors) { return kInputs * kInputs * PointStep(vectors); }
 
-  Transformed(Pixel* data, int64_t vectors) : data(data), point_step(PointStep(vectors)) {}
+  TransformedTiles(Pixel* data, int64_t vectors) : data(data), point_step(PointStep(vectors)) {}
 
   float* Point(int point, int64_t vector = 0) const {
     return reinterpret_cast<float*>(data + point * point_step + vector);
@@ -148,10 +151,10 @@ inline std::vector<int64_t> ChannelOffsets(int64_t channels, int64_t tiles) {
 class StagedImages {
  public:
   // So many that their copies stay in the cache, but with enough tiles to keep the threads busy.
-  static int64_t ImagesAtOnce(const ConvolutionArgs& args, const Tiling& tiling) {
+  static int64_t ImagesAtOnce(const Image& x, const ConvolutionArgs& args, const Tiling& tiling) {
     constexpr int64_t kMostElements = 1 << 20, kLeastTiles = 192;
     int64_t copied = 0;
-    for (const Image* image : {&args.x, &args.y}) {
+    for (const Image* image : {&x, &args.y}) {
       const Grouping grouping = Grouping::Whole(image->channels, args.groups);
       if (!grouping.Suits(*image)) copied += grouping.vectors() * kPixelLanes * image->pixels();
     }
@@ -218,6 +221,7 @@ inline int ThreadsForTiles(const ConvolutionArgs& args, int64_t tiles, int threa
   return ThreadsFor(tiles * args.weight_size() / 2, threads);
 }
 
-void FindWeightGradient(const ConvolutionArgs& args, Context& context);
+// False if it is not finite.
+bool FindWeightGradient(const ConvolutionArgs& args, Context& context);
 
 }  // namespace mxop::winograd

@@ -1,4 +1,4 @@
-// Winograd's gradient of the weights. At each of the 36 points it is a product of the transformed x
+// Winograd's gradient of the weights. At each point it is a product of the transformed x
 // and dy, summed over a block of tiles, and then transformed back.
 //
 // The tiles are cut into slices by the shape alone. Each slice has sums of its own, and those are
@@ -10,7 +10,6 @@
 namespace mxop::winograd {
 namespace {
 
-constexpr int kWindow = kTaps * kTaps;
 constexpr int64_t kMostTiles = 64, kRows = 48;  // input channels in one multiplication
 constexpr int64_t kMostSlices = 16, kMostElementsOfSums = 1 << 20;
 
@@ -21,7 +20,12 @@ struct Scratch {
   Pixel* products;   // as (input channel, vector)
 };
 
+template <int kOutputs>
 class WeightGradient {
+  using F = Transforms<kOutputs>;
+  static constexpr int kInputs = kOutputs + 2, kPoints = kInputs * kInputs;
+  using Transformed = TransformedTiles<kInputs>;
+
  public:
   WeightGradient(const ConvolutionArgs& args, Context& context)
       : args_(args),
@@ -42,7 +46,6 @@ class WeightGradient {
     }
   }
 
-  // False if the gradient is not finite.
   bool Run() {
     for (int64_t first = 0; first < args_.x.batch; first += at_once_) {
       const Range images{first, std::min(first + at_once_, args_.x.batch)};
@@ -64,13 +67,13 @@ class WeightGradient {
     if (!is_finite_) return false;
 
     const int64_t row_size = depth_ * kWindow;
-    const Image weights{static_cast<float*>(args_.weight.data),
+    const Image weights{static_cast<float*>(args_.dweight.data),
                         1,
                         args_.y.channels,
                         1,
                         row_size,
                         1,
-                        args_.weight.adds()};
+                        args_.dweight.adds()};
     ForEachTask(dy_.grouping.vectors(), threads_, [&](int64_t vector, int) {
       Pixel* const total = sums_ + vector * row_size;
       for (int64_t slice = 1; slice < slices_; ++slice) {
@@ -82,7 +85,7 @@ class WeightGradient {
   }
 
  private:
-  template <class Transform>
+  template <auto transform>
   void TransformTiles(const Image& image, int64_t first_vector, int64_t vectors,
                       const Square* squares, int64_t count, const Transformed& to) const {
     for (int64_t vector = 0; vector < vectors; ++vector) {
@@ -91,8 +94,8 @@ class WeightGradient {
         if (t == 0 || squares[t].image != squares[t - 1].image) {
           plane = image.At(squares[t].image, (first_vector + vector) * kPixelLanes);
         }
-        VisitSquare<Transform::kIn>(plane, squares[t], [&](auto read) MXOP_INLINE_LAMBDA {
-          TransformSquare<Transform>(read, to.Writer(vector * most_tiles_ + t));
+        VisitSquare<SidesOf(transform).first>(plane, squares[t], [&](auto read) MXOP_INLINE_LAMBDA {
+          TransformSquare<transform>(read, to.Writer(vector * most_tiles_ + t));
         });
       }
     }
@@ -108,12 +111,12 @@ class WeightGradient {
     const Transformed data(scratch.data, in_vectors_ * most_tiles_);
     const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
     const Transformed products(scratch.products, kRows * kTileVectors);
-    TransformTiles<DataTransform>(x, group * in_vectors_, in_vectors_, scratch.inputs, count, data);
+    TransformTiles<F::Data>(x, group * in_vectors_, in_vectors_, scratch.inputs, count, data);
     Pixel all = {};
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t first = group * out_vectors_ + panel * kTileVectors;
       const int vectors = std::min<int64_t>(kTileVectors, out_vectors_ - panel * kTileVectors);
-      TransformTiles<GradientTransform>(dy, first, vectors, scratch.outputs, count, gradients);
+      TransformTiles<F::Gradient>(dy, first, vectors, scratch.outputs, count, gradients);
       for (int64_t row = 0; row < depth_; row += kRows) {
         const int64_t rows = std::min(kRows, depth_ - row);
         for (int point = 0; point < kPoints; ++point) {
@@ -127,11 +130,11 @@ class WeightGradient {
           for (int vector = 0; vector < vectors; ++vector) {
             Pixel* const taps = sums + ((first + vector) * depth_ + row + c) * kWindow;
             Pixel own = {};
-            TransformSquare<WeightGradientTransform>(
-                products.Reader(c * kTileVectors + vector),
-                [&](int r, int s, Pixel value) MXOP_INLINE_LAMBDA {
-                  own += taps[r * kTaps + s] = is_first ? value : taps[r * kTaps + s] + value;
-                });
+            TransformSquare<F::WeightGradient>(products.Reader(c * kTileVectors + vector),
+                                               [&](int r, int s, Pixel value) MXOP_INLINE_LAMBDA {
+                                                 own += taps[r * kTaps + s] =
+                                                     is_first ? value : taps[r * kTaps + s] + value;
+                                               });
             all += own * 0;
           }
         }
@@ -141,8 +144,8 @@ class WeightGradient {
   }
 
   const ConvolutionArgs& args_;
-  const Tiling tiling_{args_.y, args_.rows, args_.columns};
-  const int64_t at_once_ = StagedImages::ImagesAtOnce(args_, tiling_);
+  const Tiling tiling_{kOutputs, args_.y, args_.rows, args_.columns};
+  const int64_t at_once_ = StagedImages::ImagesAtOnce(args_.x, args_, tiling_);
   const int64_t most_at_once_ = at_once_ * tiling_.per_image();
   const int64_t most_tiles_ = std::min(most_at_once_, kMostTiles);
   const StagedImages x_, dy_;
@@ -162,8 +165,9 @@ class WeightGradient {
 
 }  // namespace
 
-void FindWeightGradient(const ConvolutionArgs& args, Context& context) {
-  *args.has_given_up = !WeightGradient(args, context).Run();
+bool FindWeightGradient(const ConvolutionArgs& args, Context& context) {
+  return args.tile == 4 ? WeightGradient<4>(args, context).Run()
+                        : WeightGradient<2>(args, context).Run();
 }
 
 }  // namespace mxop::winograd

@@ -19,6 +19,7 @@ TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-6}
 @st.composite
 def ordinary_passes(draw, record):
     shape = draw(st.lists(st.integers(1, 4), min_size=record.ranks[0], max_size=record.ranks[1]))
+    shape = record.usable(tuple(shape))
     dtypes = [dtype for dtype in TOLERANCES if dtype in record.dtypes]
     dtype = draw(st.sampled_from(dtypes + INTEGERS * record.takes_integers))
     x = np.random.default_rng(draw(st.integers(0, 99))).uniform(1, 5, shape)
@@ -35,7 +36,7 @@ def outcome(spec, front_end):
 
 def accepted_by_stock(record):
     """The passes, each with stock's outcome."""
-    accepted, count = [], 200 if record.learned else 40
+    accepted, count = [], 200 if record.has_explicit_name else 40
 
     @settings(max_examples=count, derandomize=True, database=None, deadline=None)
     @given(ordinary_passes(record))

@@ -160,10 +160,16 @@ REPLACED = {
     "to_tensor": formula(lambda F, x: x * F.reshape_like(detached(F.image.to_tensor(x)), x) + x),
     "RNN's parameters": recurrent,
     **{name: with_channel_means(name) for name in BROADCASTING},
+    "grouped convolution": lambda _, shape: of_rank("Conv{}", shape)(
+        shape[1], 3, padding=1, groups=shape[1] // (2 - shape[1] % 2)
+    ),
+    "adaptive pooling": formula(
+        lambda F, x: F.contrib.AdaptiveAvgPooling2D(x.reshape((0, 0, -1, 1)), (2, 1))
+    ),
     "concat": formula(lambda F, x, conv: F.concat(x, conv(x), dim=1), convolution_to(8)),
 }
 
-# Common operators that stay stock's, or that mxop hands back.
+# The common operators that come before and after each of those. mxop serves some of their calls.
 STOCK = {
     "nothing": formula(lambda _, x: x),
     "slice 0:3": channel_slice(0, 3),

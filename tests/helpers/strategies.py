@@ -92,7 +92,7 @@ def arguments(draw, record, shape):
 @st.composite
 def passes(draw, record, dtypes, part):
     """x lies in the given part of its dtype's range, and dy in any."""
-    shape, dtype = draw(shapes(*record.ranks)), draw(st.sampled_from(dtypes))
+    shape, dtype = record.usable(draw(shapes(*record.ranks))), draw(st.sampled_from(dtypes))
     requests = {name: draw(st.sampled_from(["write", *REQUESTS])) for name in record.learned}
     train = not record.has_modes or draw(st.integers(0, 3)) < 3
     named = {**dict(record.required), **draw(arguments(record, shape))}

@@ -1,15 +1,20 @@
 #include "cpu/gemm/gemm.h"
 
+#include <algorithm>
+
 namespace mxop::cpu {
 namespace {
 
 constexpr int kUnroll = 4, kPrefetchedPerRow = 32;
 
+// Short sums round less than one long one. Winograd magnifies what they do round.
+constexpr int kTermsInARow = 24;
+
 template <class T, int kRows, int kVectors>
 void MultiplyTile(const IndexedMatrix<T>& a, const int64_t* row_offsets, VectorRows<const T> b,
                   VectorRows<T> c, bool adds, const char* ahead) {
   const T* rows[kRows];
-  Vec<T> sums[kRows][kVectors] = {};
+  Vec<T> sums[kRows][kVectors];
   Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + row_offsets[i]; });
   const auto add_terms = [&](int64_t column) MXOP_INLINE_LAMBDA {
     Vec<T> of_b[kVectors];
@@ -21,18 +26,31 @@ void MultiplyTile(const IndexedMatrix<T>& a, const int64_t* row_offsets, VectorR
       Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { sums[i][j] += of_a * of_b[j]; });
     });
   };
-  const int64_t *column = a.columns, *const end = column + a.column_count;
-  for (; end - column >= kUnroll; column += kUnroll, ahead += kUnroll * kPrefetchedPerRow) {
-    __builtin_prefetch(ahead), __builtin_prefetch(ahead + 64);
-    Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
-  }
-  for (; column < end; ++column) add_terms(*column);
-  Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
-    Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA {
-      T* const to = c.data + i * c.row_step + j * c.vector_step;
-      Store<T>(to, adds ? Load<T>(to) + sums[i][j] : sums[i][j]);
-    });
-  });
+  const int64_t *column = a.columns, *const last = column + a.column_count;
+  do {
+    Unrolled<kRows * kVectors>(
+        [&](int i) MXOP_INLINE_LAMBDA { sums[i / kVectors][i % kVectors] = Vec<T>{}; });
+    const int64_t* const end = column + std::min<int64_t>(last - column, kTermsInARow);
+    for (; end - column >= kUnroll; column += kUnroll, ahead += kUnroll * kPrefetchedPerRow) {
+      __builtin_prefetch(ahead), __builtin_prefetch(ahead + 64);
+      Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
+    }
+    for (; column < end; ++column) add_terms(*column);
+    const auto put = [&](auto result) MXOP_INLINE_LAMBDA {
+      T* to = c.data;
+      Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
+        Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA {
+          Store<T>(to + j * c.vector_step, result(to + j * c.vector_step, sums[i][j]));
+        });
+        to += c.row_step;
+      });
+    };
+    if (std::exchange(adds, true)) {
+      put([](const T* old, Vec<T> sum) MXOP_INLINE_LAMBDA { return Load<T>(old) + sum; });
+    } else {
+      put([](const T*, Vec<T> sum) MXOP_INLINE_LAMBDA { return sum; });
+    }
+  } while (column < last);
 }
 
 template <class T, int kVectors>

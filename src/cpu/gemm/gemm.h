@@ -1,7 +1,7 @@
 // The matrix kernel: C = A B, or C += A B, on one thread and for operands that fit the cache.
 //
 // Elements of A are broadcast, and rows of B and C are read as vectors. A tile of C stays in
-// registers while all its terms are added, in order.
+// registers while its terms are added, in an order that depends on their number alone.
 #pragma once
 
 #include "cpu/simd.h"

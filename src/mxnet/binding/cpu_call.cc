@@ -146,7 +146,12 @@ bool ServeOnCpu(const Service& service, const Usage& usage, const NodeAttrs& att
   }
   CpuCall call(attrs, context, inputs, requests, outputs, are_temporary);
   call.state = state;
-  return service.Serve(call, usage);
+  if (service.Serve(call, usage)) return true;
+  // Stock expects an output that it overwrites to come plain.
+  for (size_t k = 0; call.has_given_up() && k < outputs.size(); ++k) {
+    if (requests[k] == mxnet::kWriteTo && !outputs[k].IsView()) SetLayout(outputs[k], {});
+  }
+  return false;
 }
 
 }  // namespace mxop

@@ -72,7 +72,9 @@ bool Supports(const Call& call, int) {
   if (!IsServedData(call, x)) return false;
   const std::string_view type = Text(attrs, "pool_type"), layout = Text(attrs, "layout");
   const int sides = Integers(attrs, "kernel").size();
-  return (type.empty() || type == "max" || type == "avg") &&
+  int64_t window = IsGlobal(attrs) ? Product(x.shape, 2, x.shape.ndim()) : 1;
+  for (const int64_t size : Integers(attrs, "kernel")) window *= size;
+  return window <= Pool::kMostPlaces && (type.empty() || type == "max" || type == "avg") &&
          (!IsGiven(attrs, "layout") || layout == "NCHW" || layout == "NCW") &&
          Text(attrs, "pooling_convention") != "same" &&
          (sides == x.shape.ndim() - 2 || (sides == 0 && !IsMax(attrs))) &&
@@ -124,8 +126,7 @@ void Backward(Call& call) {
   if (!call.Wants(0)) return;
   const bool is_max = IsMax(call.attrs);
   const Tensor workspace = is_max ? call.Read(kSavedPlaces) : Tensor{};
-  // Ours are negative, and stock's never are.
-  if (is_max && *static_cast<const int32_t*>(workspace.data) >= 0)
+  if (is_max && !Pool::IsPlace(*static_cast<const int32_t*>(workspace.data)))
     return call.GiveUp("stock ran its forward pass");
   const Image dx = WriteImage(call, 0, BlockOf(call, data)), dy = ReadImage(call, 0);
   RunPool(call, {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(),
