@@ -46,6 +46,8 @@ class Record:
     outputs: Sequence[str] = ("y",)  # as the formula names them
     heads = 1  # the outputs that take a head gradient; if several, dy is a stack of those
     required: Sequence[tuple[str, Any]] = ()  # the arguments that a spec gets if it gives none
+    joins_chains = False  # in a graph, it may be counted as part of a "fused chain"
+    is_loss = False  # its gradient does not depend on dy
     has_modes = False  # training differs from inference
     epsilons: float = ARITHMETIC_EPSILONS  # the tolerance, relative to the formula's scales
 
@@ -68,7 +70,8 @@ class Record:
 
     def stock_function(self, api: Any) -> Any:
         """What a program calls without mxop. `api` is mx.nd or mx.sym."""
-        return functools.reduce(getattr, (self.stock or "").split("."), api)
+        function = functools.reduce(getattr, (self.stock or "").split("."), api)
+        return _in_numpy_mode(function) if (self.stock or "").startswith("numpy") else function
 
     def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         """The inputs after x. It removes from `arguments` all that are not the operator's own."""
@@ -106,6 +109,7 @@ class Record:
     bad_calls: Table = ()
     finite_step = 1e-5  # for finite differences
     takes_any_data = True  # or generated passes keep to finite values of ordinary size
+    is_thin = False  # it is a few lines on a kernel that many share, so a few passes are enough
 
     def cases(self) -> Iterable[Spec]:
         """Chosen passes, which between them take every branch of the kernels."""
@@ -122,6 +126,10 @@ class Record:
     def usable(self, shape: Shape) -> Shape:
         """For generated passes: a shape like this one, which the operator takes and mxop serves."""
         return shape
+
+    def in_domain(self, x: Array) -> Array:
+        """Values like these random ones, at which the results are finite."""
+        return x
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         """For generated passes: the values to draw each argument from."""
@@ -228,6 +236,29 @@ class Record:
             return self.formula(dy=dy.astype(inputs["x"].dtype), **inputs, **arguments)
 
 
+def _in_numpy_mode(function: Any) -> Any:
+    def call(*inputs: Any, out: Any = None, **arguments: Any) -> Any:
+        if out is not None:
+            arguments["out"] = (out[0] if isinstance(out, list) else out).as_np_ndarray()
+        return function(*(each.as_np_ndarray() for each in inputs), **arguments).as_nd_ndarray()
+
+    return call
+
+
+def function_for(name: str) -> str:
+    """`stock`, for the operator that is registered under this name."""
+    for prefix, module in [
+        ("_npi_", "numpy._internal."),
+        ("_npx_", "numpy_extension."),
+        ("_np_", "numpy._op."),
+        ("_contrib_", "contrib."),
+        ("_", "_internal._"),
+    ]:
+        if name.startswith(prefix):
+            return module + name[len(prefix) :]
+    return name
+
+
 def both_passes(name: str) -> tuple[str, str]:
     """`counted`, for an operator that mxop replaces together with its gradient."""
     return name, f"{name} backward"
@@ -257,7 +288,8 @@ class Spec:
     def values(self) -> tuple[Inputs, tuple[Array, str], Arguments]:
         """The inputs, dy and the operator's arguments. What is not given is seeded and random."""
         rng, arguments = np.random.default_rng(1), dict(self.arguments)
-        x = rng.normal(0.5, 2, self.x) if isinstance(self.x, tuple) else _made(self.x, rng)
+        is_shape = isinstance(self.x, tuple)
+        x = self.record.in_domain(rng.normal(0.5, 2, self.x)) if is_shape else _made(self.x, rng)
         shape, dy_dtype = self.record.output(x.shape, self.dtype, self.arguments)
         inputs = {"x": (x, self.dtype)}
         others = self.record.parameters(x.shape, self.dtype, arguments, rng)

@@ -42,6 +42,7 @@ class Activation(Record):
 class Clip(Activation):
     stock = "clip"
     counted = both_passes("clip")
+    joins_chains = True
     required: Table = (("a_min", -0.25), ("a_max", 1.5))
 
     def formula(self, x: Array, dy: Array, a_min: float, a_max: float) -> Results:

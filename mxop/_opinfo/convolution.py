@@ -81,7 +81,7 @@ class Convolution(Record):
 
     def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
         own = self._arguments(shape, arguments)
-        sizes = zip(shape[2:], *map(own.get, ("kernel", "stride", "dilate", "pad")))
+        sizes = zip(shape[2:], own["kernel"], own["stride"], own["dilate"], own["pad"])
         image = ((n + 2 * p - (k - 1) * d - 1) // s + 1 for n, k, s, d, p in sizes)
         return (shape[0], own["num_filter"], *image), dtype
 

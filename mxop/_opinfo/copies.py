@@ -1,4 +1,4 @@
-"""Concat and the gradient of pick, which must be exact."""
+"""Concat, stack and the gradient of pick, which must be exact."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from mxop._opinfo._record import (
     Spec,
     Table,
 )
+from mxop._opinfo._thin import Thin
 
 
 class Concat(Record):
@@ -63,9 +64,7 @@ class Concat(Record):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        suits_mkldnn = len(shapes["x"]) in (2, 4) and dtype == "float32"
-        forward = not suits_mkldnn and 0 not in shapes["x"]
-        return forward, forward and (dtype == "float32" or "add" not in requests.values())
+        return (0 not in shapes["x"],) * 2
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         return {"dim": range(-len(shape), len(shape))}
@@ -112,6 +111,28 @@ class RnnParamConcat(Concat):
         yield self.row((160_000,), against_torch=False)
 
 
+class Stack(Thin):
+    dtypes = GPU_FLOATS
+    learned = ("x", "second")
+
+    def __init__(self, name: str, backward: str, join: Any) -> None:
+        super().__init__(name, backward, lambda shape: [{"axis": k} for k in range(-1, len(shape))])
+        self.join = join
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        return {"second": (rng.normal(size=shape), dtype)}
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        parts = [np.empty(shape, bool)] * 2
+        return self.join(parts, **self.own_arguments(shape, arguments)).shape, dtype
+
+    def formula(self, x: Array, dy: Array, second: Array, axis: int) -> Results:
+        dx, dsecond = (part.reshape(x.shape) for part in np.split(dy, 2, axis))
+        results = {"y": self.join([x, second], axis), "dx": dx, "dsecond": dsecond}
+        return {name: Expected(values, 0) for name, values in results.items()}
+
+
 class Pick(Record):
     stock = "pick"
     counted = (None, "_backward_pick")
@@ -156,4 +177,11 @@ class Pick(Record):
         yield self.row((32, 10), against_torch=False)
 
 
-RECORDS = [Concat("concat"), RnnParamConcat("rnn_param_concat"), Pick("pick")]
+RECORDS = [
+    Concat("concat"),
+    RnnParamConcat("rnn_param_concat"),
+    Stack("stack", "_backward_stack", np.stack),
+    Stack("_npi_stack", "_backward_stack", np.stack),
+    Stack("_npi_concatenate", "_backward_np_concat", np.concatenate),
+    Pick("pick"),
+]

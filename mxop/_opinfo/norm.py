@@ -117,7 +117,7 @@ class Norm(Reduction):
 class NumpyNorm(Norm):
     """Numpy mode's linalg.norm of vectors. tests/ops/test_reductions.py has its other forms."""
 
-    stock = "np.linalg.norm"
+    stock = "numpy.linalg.norm"
     counted = both_passes("_npi_norm")
     has_explicit_name = on_gpus = takes_out = False
     needs_numpy_shapes = True
@@ -127,12 +127,6 @@ class NumpyNorm(Norm):
     spellings: Table = ()
     unclear: Table = ()
     bad_calls: Table = ()
-
-    def stock_function(self, api: Any) -> Any:
-        def norm(x: Any, **arguments: Any) -> Any:
-            return api.np.linalg.norm(x.as_np_ndarray(), **arguments).as_nd_ndarray()
-
-        return norm
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         return {"axis": range(-len(shape), len(shape)), "ord": [2, 1]}

@@ -23,7 +23,7 @@ from mxop._opinfo._record import (
     both_passes,
 )
 
-Windows = list  # along one axis: for each output, its inputs and what a mean divides by
+Windows = Any  # along one axis: for each output, its inputs and what a mean divides by
 
 
 def _pool(x: Array, dy: Array, is_max: bool, windows: list[Windows]) -> Results:
@@ -102,7 +102,7 @@ class Pooling(Record):
 
     def cases(self) -> Iterator[Spec]:
         for window, step, rounding in itertools.product([2, 3, 5], [1, 2], ["valid", "full"]):
-            sizes = {"window": window, "step": step, "margin": (window - 1) // 2}
+            sizes: Arguments = {"window": window, "step": step, "margin": (window - 1) // 2}
             yield self.spec((2, 16, 9, 12), pooling_convention=rounding, **sizes)
         yield self.spec((3, 5, 40, 41), global_pool=True)
         yield self.spec(

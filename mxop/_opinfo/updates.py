@@ -76,6 +76,7 @@ class Update(Record):
     """The further weights, and their other arrays, have a number after their names."""
 
     learned = ()
+    is_thin = True
     samples: Table = (((3, 4, 21), {}),)
     threaded: Table = (((2, 20_011), {}),)
     takes_any_data = False  # like stock's, the rules are worked out in the weights' own range
@@ -92,8 +93,8 @@ class Update(Record):
         self.states = {"sgd": "", "adam": "mv", "adamw": "mv"}.get(self.rule, "m")
         self.suffixes = ["", "1", "2"] if self.is_multi else [""]
         self.outputs = [f"y{suffix}" for suffix in self.suffixes]
-        # Stock's AdamW refuses float64, and Adam's float16 states underflow.
-        unmixed = {"adam": ["float32", "float64"], "adamw": ["float32"]}.get(self.rule, GPU_FLOATS)
+        # Stock's AdamW refuses float64.
+        unmixed = ["float32"] if self.rule == "adamw" else GPU_FLOATS
         self.dtypes = ["float16"] if self.has_master else unmixed
 
         own = {"lr": (1 / 16, 1 / 8, 3 / 16), "wd": (1 / 16, 3 / 32, 1 / 8), "eta": (1, 0.5, 0.25)}

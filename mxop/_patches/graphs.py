@@ -57,8 +57,8 @@ class CachedOp(StockCachedOp):
         self._symbol: Any = sym.__deepcopy__(None) if operators else None
         # Autograd sees inside a small graph, and so treats its unused outputs differently. That
         # must depend on the size of the user's graph, not of ours.
-        is_inlined = operators <= int(dict(flags).get("inline_limit", DEFAULT_INLINE_LIMIT))
-        self._flags = list({**dict(flags), "inline_limit": 2**30 if is_inlined else 0}.items())
+        self._is_inlined = operators <= int(dict(flags).get("inline_limit", DEFAULT_INLINE_LIMIT))
+        self._flags = list({**dict(flags), "inline_limit": 2**30 * self._is_inlined}.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A rewrite serves new shapes too, until it refuses one. It is then made again.
@@ -87,6 +87,7 @@ class CachedOp(StockCachedOp):
             is_executor=False,
             is_monitored=bool(self._hook),
             only_predicts=predicts,
+            is_inlined=self._is_inlined,
         )
         rewritten = None if symbol is None else StockCachedOp(symbol, self._flags)
         if rewritten and self._hook:

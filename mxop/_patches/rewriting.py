@@ -33,6 +33,7 @@ class Rewriting(ctypes.Structure):
     _fields_ = (
         ("is_executor", ctypes.c_bool),
         ("keeps_every_node", ctypes.c_bool),
+        ("is_inlined", ctypes.c_bool),
         ("only_predicts", ctypes.c_bool),
         ("constant_count", ctypes.c_uint32),
         ("constants", ctypes.POINTER(ctypes.c_char_p)),
@@ -58,6 +59,7 @@ def rewrite(
     is_executor: bool,
     is_monitored: bool,
     only_predicts: bool,
+    is_inlined: bool = False,
 ) -> Rewritten:
     """src/mxnet/graph/rewrite.h explains the arguments."""
     # Mirroring picks what to compute again by the operators' names.
@@ -66,6 +68,7 @@ def rewrite(
     how = Rewriting(
         is_executor,
         is_monitored or is_mirrored,
+        is_inlined,
         only_predicts,
         len(constants),
         c_str_array(constants),

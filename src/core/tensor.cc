@@ -25,6 +25,12 @@ std::optional<std::vector<Layout::Dim>> Layout::Dims(Shape shape) const {
   return dims;
 }
 
+bool Layout::IsAsIfPlain(Shape shape) const {
+  if (plain()) return true;
+  const std::vector<Dim> dims = Dims(shape).value();
+  return std::is_sorted(dims.begin(), dims.end(), [](Dim a, Dim b) { return a.axis < b.axis; });
+}
+
 std::optional<View> Layout::ChannelView(Shape shape, int axis) const {
   if (plain()) {
     return View{shape.Product(0, axis), shape[axis], shape.Product(axis + 1, shape.rank), 1};

@@ -61,6 +61,9 @@ struct Layout {
   // elements.
   std::optional<std::vector<Dim>> Dims(Shape shape) const;
 
+  // As are blocks of channels where an image has one pixel.
+  bool IsAsIfPlain(Shape shape) const;
+
   // The view whose channels are the indices of `axis`, if this layout has one.
   std::optional<View> ChannelView(Shape shape, int axis) const;
 };

@@ -1,4 +1,4 @@
-// exp and log of vectors, over the ranges that core/rows.h asks for.
+// exp and log of vectors.
 #pragma once
 
 #include <limits>
@@ -23,7 +23,8 @@ class VectorMath {
   static constexpr A kLn2Low = kIsFloat ? 1.42860682e-06 : 1.9082149292705877e-10;
 
  public:
-  // exp(d) = 2^n * exp(r), where |r| <= ln(2) / 2. Within one epsilon, or one denormal step.
+  // For d <= 0. exp(d) = 2^n * exp(r), where |r| <= ln(2) / 2. Within one epsilon, or one denormal
+  // step.
   static MXOP_INLINE V Exp(V d) {
     constexpr A kLeast = kIsFloat ? -104 : -746;  // below which it rounds to zero
     constexpr int kLift = 64;                     // keeps 2^n normal
@@ -35,11 +36,33 @@ class VectorMath {
     return lifted * A(0x1p-64);
   }
 
+  // 2^n is two factors, so that each is normal.
+  static MXOP_INLINE V AnyExp(V x) {
+    constexpr A kMost = kIsFloat ? 104 : 746, kOffset = kRounder + 2 * kBias;
+    const V d = x > kMost ? Broadcast(kMost) : x < -kMost ? Broadcast(-kMost) : x;
+    const V rounded = d * A(1.442695040888963407) + kOffset, n = rounded - kOffset;
+    const Words both = Words(rounded) - BitCast<Word>(kRounder), first = both >> 1;
+    return ExpNearZero(d - n * kLn2High - n * kLn2Low) * V(first << kFractionBits) *
+           V((both - first) << kFractionBits);
+  }
+
+  static MXOP_INLINE V AnyLog(V s) {
+    using Limits = std::numeric_limits<A>;
+    const auto is_denormal = s < Limits::min();
+    const V log = Log(is_denormal ? s * A(0x1p64) : s, is_denormal ? Broadcast(A(64)) : V{});
+    const V of_others = s == 0  ? Broadcast(-Limits::infinity())
+                        : s < 0 ? Broadcast(Limits::quiet_NaN())
+                                : s;
+    return (s > 0) & (s <= Limits::max()) ? log : of_others;
+  }
+
+  // Of s / 2^lift, for a positive and normal s.
   // log(s) = n * ln(2) + 2 * atanh((m - 1) / (m + 1)), where m = s / 2^n is within sqrt(2) of 1.
-  static MXOP_INLINE V Log(V s) {
-    const Words whole = (Words(s) - BitCast<Word>(A(0.7071067811865476))) >> kFractionBits;
-    const V m = V(Words(s) - (whole << kFractionBits));
-    const V n = V(whole + BitCast<Word>(kRounder)) - kRounder;
+  static MXOP_INLINE V Log(V s, V lift = V{}) {
+    const Word one = BitCast<Word>(A(1));
+    const Words biased = (Words(s) + (one - BitCast<Word>(A(0.7071067811865476)))) >> kFractionBits;
+    const V m = V(Words(s) + one - (biased << kFractionBits));
+    const V n = V(biased + BitCast<Word>(kRounder)) - (kRounder + kBias + lift);
     const V z = (m - 1) / (m + 1), square = z * z;
     constexpr int kTerms = kIsFloat ? 5 : 11;
     V series = {};

@@ -12,6 +12,7 @@
 #include "mxnet/abi/memory_pool.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/binding/rendezvous.h"
+#include "mxnet/ops/fused_chain.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/ops/moving_statistics.h"
 #include "mxnet/ops/statistics_tracker.h"
@@ -55,6 +56,7 @@ bool RegisterOnce() {
   for (const Operator& op : Operators())
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   RegisterFusedNorms();
+  RegisterFusedChain();
   RegisterStatisticsTracker();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   return registered = true;

@@ -15,7 +15,7 @@ using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
 constexpr const char* kFeatures[] = {"clip_global_norm", "copies",      "elementwise", "fusion",
-                                     "gluon_blocks",     "memory_pool", "optimizers"};
+                                     "gluon_blocks",     "memory_pool", "optimizers",  "sums"};
 
 Names& replaced = *new Names;
 auto& turned_off = *new std::vector<std::string>;

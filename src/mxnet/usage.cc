@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <map>
 
 namespace mxop {
 namespace {
@@ -64,6 +65,14 @@ std::atomic<uint64_t>& CountOf(Kind kind, const char* name, const char* reason =
 }  // namespace
 
 Usage::Usage(std::string name) : name_(std::move(name)), ran_(CountOf(Kind::kRan, name_.c_str())) {}
+
+// Every call on a GPU comes here, and the table is too long to search each time.
+void Usage::CountStock(const char* reason) const {
+  thread_local std::map<std::pair<const void*, const void*>, std::atomic<uint64_t>*> known;
+  std::atomic<uint64_t>*& count = known[{&ran_, reason}];
+  if (!count) count = &CountOf(Kind::kStock, name_.c_str(), reason);
+  count->fetch_add(1, std::memory_order_relaxed);
+}
 
 }  // namespace mxop
 

@@ -28,13 +28,15 @@ class Usage {
  public:
   explicit Usage(std::string name);
 
-  // Takes the reason why the call went to stock, or null if mxop served it.
+  // Takes the reason why the call went to stock, or null if mxop served it. The text must last.
   void Count(const char* stock_reason) const {
-    if (stock_reason) return mxop_count_stock(name_.c_str(), stock_reason);
+    if (stock_reason) return CountStock(stock_reason);
     ran_.fetch_add(1, std::memory_order_relaxed);
   }
 
  private:
+  void CountStock(const char* reason) const;
+
   const std::string name_;
   std::atomic<uint64_t>& ran_;
 };

@@ -87,19 +87,22 @@ constexpr decltype(&ApplyStencil<1, 1>) kByColumns[kMostColumns] = {
 // Adds to each total the sum of the band's outputs times its inputs at one tap.
 template <int kTaps>
 void AddTapGradients(const Stencil& stencil, const int64_t* offsets, Band band, Pixel* totals) {
+  constexpr int64_t kTermsInASum = 192;  // since the error of a sum grows with its length
   const Pixel* from[kTaps];
-  Pixel sums[kTaps];
-  Unrolled<kTaps>(
-      [&](int i) MXOP_INLINE_LAMBDA { from[i] = band.inputs + offsets[i], sums[i] = Pixel{}; });
+  Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { from[i] = band.inputs + offsets[i]; });
   const int64_t step = stencil.out_step;
-  for (int64_t start = 0; band.rows--;
-       start += stencil.in_row_step, band.outputs += stencil.out_row_step) {
-    const Pixel* x = band.outputs;
-    for (int64_t at = start; at < start + band.columns; ++at, x += step) {
-      Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { sums[i] += from[i][at] * *x; });
+  for (int64_t start = 0; band.rows;) {
+    Pixel sums[kTaps];
+    Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { sums[i] = Pixel{}; });
+    for (int64_t terms = 0; band.rows && terms < kTermsInASum; terms += band.columns, --band.rows) {
+      const Pixel* x = band.outputs;
+      for (int64_t at = start; at < start + band.columns; ++at, x += step) {
+        Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { sums[i] += from[i][at] * *x; });
+      }
+      start += stencil.in_row_step, band.outputs += stencil.out_row_step;
     }
+    Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { totals[i] += sums[i]; });
   }
-  Unrolled<kTaps>([&](int i) MXOP_INLINE_LAMBDA { totals[i] += sums[i]; });
 }
 
 constexpr decltype(&AddTapGradients<1>) kByTaps[kMostTaps] = {

@@ -72,7 +72,7 @@ template <Rule kRule>
 auto LoopOf(const TensorUpdate& tensor) {
   if (tensor.master) return UpdateSegment<kRule, Half, float>;
   if (tensor.dtype == DType::kFloat64) return UpdateSegment<kRule, double, double>;
-  if constexpr (StateCount(kRule) < 2) {
+  if constexpr (kRule != Rule::kAdamW) {
     if (tensor.dtype == DType::kFloat16) return UpdateSegment<kRule, Half, Half>;
   }
   return UpdateSegment<kRule, float, float>;

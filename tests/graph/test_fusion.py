@@ -54,7 +54,7 @@ def label(chain):
 
 
 def fused_places():
-    return sum(mxop.status()["fused"].values())
+    return sum(n for kind, n in mxop.status()["fused"].items() if kind != "elementwise chain")
 
 
 def run_fused(chain, front_end):

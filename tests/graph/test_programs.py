@@ -36,6 +36,9 @@ def may_differ(outcome, number, kind, name):
     # In a graph, stock's PReLU may overwrite dy before it takes the slopes' gradient.
     if kind == "gradient" and name.endswith("alpha"):
         return not outcome.description.startswith("imperative")
+    # Stock's second backward pass forgets Dropout's mask.
+    if kind == "gradient" and outcome.passes[number][2] == 2 and "dropout" in outcome.description:
+        return True
     # Stock's SyncBatchNorm fills its hidden outputs only in training.
     if "syncbatchnorm" in name and name.endswith(("fwd_mean", "fwd_var")):
         return True
@@ -100,11 +103,12 @@ def test_programs_agree_with_stock(tmp_path, part):
     failures, status = compare(tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
     assert not set(REPLACEABLE_NAMES) - status["ran"].keys()
-    assert len(status["fused"]) == 4 * 5 - 1  # each norm and ending, but for GroupNorm with PReLU
+    # Each norm and ending, but for GroupNorm with PReLU, and the elementwise chains.
+    assert len(status["fused"]) == 4 * 5 - 1 + 1
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("replace", ["-fusion", "-copies,-elementwise"])
+@pytest.mark.parametrize("replace", ["-fusion", "-copies,-elementwise,-sums"])
 def test_no_part_needs_another(tmp_path, replace):
     failures, _ = compare(tmp_path, SEEDS[::11], replace)
     assert not failures, "\n".join(failures)

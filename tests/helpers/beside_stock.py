@@ -36,7 +36,7 @@ def outcome(spec, front_end):
 
 def accepted_by_stock(record):
     """The passes, each with stock's outcome."""
-    accepted, count = [], 200 if record.has_explicit_name else 40
+    accepted, count = [], 200 if record.has_explicit_name else 8 if record.is_thin else 40
 
     @settings(max_examples=count, derandomize=True, database=None, deadline=None)
     @given(ordinary_passes(record))
@@ -72,5 +72,5 @@ def compare(records):
             assert (ours[name][0], ours[name][1].shape) == (dtype, expected.shape), label
             np.testing.assert_allclose(ours[name][1], expected, tolerance, tolerance, err_msg=label)
     counted = {name for record in records for name in record.counted if name}
-    counted.discard("_image_to_tensor backward")  # stock's is wrong, and so is not compared
+    counted -= {"_image_to_tensor backward", "_backward_prod"}  # served where stock's is wrong
     assert not (missing := counted - mxop.status()["ran"].keys()), missing

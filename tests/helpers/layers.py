@@ -7,6 +7,8 @@ import math
 import mxnet as mx
 from mxnet.gluon import nn
 
+from mxop._opinfo import elementwise
+
 EPS = 0.05  # large, so that stock's rounding errors stay small
 BROADCASTING = "broadcast_add", "broadcast_sub", "broadcast_mul"
 
@@ -64,7 +66,7 @@ def sync_batch_norm(draw, shape):
 def batch_norm_with_relu(draw, shape):
     """Stock's gradients are wrong if the data is plain and dy is blocked."""
     norm = batch_norm(draw, shape, nn.BatchNormReLU)
-    if draw.random() < 0.5:
+    if draw.random() < 0.5 or shape[1] % 16:
         return Formula(lambda F, x, norm: F.tile(norm(x), 1), norm)
     return Formula(lambda _, x, norm, conv: norm(conv(x)), norm, convolution(draw, shape, 16))
 
@@ -100,6 +102,114 @@ def with_a_convolution(name):
     return formula(lambda F, x, other: getattr(F, name)(x, other(x)), convolution)
 
 
+def all_of(*functions):
+    """The mean of what each makes of x. Their results have its shape.
+
+    Each gets a copy of its own, since some of stock's gradients are wrong when they are added to.
+    """
+    return formula(
+        lambda F, x: F.stack(*(each(F, x + k / 64) for k, each in enumerate(functions))).mean(0)
+    )
+
+
+def mapped(record):
+    """An elementwise operator, on values near which it is smooth."""
+
+    def function(F, x):
+        x = F.sigmoid(x) + 0.5 if record.function in elementwise.OF_POSITIVES else F.tanh(x)
+        arguments = {**dict(record.required), **record.forms((2, 2))[0]}
+        summed = arguments.pop("summed", None)
+        others = [] if summed is None else [x.mean(0, keepdims=True) if summed else x.flip(1)]
+        # Copies keep it out of a fused chain. A scale keeps maximum and minimum from ties.
+        inputs = map(F.identity, [x, *(each * 0.9 for each in others)])
+        return record.stock_function(F)(*inputs, **arguments)
+
+    return function
+
+
+def in_numpy_mode(function):
+    return lambda F, x: function(F.np, x.as_np_ndarray()).as_nd_ndarray()
+
+
+def as_images(function):
+    return lambda F, x: F.reshape_like(function(F, x.reshape((0, 0, -1, 1))), x)
+
+
+def embedding(F, x):
+    """Each row is read once, so that stock's sums in float16 are exact too."""
+    weight = F.cast(F.slice_axis(F.flatten(x).reshape((-1, 1)), 0, 0, 4), "float16")
+    rows = F.Embedding(F.arange(4), weight, input_dim=4, output_dim=1, dtype="float16")
+    return F.broadcast_add(x, F.cast(rows, "float32").sum() / 64)
+
+
+def product(F, x):
+    """Only a product that underflows is zero and yet has a right gradient in stock."""
+    return F.stack(*[(F.tanh(x) + 2) * 1e-30] * 2).prod(0) + x * F.ones_like(x)
+
+
+MAPS = [
+    record
+    for record in elementwise.RECORDS
+    if isinstance(record, elementwise.Map) and record.learned
+]
+STRIDED = {
+    **{f"maps {k}": all_of(*map(mapped, MAPS[k::4])) for k in range(4)},
+    "views": all_of(
+        lambda F, x: F.slice_like(F.repeat(x, 2, axis=1), x),
+        lambda F, x: F.reshape_like(F.transpose(F.expand_dims(x, 1)), x),
+        lambda F, x: F.broadcast_like(x.sum(1, keepdims=True) / 16, x),
+        lambda F, x: F.concat(*list(F.split_v2(x, (1,), axis=1))[::-1], dim=1),
+        as_images(lambda F, x: F.broadcast_axis(x, 3, 2).mean(3)),
+        as_images(lambda F, x: F.broadcast_to(x, (0, 0, 0, 2)).mean(3)),
+        lambda F, x: F.where(x > 0.1, x, F.tanh(x)),
+        product,
+    ),
+    "numpy mode": all_of(
+        in_numpy_mode(lambda np, x: np.transpose(np.transpose(x))),
+        in_numpy_mode(lambda np, x: np.sum(np.stack([x, x * x]), 0)),
+        in_numpy_mode(lambda np, x: np.where(x > 0.1, x, np.tanh(x))),
+        in_numpy_mode(lambda np, x: x - np.mean(np.concatenate([x, x * x], 1), 1, keepdims=True)),
+        in_numpy_mode(
+            lambda np, x: (
+                x + np.broadcast_to(np.mean(x, keepdims=True).reshape(1), (2,)).mean(keepdims=True)
+            )
+        ),
+    ),
+    "resizing": all_of(
+        as_images(
+            lambda F, x: (
+                F.UpSampling(x, scale=2, sample_type="nearest").reshape((0, 0, -1, 4)).mean(3)
+            )
+        ),
+        as_images(
+            lambda F, x: (
+                F.contrib.BilinearResize2D(x, scale_height=2, scale_width=1, mode="size")
+                .reshape((0, 0, -1, 2))
+                .mean(3)
+            )
+        ),
+    ),
+    "SoftmaxOutput": formula(
+        lambda F, x: F.SoftmaxOutput(x, detached(x.max(1) > 1), multi_output=True)
+    ),
+    "Embedding": formula(embedding),
+    "hard-swish": formula(
+        lambda F, x, first, then: then((y := first(x)) * F.clip(y + 3, 0, 6) / 6),
+        convolution,
+        convolution,
+    ),
+    "squeeze and excitation": formula(
+        lambda F, x, conv: conv(
+            F.broadcast_mul(x * 2, F.sigmoid(F.mean(x, (0, 1), exclude=True, keepdims=True)))
+        ),
+        convolution,
+    ),
+    "gates": formula(
+        lambda F, x, a, b: F.sigmoid(y := a(x)) * F.tanh(b(x)) + (1 - F.sigmoid(y)) * F.exp(-y * y),
+        convolution,
+        convolution,
+    ),
+}
 NORMS = {
     "BatchNorm": batch_norm,
     "SyncBatchNorm": sync_batch_norm,
@@ -126,6 +236,7 @@ def residual(norm, join):
 # Every operator that mxop replaces in a network, and every chain that it fuses.
 REPLACED = {
     **NORMS,
+    **STRIDED,
     **{name: ACTIVATIONS[name] for name in ("clip", "leaky", "prelu")},
     **{
         f"{first} + {second}": formula(lambda _, x, norm, then: then(norm(x)), norm, activation)
@@ -145,9 +256,6 @@ REPLACED = {
     "BatchNormWithReLU": batch_norm_with_relu,
     "LayerNorm": lambda draw, _: nn.LayerNorm(draw.choice([1, -1]), epsilon=EPS),
     "L2Normalization": l2_normalization,
-    "GELU": lambda *_: nn.GELU(),
-    "sigmoid": formula(lambda F, x: F.sigmoid(x)),
-    "tanh": formula(lambda F, x: F.tanh(x)),
     "softmax": formula(lambda F, x: F.softmax(x, axis=1)),
     "log_softmax": formula(lambda F, x: F.log_softmax(x, axis=1)),
     "norm": formula(lambda F, x: F.norm(x + 1, axis=2, keepdims=True)),

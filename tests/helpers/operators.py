@@ -61,8 +61,10 @@ class Case:
         requests = requests or dict.fromkeys(self.record.learned, "null")
         serves = self.record.serves(shapes, dtype_name(self.inputs["x"]), requests)
         has_run = True, set(requests.values()) - {"null"}
-        for name, *conditions in zip(self.counted, serves, has_run):
-            assert not (name and all(conditions)) or counts[name], f"mxop did not serve {name}"
+        chains = both_passes("fused chain") if self.record.joins_chains else (None, None)
+        for name, chain, *conditions in zip(self.counted, chains, serves, has_run):
+            if name and all(conditions):
+                assert counts[name] or counts[chain], f"mxop did not serve {name}"
 
     def symbol(self):
         return self.function(mx.sym)(*map(mx.sym.var, self.inputs), **self.arguments)

@@ -63,7 +63,7 @@ ONLY = {
     "-all": set(),
     "-all,L2Normalization": {"L2Normalization"},
 }
-UNKNOWN = {"-Dropout": "Dropout", "BatchNorm;LayerNorm": "BatchNorm;LayerNorm", "-": ""}
+UNKNOWN = {"-argsort": "argsort", "BatchNorm;LayerNorm": "BatchNorm;LayerNorm", "-": ""}
 
 
 @pytest.fixture(scope="module")

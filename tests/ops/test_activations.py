@@ -67,6 +67,8 @@ def test_special_values_go_as_in_stock(tmp_path):
     run_python(code, path)
     for chain, expected in zip(BESIDE_STOCK, pickle.loads(path.read_bytes())):
         # Stock's PReLU multiplies in float32 at best.
+        if chain.slope == 0:  # MKLDNN turns NaN into 0
+            expected["y"][np.isnan(chain.given["x"])] = np.nan
         assert_agree(run(chain, "imperative"), expected, chain.dtype.replace("64", "32"))
 
 

@@ -1,8 +1,9 @@
-"""Concat, beyond its record."""
+"""Copies, beyond their records."""
 
 import mxnet as mx
 import numpy as np
 import pytest
+from beside_stock import settle
 
 from operators import served
 from support import to_mx
@@ -33,3 +34,22 @@ def test_the_parameters_of_a_recurrent_layer(rng):
     for ours, expected in zip(*gradients):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
     assert counts["_rnn_param_concat"] == counts["_backward_Concat"] == 1
+
+
+def test_pick_refuses_an_empty_index():
+    with pytest.raises(mx.MXNetError, match="pick: index must have 2 elements"):
+        mx.nd.pick(mx.nd.ones((2, 3)), mx.nd.array([])).wait_to_read()
+    settle()
+
+
+def test_copies_change_no_bit(rng):
+    """Not even those of a signalling NaN, or the sign of a zero."""
+    bits = rng.choice([0x7FA00001, 0x80000000, 1, 0xFFC12345], (34, 18)).astype(np.uint32)
+    x = mx.nd.array(bits.view(np.float32))
+    for y, expected in [
+        (x.T, bits.T),
+        (x.repeat(2, axis=1), bits.repeat(2, 1)),
+        (mx.nd.stack(x, x, axis=2), np.stack([bits, bits], 2)),
+        (x.slice_axis(1, 1, 4), bits[:, 1:4]),
+    ]:
+        np.testing.assert_array_equal(y.asnumpy().view(np.uint32), expected)

@@ -1,4 +1,4 @@
-"""GELU, sigmoid, tanh and the gradients of broadcasting, beyond their records."""
+"""Elementwise operators and sums, beyond their records."""
 
 import mxnet as mx
 import numpy as np
@@ -59,18 +59,44 @@ def check_broadcast(rng, name, shapes):
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul"])
 @pytest.mark.parametrize(
-    "shapes", [[(33, 1031), (1031,)], [(7, 5), (1,)], [(3, 5, 7, 9), (1, 5, 1, 1)]], ids=str
+    "shapes",
+    [[(33, 1031), (1031,)], [(7, 5), (1,)], [(3, 1), (1, 4)], [(2, 3, 4, 5), (2, 1, 4, 1)]],
+    ids=str,
 )
-def test_a_small_operand_that_comes_first_or_has_fewer_axes(rng, name, shapes):
+def test_either_operand_may_be_broadcast_or_have_fewer_axes(rng, name, shapes):
     assert check_broadcast(rng, name, shapes) and check_broadcast(rng, name, shapes[::-1])
 
 
+def test_softrelu_far_below_zero():
+    y = mx.nd.Activation(mx.nd.array([-20, -15]), "softrelu")
+    np.testing.assert_allclose(y.asnumpy(), [2.0611536e-9, 3.0590227e-7], rtol=1e-6)
+
+
+def test_the_gradient_of_a_product_with_a_zero_is_served():
+    with served() as counts:
+        check(make_case("prod", [[3, 0]], dy=[[1]]))
+    assert counts["_backward_prod"] == 1
+
+
 @pytest.mark.stock_kernels
-@pytest.mark.parametrize(
-    "shapes", [[(3, 1), (1, 4)], [(3, 4), (1, 3, 4)], [(2, 3, 4, 5), (2, 1, 4, 1)]], ids=str
-)
-def test_broadcasting_that_goes_to_stock(rng, shapes):
-    assert not check_broadcast(rng, "mul", shapes)
+def test_gradients_of_gradients():
+    x = to_mx([0.5, 1.5], "float32")
+    x.attach_grad()
+    with served() as counts, mx.autograd.record():
+        (slope,) = mx.autograd.grad(mx.nd.elemwise_add(x.log(), x.tanh()), [x], create_graph=True)
+    slope.backward()
+    values = np.array([0.5, 1.5])
+    expected = -1 / values**2 - 2 * np.tanh(values) / np.cosh(values) ** 2
+    np.testing.assert_allclose(x.grad.asnumpy(), expected, rtol=1e-5)
+    assert counts["_backward_log"] and counts["_backward_tanh"]
+
+
+@pytest.mark.stock_kernels
+def test_sparse_arrays_stay_stocks():
+    x = mx.nd.array([[0, 0], [0, 3]]).tostype("row_sparse")
+    with served() as counts:
+        y = mx.nd.square(x) * 2
+    assert y.stype == "row_sparse" and y.asnumpy().tolist() == [[0, 0], [0, 18]] and not counts
 
 
 @pytest.mark.parametrize("axis", [0, 1])

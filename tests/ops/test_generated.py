@@ -32,8 +32,7 @@ def dtypes():
     ],
 )
 def test_pass(record, part):
-    # An update's arguments take few values.
-    count = examples.max_examples // (1 if record.learned else 5)
+    count = examples.max_examples // (5 if record.is_thin else 1)
     choices = st.sampled_from(front_ends_of(record)), st.integers(0, 3), st.booleans()
     passes = strategies.passes(record, [each for each in dtypes() if each in record.dtypes], part)
 

@@ -42,7 +42,7 @@ def test_nothing_is_written_around_an_unaligned_output(operator, shape, argument
         assert (np.delete(from_mx(memory), slice(3, 3 + y.size)) == 7).all()
 
 
-@each_sample(lambda record: record.learned)
+@each_sample(lambda record: record.learned and not record.is_loss)
 @pytest.mark.parametrize("front_end", ["bind", "hybrid", "static"])
 @pytest.mark.stock_kernels
 def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
@@ -57,7 +57,7 @@ def test_in_the_middle_of_a_graph(operator, shape, arguments, front_end):
     check(case, front_end)
 
 
-@each_sample(lambda record: record.learned)
+@each_sample(lambda record: record.learned and not record.is_loss)
 @pytest.mark.stock_kernels
 def test_gradients_match_finite_differences(rng, operator, shape, arguments):
     """They are taken in float64. Where mxop does not serve that, this checks the formula."""

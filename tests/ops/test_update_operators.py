@@ -62,3 +62,10 @@ def test_what_goes_to_stock():
         mx.nd.sgd_update(w, g.tostype("row_sparse"), lr=0.5, wd=1, out=w)
     assert w.asnumpy().tolist() == [[1], [0]]  # a row without a gradient does not decay
     assert not counts
+
+
+def test_adam_leaves_a_float16_weight_that_has_no_gradient():
+    """In stock, epsilon rounds to 0 and the weight becomes NaN."""
+    weight, *zeros = (mx.nd.full(3, value, dtype="float16") for value in (1, 0, 0, 0))
+    mx.nd.adam_update(weight, *zeros, lr=0.1, out=weight)
+    assert weight.asnumpy().tolist() == [1, 1, 1]

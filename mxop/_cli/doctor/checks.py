@@ -59,7 +59,7 @@ class Operator:
     def _error(self, explicit: bool, data: Data) -> float:
         record = self.record
         function = getattr(mx.nd, self.explicit_name) if explicit else record.stock_function(mx.nd)
-        x = data.draw(record.checked_shape, seed=0) * record.gain
+        x = record.in_domain(data.draw(record.checked_shape, seed=0)) * record.gain
         given, dy, arguments = record.spec(x, data.dtype, **dict(record.checked_arguments)).values()
         values = {name: each.astype(dtype) for name, (each, dtype) in given.items()}
         heads = Data(dy[1], 0, 1).draw(dy[0].shape, seed=1)

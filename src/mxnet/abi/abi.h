@@ -204,6 +204,13 @@ inline const GpuStream& GpuStreamOf(const mxnet::RunContext& run) {
 // Where MXNet's own function fails to allocate, it goes on handing out the block that it has freed.
 void* TempSpace(const mxnet::Resource& resource, size_t bytes);
 
+// ---- Random numbers
+
+// The array of std::mt19937 behind a kParallelRandom resource on a CPU.
+inline void* GeneratorsOf(const mxnet::Resource& resource) {
+  return *static_cast<void**>(resource.ptr_);
+}
+
 // ---- The engine
 
 // Whether work may be queued. Asking the engine itself would start it, and so settle

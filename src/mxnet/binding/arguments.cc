@@ -1,5 +1,6 @@
 #include "mxnet/binding/arguments.h"
 
+#include <dmlc/strtonum.h>
 #include <locale.h>
 
 #include <algorithm>
@@ -85,6 +86,16 @@ double Number(const NodeAttrs& attrs, std::string_view name, double fallback) {
   const std::string* text = FindArgument(attrs, name);
   // Stock's parser has refused any longer list.
   return text ? FiniteNumbers(attrs, name, *text).front() : fallback;
+}
+
+double AnyNumber(const NodeAttrs& attrs, std::string_view name, double fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? Remembered(attrs, name, *text).front() : fallback;
+}
+
+float Float(const NodeAttrs& attrs, std::string_view name, float fallback) {
+  const std::string* text = FindArgument(attrs, name);
+  return text ? dmlc::stof(*text) : fallback;
 }
 
 std::vector<int64_t> Integers(const NodeAttrs& attrs, std::string_view name) {

@@ -39,6 +39,10 @@ std::vector<double> Numbers(const nnvm::NodeAttrs& attrs, std::string_view name,
 
 double Number(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
 
+// These two take infinity and NaN too. The second has stock's parser for floats, to the last bit.
+double AnyNumber(const nnvm::NodeAttrs& attrs, std::string_view name, double fallback);
+float Float(const nnvm::NodeAttrs& attrs, std::string_view name, float fallback = 0);
+
 // Of a tuple that stock's parser has accepted. It is empty if the argument is None or is not there,
 // and an element that is None becomes kNone.
 inline constexpr int64_t kNone = std::numeric_limits<int64_t>::min();

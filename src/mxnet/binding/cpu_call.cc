@@ -58,7 +58,7 @@ class CpuCall final : public Call {
   void RunStock(const StockKernels& stock, int inputs) override {
     std::vector<NDArray> given;
     for (int i = 0; i < inputs; ++i) given.push_back(At(i));
-    RunOnBlobs(attrs, given, requests, outputs_,
+    RunOnBlobs(&attrs, given, requests, outputs_,
                [&](const auto&... blobs) { stock.cpu(attrs, context, blobs...); });
   }
 
@@ -89,7 +89,8 @@ class CpuCall final : public Call {
 
   // Returns memory that holds the input as Read promises.
   void* Stage(const NDArray& input, const Layout& layout, Aliasing aliasing) {
-    const std::optional<Layout> own = LayoutOf(input);
+    std::optional<Layout> own = LayoutOf(input);
+    if (own && layout.plain() && own->IsAsIfPlain(ShapeOf(input.shape()))) own = layout;
     if (!own) return Stage(copies_.emplace_back(AsPlain(input)), layout, aliasing);
 
     const NDArray& out = outputs_[0];

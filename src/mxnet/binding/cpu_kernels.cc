@@ -74,12 +74,17 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
   const auto on_blobs = abi::GetAttribute<mxnet::FStatefulCompute>(op, "FStatefulCompute<cpu>");
   const auto on_arrays =
       abi::GetAttribute<mxnet::FStatefulComputeEx>(op, "FStatefulComputeEx<cpu>");
+  const bool may_finish_later = bool(abi::GetAttribute<mxnet::FExecType>(op, "FExecType"));
   const Usage usage = service.UsageFor(op);
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
       [=, &op](const OpStatePtr& state, const OpContext& context, const auto&... arrays) {
         const NodeState* node = NodeState::In(state);
-        if (!node) RefuseLateLoad(op.name);
+        // Of a state from before the load, it is not known which of two kernels or ways to end fit.
+        if (!node && (on_arrays || may_finish_later)) RefuseLateLoad(op.name);
+        if (!node)
+          return RunOnBlobs(nullptr, arrays...,
+                            Bound(on_blobs, *CountIfStocks(state, usage), context));
         if (node->own) {
           ServeOnCpu(service, usage, node->attrs(), &state, context, arrays..., false);
           return;

@@ -5,16 +5,6 @@
 namespace mxop {
 namespace {
 
-Layout InBlocks(const mxnet::TShape& shape, int64_t block) {
-  // With one pixel, blocks change nothing.
-  if (block == 1 || Product(shape, 2, shape.ndim()) == 1) return {};
-  Layout layout{{Product(shape, 1, shape.ndim())}, {{1, block}}};
-  for (int axis = 1; axis < shape.ndim(); ++axis) {
-    layout.strides.push_back(Product(shape, axis + 1, shape.ndim()) * block);
-  }
-  return layout;
-}
-
 int64_t BlockOf(const std::optional<Layout>& layout, const mxnet::TShape& shape) {
   if (!layout || layout->blocks.size() != 1) return 1;
   const int64_t block = layout->blocks[0].extent;
@@ -36,6 +26,16 @@ Image ImageOf(const Tensor& tensor) {
 }
 
 }  // namespace
+
+Layout InBlocks(const mxnet::TShape& shape, int64_t block) {
+  // With one pixel, blocks change nothing.
+  if (block == 1 || Product(shape, 2, shape.ndim()) == 1) return {};
+  Layout layout{{Product(shape, 1, shape.ndim())}, {{1, block}}};
+  for (int axis = 1; axis < shape.ndim(); ++axis) {
+    layout.strides.push_back(Product(shape, axis + 1, shape.ndim()) * block);
+  }
+  return layout;
+}
 
 std::array<int64_t, 2> PairOf(const nnvm::NodeAttrs& attrs, std::string_view name,
                               int64_t fallback) {

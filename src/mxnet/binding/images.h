@@ -14,12 +14,18 @@ std::array<int64_t, 2> PairOf(const nnvm::NodeAttrs& attrs, std::string_view nam
 // The most channels that MKLDNN's blocks hold on this processor. It is 1 if MKLDNN is turned off.
 int64_t WidestBlock();
 
+// Such as nChw8c. It is plain for a block of 1.
+Layout InBlocks(const mxnet::TShape& shape, int64_t block);
+
 // Of an input. It is 1 for a plain one, and for any other layout than blocks of channels.
 int64_t BlockOf(const Call& call, int input);
 
 // These take three or four dimensions.
 Image ReadImage(Call& call, int input);
 Image WriteImage(Call& call, int output, int64_t block);
+
+// Plain images may share a vector, which a few channels would not fill.
+inline void ShareVectors(Image& plain) { plain.channels *= std::exchange(plain.batch, 1); }
 
 // With AVX-512, blocks of 8 channels are no vectors, and the kernels for AVX2 suit them better.
 inline cpu::InstructionSet WidestSetFor(std::initializer_list<Image> images) {

@@ -158,6 +158,17 @@ void Register(const Operator& op, bool replace) {
   if (definition.adjust) definition.adjust(stock.forward, stock.backward);
 }
 
+void MakeStateless(Definition& definition, const char* forward_name) {
+  const std::string backward_name = std::string("_backward_") + forward_name;
+  for (const char* name : {forward_name, backward_name.c_str()}) {
+    abi::SetAttribute(*Op::Get(name), "FCompute<cpu>",
+                      StockStatefulKernel(forward_name, name, "FStatefulCompute<cpu>"));
+    if (!abi::HasFeature("CUDA")) continue;
+    (name == forward_name ? definition.stock_gpu_forward : definition.stock_gpu_backward) =
+        StockStatefulKernel(forward_name, name, "FStatefulCompute<gpu>");
+  }
+}
+
 mxnet::FCompute StockStatefulKernel(const char* forward_name, const char* name, const char* key) {
   const auto create =
       abi::GetAttribute<mxnet::FCreateOpState>(*Op::Get(forward_name), "FCreateOpState");

@@ -55,7 +55,7 @@ struct Operator {
   const char* explicit_name;        // null if it has none, as every new operator should
   const char* stock_backward_name;  // added if stock lacks it; null if there is no backward pass
   const char* description;
-  void (*define)(Definition& definition);
+  std::function<void(Definition&)> define;
   bool replaces_stock = true;   // or only borrows its arguments
   const char* group = nullptr;  // a feature of settings.h that it belongs to
 };
@@ -69,6 +69,10 @@ const std::vector<Operator>& Operators();
 
 // Registers the explicit operator. If `replace`, the stock operator gets the same definition.
 void Register(const Operator& op, bool replace);
+
+// For an operator of stock's older kind, which is stateful but keeps nothing in its state. Gives it
+// and its gradient stock's kernels in the stateless form, to hand calls back to.
+void MakeStateless(Definition& definition, const char* forward_name);
 
 // Runs one of stock's stateful kernels, such as "FStatefulCompute<gpu>", on a state of its own.
 // Empty if there is no such kernel. Only for use inside Operator::define.

@@ -11,14 +11,29 @@ const OpStatePtr* CountIfStocks(const OpStatePtr& state, const Usage& usage) {
   return node ? &node->stock : &state;
 }
 
+namespace {
+
+// Imperative code makes a state for each call, and a node takes longer to make than a small pass.
+nnvm::ObjectPtr NodeWith(const nnvm::NodeAttrs& attrs) {
+  constexpr size_t kMostNodes = 64;
+  thread_local std::map<std::pair<const nnvm::Op*, abi::Arguments>, nnvm::ObjectPtr> unnamed;
+  if (!attrs.name.empty()) return abi::MakeNode(*attrs.op, attrs.name, abi::ArgumentsOf(attrs));
+  if (unnamed.size() > kMostNodes) unnamed.clear();
+  const auto entry = unnamed.try_emplace({attrs.op, abi::ArgumentsOf(attrs)}).first;
+  if (!entry->second) entry->second = abi::MakeNode(*attrs.op, "", entry->first.second);
+  return entry->second;
+}
+
+}  // namespace
+
 void SetStateMaker(const nnvm::Op& forward, const StateMaker& make) {
   const auto make_stock = abi::GetAttribute<mxnet::FCreateOpState>(forward, "FCreateOpState");
   abi::SetAttribute<mxnet::FCreateOpState>(
       forward, "FCreateOpState", [=](const nnvm::NodeAttrs& attrs, const auto&... inputs) {
         const auto [own, stock_reason] = make(attrs, inputs...);
-        const auto state = std::make_shared<NodeState>(NodeState{
-            &NodeState::kMark, abi::MakeNode(*attrs.op, attrs.name, abi::ArgumentsOf(attrs)), own,
-            stock_reason, own ? OpStatePtr() : make_stock(attrs, inputs...)});
+        const auto state = std::make_shared<NodeState>(
+            NodeState{&NodeState::kMark, NodeWith(attrs), own, stock_reason,
+                      own ? OpStatePtr() : make_stock(attrs, inputs...)});
         return abi::MakeState(state);
       });
 }

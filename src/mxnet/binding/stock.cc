@@ -22,11 +22,12 @@ const std::vector<NDArray>& MadePlain(const std::vector<NDArray>& arrays) {
 }
 
 // Others may be reading an input, so it is copied, unless the operator has the right to write it.
-std::vector<NDArray> PlainInputs(const NodeAttrs& attrs, std::vector<NDArray> inputs) {
+std::vector<NDArray> PlainInputs(const NodeAttrs* attrs, std::vector<NDArray> inputs) {
   const auto is_blocked = [](const NDArray& array) { return array.IsMKLDNNData(); };
   if (std::none_of(inputs.begin(), inputs.end(), is_blocked)) return inputs;
-  if (const auto mutated = abi::GetAttribute<nnvm::FMutateInputs>(*attrs.op, "FMutateInputs")) {
-    for (const uint32_t index : mutated(attrs)) MadePlain({inputs.at(index)});
+  if (const auto mutated =
+          attrs ? abi::GetAttribute<nnvm::FMutateInputs>(*attrs->op, "FMutateInputs") : nullptr) {
+    for (const uint32_t index : mutated(*attrs)) MadePlain({inputs.at(index)});
   }
   std::transform(inputs.begin(), inputs.end(), inputs.begin(), AsPlain);
   return inputs;
@@ -48,7 +49,7 @@ std::vector<int> StoragesOf(const std::vector<NDArray>& arrays) {
 
 // A blocked array that is written in place is first copied, and is then no longer both input and
 // output.
-void RunOnBlobs(const NodeAttrs& attrs, const std::vector<NDArray>& inputs,
+void RunOnBlobs(const NodeAttrs* attrs, const std::vector<NDArray>& inputs,
                 std::vector<OpReqType> requests, const std::vector<NDArray>& outputs,
                 const KernelOn<TBlob>& kernel) {
   const std::vector<NDArray> plain = PlainInputs(attrs, inputs);
@@ -91,11 +92,11 @@ void StockDispatch::Run(const NodeAttrs& attrs, const std::vector<NDArray>& inpu
   std::vector<int> in = StoragesOf(inputs), out = StoragesOf(outputs);
   const bool takes_arrays =
       Infer(attrs, mshadow::cpu::kDevMask, &in, &out) == DispatchMode::kFComputeEx;
-  if (!takes_arrays) return RunOnBlobs(attrs, inputs, requests, outputs, on_blobs);
+  if (!takes_arrays) return RunOnBlobs(&attrs, inputs, requests, outputs, on_blobs);
   if (reads_blocked_) return on_arrays(inputs, requests, outputs);
   // These insist on working in place, so an input that is also an output must stay that.
   MadePlain(outputs);
-  on_arrays(PlainInputs(attrs, inputs), requests, outputs);
+  on_arrays(PlainInputs(&attrs, inputs), requests, outputs);
 }
 
 }  // namespace mxop

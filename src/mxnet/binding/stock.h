@@ -17,8 +17,9 @@ using KernelOn = std::function<void(const std::vector<Array>& inputs,
                                     const std::vector<mxnet::OpReqType>& requests,
                                     const std::vector<Array>& outputs)>;
 
-// Calls a kernel that takes blobs, which are plain, as MXNet does.
-void RunOnBlobs(const nnvm::NodeAttrs& attrs, const std::vector<mxnet::NDArray>& inputs,
+// Calls a kernel that takes blobs, which are plain, as MXNet does. `attrs` may be null if it
+// changes no input.
+void RunOnBlobs(const nnvm::NodeAttrs* attrs, const std::vector<mxnet::NDArray>& inputs,
                 std::vector<mxnet::OpReqType> requests, const std::vector<mxnet::NDArray>& outputs,
                 const KernelOn<mxnet::TBlob>& kernel);
 

@@ -4,6 +4,7 @@
 
 #include "mxnet/binding/arguments.h"
 #include "mxnet/graph/graph.h"
+#include "mxnet/ops/fused_chain.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/settings.h"
 
@@ -18,6 +19,9 @@ const auto [kHidesOutput, kHidesDataGradient, kHidesAddendGradient] = kLayoutArg
 bool ChoosesItsLayouts(const ObjectPtr& node) {
   return IsOneOf(OperatorOf(node), {"Convolution", "Deconvolution", "FullyConnected"});
 }
+
+// A chain takes any layout in each input. Its results are plain unless its own arguments say more.
+bool IsChain(const ObjectPtr& node) { return OperatorOf(node) == kFusedChain; }
 
 // These take any layout too, but may pass it on in either pass.
 bool PassesLayoutsOn(const ObjectPtr& node) {
@@ -39,7 +43,7 @@ std::vector<ObjectPtr> DataInputsOf(const ObjectPtr& node) {
     return {inputs[addend_is_first].node, (addend_is_first ? inputs.front() : inputs.back()).node};
   }
   std::vector<ObjectPtr> data;
-  const bool all_are_data = IsOneOf(OperatorOf(node), {"Concat", "elemwise_add"});
+  const bool all_are_data = IsOneOf(OperatorOf(node), {"Concat", "elemwise_add", kFusedChain});
   for (size_t i = 0; i < (all_are_data ? inputs.size() : 1); ++i) data.push_back(inputs[i].node);
   return data;
 }
@@ -55,7 +59,7 @@ void FindHiddenLayouts(const nnvm::Symbol& symbol) {
                        [&](const ObjectPtr& node) { return hide_gradient.count(node); });
   };
   for (const ObjectPtr& node : graph.nodes()) {
-    if (ChoosesItsLayouts(node) || IsOurNorm(node) ||
+    if (ChoosesItsLayouts(node) || IsOurNorm(node) || IsChain(node) ||
         (PassesLayoutsOn(node) && hide_all_gradients(DataInputsOf(node)))) {
       hide_gradient.insert(node);
     }
@@ -64,6 +68,7 @@ void FindHiddenLayouts(const nnvm::Symbol& symbol) {
   const auto hides = [&](const Graph::Reader& reader) {
     const ObjectPtr& node = reader.node;
     if (!node) return false;
+    if (IsChain(node)) return true;
     if (ChoosesItsLayouts(node) || OperatorOf(node) == "Flatten") return reader.input == 0;
     // A blocked output can make a later operator's gradient blocked, which an addition then hands
     // to its other term.
@@ -73,12 +78,15 @@ void FindHiddenLayouts(const nnvm::Symbol& symbol) {
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     const std::vector<Graph::Reader>& readers = graph.ReadersOf(*node);
     if (std::all_of(readers.begin(), readers.end(), hides)) hide_output.insert(*node);
-    if (!IsFusedNorm((*node)->attrs)) continue;
+    if (!IsFusedNorm((*node)->attrs) && !IsChain(*node)) continue;
     const std::vector<ObjectPtr> data = DataInputsOf(*node);
     for (auto& [key, text] : (*node)->attrs.dict) {
       if (key == kHidesOutput) text = std::to_string(hide_output.count(*node));
       if (key == kHidesDataGradient) text = std::to_string(hide_gradient.count(data.front()));
       if (key == kHidesAddendGradient) text = std::to_string(hide_gradient.count(data.back()));
+      for (size_t k = 0; key == "hides_gradients" && k < data.size(); ++k) {
+        text[k] = hide_gradient.count(data[k]) ? '1' : '0';
+      }
     }
   }
 }

@@ -6,11 +6,11 @@
 
 namespace mxop {
 
-// Each is an argument of every fused node, and says that the result may have any layout.
+// Each is an argument of every fused normalization, and says that the result may have any layout.
 inline constexpr const char* kLayoutArguments[] = {"hides_output", "hides_data_gradient",
                                                    "hides_addend_gradient"};
 
-// Sets those arguments.
+// Sets those arguments, and a fused chain's.
 void FindHiddenLayouts(const nnvm::Symbol& symbol);
 
 }  // namespace mxop

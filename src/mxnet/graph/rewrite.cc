@@ -12,6 +12,7 @@ struct Rewriting {
   // As in GraphUse.
   bool is_executor;
   bool keeps_every_node;
+  bool is_inlined;
   bool only_predicts;
   uint32_t constant_count;
   const char** constants;
@@ -30,7 +31,7 @@ using nnvm::NodeEntry;
 using nnvm::Symbol;
 
 // In the order in which they run.
-const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseNorms};
+const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseNorms, &kFuseChains};
 
 std::vector<ShapeAndDType> Infer(const Symbol& symbol, const Rewriting& given,
                                  const std::vector<NodeEntry>& entries) {
@@ -84,6 +85,7 @@ extern "C" const char* mxop_rewrite(const nnvm::Symbol* symbol, mxop::Rewriting*
     nnvm::Symbol copy = symbol->Copy();
     const mxop::GraphUse use{how->is_executor,
                              how->keeps_every_node,
+                             how->is_inlined,
                              {how->constants, how->constants + how->constant_count},
                              [&] { return how->depends_on_mode = true, how->only_predicts; },
                              [&](const auto& entries) { return mxop::Infer(copy, *how, entries); }};

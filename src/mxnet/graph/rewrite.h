@@ -19,6 +19,7 @@ struct ShapeAndDType {
 struct GraphUse {
   bool is_executor;                 // or else a hybridized block
   bool keeps_every_node;            // for a monitor, or for mirroring
+  bool is_inlined;                  // a block so small that autograd records each of its operators
   std::set<std::string> constants;  // the inputs that get no gradient; a block's can never get one
 
   // Whether no backward pass will follow. Ask only when the answer would change the graph: a block
@@ -41,6 +42,6 @@ struct Rewrite {
   nnvm::NodeEntry (*undo)(const nnvm::ObjectPtr& node);
 };
 
-extern const Rewrite kTrackStatistics, kFuseNorms;
+extern const Rewrite kTrackStatistics, kFuseNorms, kFuseChains;
 
 }  // namespace mxop

@@ -1,15 +1,13 @@
 #include "mxnet/ops/activation.h"
 
-#include <dmlc/strtonum.h>
-
 #include <limits>
 
 #include "cpu/simd.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "mxnet/ops/elementwise.h"
 #include "ops/activation.h"
-#include "ops/elementwise.h"
 
 namespace mxop {
 namespace {
@@ -18,12 +16,6 @@ using mxnet::TShape;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kDefaultSlope = 0.25;
-
-// With stock's parser, to the last bit. It may be infinite.
-double Float(const nnvm::NodeAttrs& attrs, const char* name, double fallback = 0) {
-  const std::string* text = FindArgument(attrs, name);
-  return text ? dmlc::stof(*text) : fallback;
-}
 
 // Stock's ReLU and leaky ReLU then run in MKLDNN.
 bool SuitsMkldnn(Call::Array data) {
@@ -93,7 +85,8 @@ bool SupportsLeakyRelu(const Call& call, int data) {
   if (ActType(call) == "leaky") return true;
   if (ActType(call) == "gelu") {
     const bool is_float32 = DType(call.Input(data).dtype) == DType::kFloat32;
-    return is_float32 || call.Decline("it is a GELU that is not float32");
+    if (!is_float32) return call.Decline("it is a GELU that is not float32");
+    return IsMappable(call, call.Input(data).shape);
   }
   if (ActType(call) != "prelu") return call.Decline("its act_type is not leaky, prelu or gelu");
   const TShape &shape = call.Input(data).shape, &slopes = call.Input(data + 1).shape;
@@ -102,18 +95,12 @@ bool SupportsLeakyRelu(const Call& call, int data) {
   return fits || call.Decline("its gamma is neither one value nor one for each index of axis 1");
 }
 
-void Gelu(Call& call, bool is_backward) {
-  const Call::Array data = call.Input(is_backward);
-  if (is_backward) call.CheckGradient(data.shape, data.dtype);
-  if (!call.Wants(0) || data.shape.Size() == 0) return;
-  call.Run<MapUnary>({UnaryOp::kGelu, is_backward, Arrange(call, is_backward, 0, false)});
-}
-
 void DefineLeakyRelu(Definition& definition) {
   definition.forward = [](Call& call) {
     ActType(call) == "gelu" ? Gelu(call, false) : Forward(LeakyKind(call), call);
   };
   definition.backward = [](Call& call) {
+    call.CheckGradient(call.Input(1).shape, call.Input(1).dtype);
     ActType(call) == "gelu" ? Gelu(call, true) : Backward(LeakyKind(call), call);
   };
   definition.supports = SupportsLeakyRelu;
@@ -145,9 +132,9 @@ ActivationArgs::ActivationArgs(StockActivation kind, Call& call, Call::Array dat
   } else if (kind == StockActivation::kLeaky) {
     slopes_[0] = Float(call.attrs, "slope", kDefaultSlope);
     if (SuitsMkldnn(data)) activation.nan_gradient = 1 - slopes_[0];
-    if (SuitsMkldnn(data) && slopes_[0] == 0) {
+    if (SuitsMkldnn(data) && slopes_[0] == 0) {  // so that minus infinity gives 0
       activation.kind = Activation::Kind::kRelu;
-      activation.nan_value = 0;
+      activation.nan_value = kNaN;
     }
   } else {
     activation.kind = Activation::Kind::kRelu;

@@ -4,7 +4,7 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/images.h"
 #include "mxnet/binding/registry.h"
-#include "ops/elementwise.h"
+#include "ops/strided.h"
 
 namespace mxop {
 namespace {
@@ -171,8 +171,13 @@ void Backward(Call& call) {
   args.weight = ReadFloats(call, 1 + kWeight);
   Convolve(call, geometry, args);
   if (call.has_given_up() || call.requests.size() <= kBias || !call.Wants(kBias)) return;
-  const View view{dy.batch, dy.channels / dy.block, dy.pixels(), dy.block};
-  call.Run<BroadcastBackward>({view, dy.data, nullptr, nullptr, 1, 1, {}, call.Write(kBias)});
+  Program program;
+  StridedMap::Args sum(program);
+  sum.space = {4, {dy.batch, dy.channels / dy.block, dy.pixels(), dy.block}};
+  sum.input_count = sum.result_count = 1;
+  sum.inputs[0] = {{dy.data}, DType::kFloat32, sum.space.DenseStrides()};
+  sum.results[0] = {{call.Write(kBias), DType::kFloat32, {0, dy.block, 0, 1}}, program.Input(0)};
+  call.Run<StridedMap>(sum);
 }
 
 void Define(Definition& definition) {

@@ -94,11 +94,7 @@ bool IsBlockedInStock(const Call& call, int) {
 }
 
 void RunPool(Call& call, Pool::Args args) {
-  // Plain images may share a vector, which a few channels would not fill.
-  if (args.x.channels % 8) {
-    for (Image* image : {&args.x, &args.y, &args.places})
-      image->channels *= image->batch, image->batch = 1;
-  }
+  if (args.x.channels % 8) ShareVectors(args.x), ShareVectors(args.y), ShareVectors(args.places);
   call.Run<Pool>(args, WidestSetFor({args.x, args.y, args.places}));
 }
 

@@ -150,8 +150,7 @@ bool CanUpdate(Rule rule, bool has_master, const std::vector<Call::Array>& array
     const int dtype = has_master && i > 1 ? mshadow::kFloat32 : weight.dtype;
     if (arrays[i].dtype != dtype || arrays[i].shape != weight.shape) return false;
   }
-  // With float16 states, Adam's results are those of stock's underflows.
-  if (weight.dtype == mshadow::kFloat16) return has_master || StateCount(rule) < 2;
+  if (weight.dtype == mshadow::kFloat16) return has_master || rule != Rule::kAdamW;
   return !has_master && (weight.dtype == mshadow::kFloat32 || weight.dtype == mshadow::kFloat64);
 }
 

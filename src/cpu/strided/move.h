@@ -1,0 +1,82 @@
+// Moves a tile from one array to another, whatever their strides.
+#pragma once
+
+#include "cpu/simd.h"
+#include "cpu/strided/tiles.h"
+
+namespace mxop::cpu {
+
+// To and From are the same unsigned integer for a copy of bits, or else either is floating-point.
+template <class To, class From, bool kAdds = false>
+void Move(Patch target, Patch source, int64_t height, int64_t width) {
+  constexpr bool kHasVectors = (std::is_same_v<To, float> || kIs16Bit<To>) &&
+                               (std::is_same_v<From, float> || kIs16Bit<From>);
+  constexpr int kCount = kLanes<float>;
+  // Short rows are better walked down their columns.
+  if (width < 4 && height > width) {
+    std::swap(height, width), std::swap(target.row_step, target.step),
+        std::swap(source.row_step, source.step);
+  }
+  To* to = reinterpret_cast<To*>(target.data);
+  const From* from = reinterpret_cast<const From*>(source.data);
+  if constexpr (kHasVectors) {
+    const auto put = [](To* at, Vec<float> value, auto extent) MXOP_INLINE_LAMBDA {
+      Store<float>(at, kAdds ? Load<float>(at, extent) + value : value, extent);
+    };
+    if (target.step == 1 && (source.step == 1 || source.step == 0)) {
+      for (; height--; to += target.row_step, from += source.row_step) {
+        const Vec<float> same = Broadcast(Convert<float>(*from));
+        if (source.step == 0) {
+          ForEachVector<float>(
+              width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA { put(to + i, same, extent); });
+        } else {
+          ForEachVector<float>(width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+            put(to + i, Load<float>(from + i, extent), extent);
+          });
+        }
+      }
+      return;
+    }
+    if (source.step == 1 && target.row_step == 1) {
+      std::swap(height, width), std::swap(target.row_step, target.step),
+          std::swap(source.row_step, source.step);
+    }
+    if (target.step == 1 && source.row_step == 1 && width >= kCount && height >= kCount && !kAdds) {
+      // The last square along each side overlaps the one before it.
+      for (int64_t next_row = 0; next_row < height; next_row += kCount) {
+        for (int64_t next_column = 0; next_column < width; next_column += kCount) {
+          const int64_t row = std::min(next_row, height - kCount),
+                        column = std::min(next_column, width - kCount);
+          Vec<float> square[kCount];
+          Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
+            square[i] = Load<float>(from + (column + i) * source.step + row);
+          });
+          TransposeSquare(square);
+          Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
+            put(to + (row + i) * target.row_step + column, square[i], Whole());
+          });
+        }
+      }
+      return;
+    }
+  }
+  for (; height--; to += target.row_step, from += source.row_step) {
+    if (std::is_same_v<To, From> && !kAdds && target.step == 1 && source.step == 1) {
+      std::memcpy(to, from, width * sizeof(To));
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < width; ++i) {
+      To& slot = to[i * target.step];
+      if constexpr (std::is_same_v<To, From> && !kAdds) {
+        slot = from[i * source.step];
+      } else {
+        using Wide = std::conditional_t<std::is_same_v<To, double>, double, float>;
+        const Wide value = Convert<Wide>(from[i * source.step]);
+        slot = Convert<To>(kAdds ? Convert<Wide>(slot) + value : value);
+      }
+    }
+  }
+}
+
+}  // namespace mxop::cpu

@@ -1,0 +1,236 @@
+#include "mxnet/ops/fused_chain.h"
+
+#include <numeric>
+#include <sstream>
+
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/registry.h"
+#include "mxnet/graph/graph.h"
+#include "mxnet/ops/elementwise.h"
+#include "mxnet/ops/views.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::TShape;
+using nnvm::NodeAttrs;
+using nnvm::NodeEntry;
+using nnvm::Op;
+
+uint32_t InputCount(const NodeAttrs& attrs) { return Number(attrs, "num_args", 0); }
+
+// Each step is a line: its operator, its operands, and its arguments as name=text, between tabs.
+std::vector<ChainStep> Parse(const std::string& text) {
+  std::vector<ChainStep> steps;
+  std::istringstream lines(text);
+  for (std::string line, op, field; std::getline(lines, line);) {
+    std::istringstream fields(line);
+    std::getline(fields, op, '\t');
+    std::vector<int> operands;
+    abi::Arguments arguments;
+    while (std::getline(fields, field, '\t')) {
+      const size_t sign = field.find('=');
+      sign == field.npos ? operands.push_back(std::stoi(field))
+                         : void(arguments[field.substr(0, sign)] = field.substr(sign + 1));
+    }
+    steps.push_back({abi::MakeNode(*Op::Get(op), "", arguments), operands});
+  }
+  return steps;
+}
+
+// What the passes of a chain share. Input k of `program` is that of the node, and dy comes last.
+struct Chain {
+  explicit Chain(const NodeAttrs& attrs) : steps(StepsOf(attrs)) {
+    const int inputs = InputCount(attrs);
+    std::vector<Value> values;
+    for (int k = 0; k < inputs; ++k) values.push_back(program.Input(k));
+    std::vector<std::optional<Value>> sums(inputs + steps.size());
+    sums.back() = program.Input(inputs);
+    std::vector<elementwise::Terms> terms;
+    for (const ChainStep& step : steps) {
+      std::vector<Value> operands;
+      for (const int operand : step.operands) operands.push_back(values[operand]);
+      terms.push_back(Elementwise::Of(step.node->attrs).value().TermsOf(operands.data()));
+      values.push_back(terms.back().y);
+    }
+    y = values.back();
+    for (int i = steps.size() - 1; i >= 0; --i) {
+      const Elementwise step = *Elementwise::Of(steps[i].node->attrs);
+      terms[i].dy = sums[inputs + i].value_or(program.Constant(0));
+      const elementwise::Gradients own = step.function.backward(terms[i]);
+      for (size_t k = 0; k < step.operands.size(); ++k) {
+        if (step.operands[k] == 'c') continue;
+        const Value term = own[step.operands[k] - 'a'];
+        std::optional<Value>& sum = sums[steps[i].operands[k]];
+        sum = sum ? *sum + term : term;
+      }
+    }
+    for (int k = 0; k < inputs; ++k) gradients.push_back(sums[k].value_or(program.Constant(0)));
+    std::vector<bool> is_needed(program.instructions.size());
+    for (const Value gradient : gradients) is_needed[gradient.index] = true;
+    program.MarkOperands(is_needed);
+    for (int k = 0; k < inputs; ++k) {
+      if (is_needed[k]) saved.push_back(k);
+    }
+  }
+
+  // The result is valid until the thread's next call.
+  static const Chain& Of(const NodeAttrs& attrs) {
+    constexpr size_t kMostChains = 1024;
+    thread_local std::unordered_map<std::string, Chain> known;
+    if (known.size() > kMostChains) known.clear();
+    return known.try_emplace(*FindArgument(attrs, "steps"), attrs).first->second;
+  }
+
+  const std::vector<ChainStep> steps;
+  Program program;
+  Value y;
+  std::vector<Value> gradients;
+  std::vector<int> saved;  // the inputs that the backward node has, after dy
+};
+
+// Stock's own rules, step by step, so that they also fill in inputs, and refuse what stock refuses.
+bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
+  const std::vector<ChainStep>& steps = Chain::Of(attrs).steps;
+  mxnet::ShapeVector shapes = *in;
+  shapes.resize(in->size() + steps.size());
+  shapes.back() = out->front();
+  const auto infer = [&](size_t i) {
+    const NodeAttrs& own = steps[i].node->attrs;
+    mxnet::ShapeVector operands, result{shapes[in->size() + i]};
+    for (const int operand : steps[i].operands) operands.push_back(shapes[operand]);
+    abi::GetAttribute<mxnet::FInferShape>(*own.op, "FInferShape")(own, &operands, &result);
+    for (size_t k = 0; k < operands.size(); ++k) shapes[steps[i].operands[k]] = operands[k];
+    shapes[in->size() + i] = result.front();
+    if (own.op->name == "where" && mxnet::shape_is_known(operands[0]) &&
+        mxnet::shape_is_known(result[0]) && operands[0] != result[0]) {
+      Refuse(attrs, "a fused condition must have the shape of the result");
+    }
+  };
+  for (size_t i = 0; i < steps.size(); ++i) infer(i);
+  const auto is_known = [](const TShape& shape) { return mxnet::shape_is_known(shape); };
+  if (!std::all_of(shapes.begin(), shapes.end(), is_known)) {
+    for (size_t i = steps.size(); i-- > 0;) infer(i);
+  }
+  std::copy_n(shapes.begin(), in->size(), in->begin());
+  const TShape& shape = out->front() = shapes.back();
+  if (is_known(shape) && shape.ndim() != std::clamp(shape.ndim(), 1, 5))
+    Refuse(attrs, "it takes one to five axes");
+  return std::all_of(shapes.begin(), shapes.end(), is_known);
+}
+
+bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
+  for (int& dtype : *in) AssignDType(attrs, "each input", &dtype, mshadow::kFloat32);
+  AssignDType(attrs, "out", &out->front(), mshadow::kFloat32);
+  return true;
+}
+
+TShape Broadcast(TShape shape, TShape other) {
+  if (other.ndim() > shape.ndim()) std::swap(shape, other);
+  for (int axis = 0; axis < other.ndim(); ++axis) {
+    if (other[axis] != 1) shape[axis + shape.ndim() - other.ndim()] = other[axis];
+  }
+  return shape;
+}
+
+// The chain's program, with the call's arrays as its inputs. `places` has where each is, or -1.
+void Adopt(Map& map, const Chain& chain, const std::vector<int>& places) {
+  std::vector<Instruction> instructions = chain.program.instructions;
+  for (size_t k = 0; k < places.size(); ++k) {
+    if (places[k] >= 0) instructions[k] = map.program.instructions[map.Input(places[k]).index];
+  }
+  map.program.instructions = std::move(instructions);
+}
+
+void Forward(Call& call) {
+  if (call.Result(0).shape.Size() == 0) return;
+  const Chain& chain = Chain::Of(call.attrs);
+  Map map(call, call.Result(0).shape);
+  std::vector<int> places(call.input_count);
+  std::iota(places.begin(), places.end(), 0);
+  Adopt(map, chain, places);
+  map.Output(0, chain.y, nullptr, 1, Flag(call.attrs, "hides_output", false));
+  map.Run();
+}
+
+void Backward(Call& call) {
+  const Chain& chain = Chain::Of(call.attrs);
+  TShape shape(0, 0);
+  for (size_t k = 0; k < call.requests.size(); ++k) shape = Broadcast(shape, call.Result(k).shape);
+  call.CheckGradient(shape, mshadow::kFloat32);
+  if (shape.Size() == 0) {
+    for (size_t k = 0; k < call.requests.size(); ++k) Zeroed(call, k);
+    return;
+  }
+  Map map(call, shape);
+  std::vector<int> places(chain.gradients.size() + 1, -1);
+  for (size_t i = 0; i < chain.saved.size(); ++i) places[chain.saved[i]] = 1 + i;
+  places.back() = 0;
+  Adopt(map, chain, places);
+  const std::string_view hides = Text(call.attrs, "hides_gradients");
+  for (size_t k = 0; k < chain.gradients.size(); ++k)
+    map.Output(k, chain.gradients[k], nullptr, 1, hides[k] == '1');
+  map.Run();
+}
+
+std::vector<NodeEntry> Gradient(const Op& backward, const nnvm::ObjectPtr& node,
+                                const NodeEntry& dy) {
+  std::vector<NodeEntry> inputs{dy}, gradients;
+  for (const int k : Chain::Of(node->attrs).saved) inputs.push_back(InputsOf(node)[k]);
+  const NodeEntry made = MakeEntry(backward.name, node->attrs.name + "_backward",
+                                   abi::ArgumentsOf(node->attrs), inputs);
+  abi::LinksOf(*made.node).control_deps.push_back(node);
+  for (uint32_t k = 0; k < InputCount(node->attrs); ++k) gradients.emplace_back(made.node, k, 0);
+  return gradients;
+}
+
+}  // namespace
+
+abi::Arguments ChainArguments(int inputs, const std::vector<ChainStep>& steps) {
+  std::ostringstream text;
+  for (const ChainStep& step : steps) {
+    text << step.node->op()->name;
+    for (const int operand : step.operands) text << '\t' << operand;
+    for (const auto& argument : step.node->op()->arguments) {
+      if (const auto* given = FindArgument(step.node->attrs, argument.name))
+        text << '\t' << argument.name << '=' << *given;
+    }
+    text << '\n';
+  }
+  return {{"num_args", std::to_string(inputs)},
+          {"steps", text.str()},
+          {"hides_output", "0"},
+          {"hides_gradients", std::string(inputs, '0')}};
+}
+
+std::vector<ChainStep> StepsOf(const NodeAttrs& fused) {
+  return Parse(*FindArgument(fused, "steps"));
+}
+
+void RegisterFusedChain() {
+  Op& forward = dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(kFusedChain);
+  Op& backward =
+      dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(std::string("_backward") + kFusedChain);
+  forward.get_num_inputs = backward.get_num_outputs = abi::ForMxnet(std::function(InputCount));
+  backward.get_num_inputs = abi::ForMxnet(std::function(
+      [](const NodeAttrs& attrs) -> uint32_t { return 1 + Chain::Of(attrs).saved.size(); }));
+  abi::SetAttribute<mxnet::FInferShape>(forward, "FInferShape", InferShape);
+  abi::SetAttribute<nnvm::FInferType>(forward, "FInferType", InferType);
+  abi::SetAttribute<nnvm::FGradient>(
+      forward, "FGradient",
+      [&backward](const nnvm::ObjectPtr& node, const std::vector<NodeEntry>& dy) {
+        return Gradient(backward, node, dy.front());
+      });
+  abi::SetAttribute(backward, "TIsBackward", true);
+  for (const Op* op : {&forward, &backward}) {
+    abi::SetAttribute<nnvm::FInplaceOption>(*op, "FInplaceOption", [](const NodeAttrs&) {
+      return std::vector<std::pair<int, int>>{{0, 0}};
+    });
+    Service service{op == &forward ? Forward : Backward, nullptr};
+    service.name = op == &forward ? "fused chain" : "fused chain backward";
+    service.blocked_in_stock = [](const Call&) { return true; };  // or hidden, as each output says
+    SetCpuKernel(*op, *op, service);
+  }
+}
+
+}  // namespace mxop
