@@ -52,10 +52,12 @@ MXOP_INLINE V Tanh(V x) {
   return V(Bits32(size) | (Bits32(x) & kSignBit));
 }
 
-// log(1 + t) is log(u) * t / (u - 1), where u is 1 + t as it was rounded.
+// log(1 + t) = 2 * atanh(z), where z = t / (2 + t) is at most a third.
 MXOP_INLINE V Softplus(V x) {
-  const V t = Exp(-Magnitude(x)), u = 1 + t;
-  return (x < 0 ? V{} : x) + (u == 1 ? t : VectorMath<float>::Log(u) * (t / (u - 1)));
+  static constexpr float kSeries[] = {2 / 3.f,  2 / 5.f,  2 / 7.f, 2 / 9.f,
+                                      2 / 11.f, 2 / 13.f, 2 / 15.f};
+  const V t = Exp(-Magnitude(x)), z = t / (2 + t), square = z * z;
+  return (x < 0 ? V{} : x) + (t - z * (t - square * Polynomial(kSeries, square)));
 }
 
 // In float64, since the logarithm's error grows with the exponent.

@@ -6,17 +6,23 @@
 
 namespace mxop::cpu {
 
+template <int kFirst>
+constexpr int HalfOf(int lane) {
+  return (kFirst + lane) / 2;
+}
+
 // To and From are the same unsigned integer for a copy of bits, or else either is floating-point.
 template <class To, class From, bool kAdds = false>
 void Move(Patch target, Patch source, int64_t height, int64_t width) {
   constexpr bool kHasVectors = (std::is_same_v<To, float> || kIs16Bit<To>) &&
                                (std::is_same_v<From, float> || kIs16Bit<From>);
   constexpr int kCount = kLanes<float>;
+  const auto turn = [&] {
+    std::swap(height, width), std::swap(target.row_step, target.step);
+    std::swap(source.row_step, source.step);
+  };
   // Short rows are better walked down their columns.
-  if (width < 4 && height > width) {
-    std::swap(height, width), std::swap(target.row_step, target.step),
-        std::swap(source.row_step, source.step);
-  }
+  if (width < 4 && height > width) turn();
   To* to = reinterpret_cast<To*>(target.data);
   const From* from = reinterpret_cast<const From*>(source.data);
   if constexpr (kHasVectors) {
@@ -37,11 +43,18 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
       }
       return;
     }
-    if (source.step == 1 && target.row_step == 1) {
-      std::swap(height, width), std::swap(target.row_step, target.step),
-          std::swap(source.row_step, source.step);
+    // Each element twice, as in upsampling.
+    if (height == 2 && target.row_step == 1 && target.step == 2 && source.row_step == 0 &&
+        source.step == 1) {
+      for (; width >= kCount; width -= kCount, from += kCount, to += 2 * kCount) {
+        const Vec<float> values = Load<float>(from);
+        put(to, Shuffle<HalfOf<0>>(values, values), Whole());
+        put(to + kCount, Shuffle<HalfOf<kCount>>(values, values), Whole());
+      }
     }
-    if (target.step == 1 && source.row_step == 1 && width >= kCount && height >= kCount && !kAdds) {
+    const bool has_squares = width >= kCount && height >= kCount && !kAdds;
+    if (has_squares && source.step == 1 && target.row_step == 1) turn();
+    if (has_squares && target.step == 1 && source.row_step == 1) {
       // The last square along each side overlaps the one before it.
       for (int64_t next_row = 0; next_row < height; next_row += kCount) {
         for (int64_t next_column = 0; next_column < width; next_column += kCount) {
