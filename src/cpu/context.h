@@ -20,6 +20,9 @@ class Context {
   // The most to use. No result may depend on it.
   const int threads;
 
+  // One whose workspace can be freed sooner.
+  Context Nested() const { return Context(threads, allocator_); }
+
   // Uninitialized, and valid as long as the context. Call it before a parallel loop, not inside.
   template <class V>
   V* Allocate(int64_t count) {

@@ -147,6 +147,22 @@ def product(F, x):
     return F.stack(*[(F.tanh(x) + 2) * 1e-30] * 2).prod(0) + x * F.ones_like(x)
 
 
+def attention(F, x):
+    """Each kind of it, with the batch as the sequence."""
+    tokens, operators = F.tanh(x).reshape((0, -1, 1)), F.contrib
+    three, two = (F.concat(*(tokens + k for k in range(count)), dim=2) for count in (3, 2))
+    scores = operators.interleaved_matmul_selfatt_qk(three, heads=1)
+    first = operators.interleaved_matmul_selfatt_valatt(three, scores, heads=1)
+    scores = operators.interleaved_matmul_encdec_qk(tokens, two, heads=1)
+    second = operators.interleaved_matmul_encdec_valatt(two, scores, heads=1)
+    return F.reshape_like(first + second, x) / 8
+
+
+def gram(F, x):
+    rows = x.reshape((0, 0, -1))
+    return F.batch_dot(rows, rows, transpose_b=True) / 8
+
+
 MAPS = [
     record
     for record in elementwise.RECORDS
@@ -266,7 +282,10 @@ REPLACED = {
         lambda F, x, conv: F.image.normalize(conv(x), (0.1, 0.2, 0.3), 2), convolution_to(3)
     ),
     "to_tensor": formula(lambda F, x: x * F.reshape_like(detached(F.image.to_tensor(x)), x) + x),
-    "RNN's parameters": recurrent,
+    "RNN": recurrent,
+    "dense": lambda _, shape: nn.Dense(shape[-1], flatten=False),
+    "attention": formula(attention),
+    "batch_dot": formula(gram),
     **{name: with_channel_means(name) for name in BROADCASTING},
     "grouped convolution": lambda _, shape: of_rank("Conv{}", shape)(
         shape[1], 3, padding=1, groups=shape[1] // (2 - shape[1] % 2)

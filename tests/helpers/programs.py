@@ -98,7 +98,7 @@ class Program:
         self.wants_dx = draw.random() < 0.5
         # Stock can predict with some networks that it cannot train.
         self.passes = [PREDICT, draw.choice([TRAIN, EVALUATE, *IRREGULAR]), TRAIN]
-        if {"max pooling", "BatchNormWithReLU", "RNN's parameters"} & {n for _, n in self.names}:
+        if {"max pooling", "BatchNormWithReLU", "RNN"} & {n for _, n in self.names}:
             # In predict mode, stock's leave unwritten what their backward passes read.
             self.passes = [TRAIN if how == EVALUATE else how for how in self.passes]
         self.update = draw.choice(list(UPDATES))

@@ -49,7 +49,8 @@ DIGEST = """
         for dtype in [each for each in dtypes if each in ("float32", "float64")] or dtypes:
             case = make_case(operator, shape, dtype, **arguments)
             with case.assert_served(dict.fromkeys(case.record.learned, "write")):
-                arrays = list(run(case).values())
+                # Copies, since a layout changes the order in which the norm is summed.
+                arrays = [mx.nd.array(a.asnumpy(), dtype=a.dtype) for a in run(case).values()]
             digest.update(repr(clip_global_norm(arrays, 1)).encode())
             for array in arrays:
                 digest.update(array.asnumpy().tobytes())

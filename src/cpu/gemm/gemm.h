@@ -20,6 +20,8 @@ struct IndexedMatrix {
   int64_t row_count;
   const int64_t* columns;
   int64_t column_count;
+  // Short sums round less than one long one, and cost a little more. Winograd needs them.
+  int64_t terms_in_a_sum = 24;
 };
 
 // Vector j of row i starts at data[i * row_step + j * vector_step].
@@ -31,9 +33,9 @@ struct VectorRows {
 };
 
 // B and C have `vectors` in each row, which is at most kTileVectors. Meanwhile it prefetches from
-// `ahead` on, 32 bytes for each row of B and tile of C.
+// `ahead` on, 32 bytes for each row of B and tile of C, until it has passed `ahead_bytes`.
 template <class T>
 void Multiply(const IndexedMatrix<T>& a, VectorRows<const T> b, VectorRows<T> c, int vectors,
-              bool adds, const void* ahead);
+              bool adds, const void* ahead, int64_t ahead_bytes = 1 << 20);
 
 }  // namespace mxop::cpu

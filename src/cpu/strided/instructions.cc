@@ -2,25 +2,14 @@
 
 #include <cmath>
 
-#include "cpu/math.h"
+#include "cpu/activations.h"
 
 namespace mxop::cpu {
 namespace {
 
 using V = Vec<float>;
 
-constexpr uint32_t kSignBit = 0x80000000;
-
-MXOP_INLINE V Magnitude(V x) { return V(Bits32(x) & ~kSignBit); }
 MXOP_INLINE V Exp(V d) { return VectorMath<float>::Exp(d); }
-
-// The constant term comes first.
-template <int kTerms>
-MXOP_INLINE V Polynomial(const float (&terms)[kTerms], V x) {
-  V sum = Broadcast(terms[kTerms - 1]);
-  Unrolled<kTerms - 1>([&](int k) MXOP_INLINE_LAMBDA { sum = sum * x + terms[kTerms - 2 - k]; });
-  return sum;
-}
 
 template <bool kIsBackward>
 MXOP_INLINE V Gelu(V x) {
@@ -35,21 +24,6 @@ MXOP_INLINE V Gelu(V x) {
   if (!kIsBackward) return (x > 0 ? x : V{}) - a * ratio * bell;
   const V on_the_left = (ratio - a * 0.398942280f) * bell;  // that is 1 / sqrt(2 pi)
   return x < 0 ? on_the_left : 1 - on_the_left;
-}
-
-MXOP_INLINE V Sigmoid(V x) {
-  const V small = Exp(-Magnitude(x));
-  return (x < 0 ? small : Broadcast(1.f)) / (1 + small);
-}
-
-MXOP_INLINE V Tanh(V x) {
-  // Near zero, where 1 - exp would cancel, tanh(a) = a + a^3 * P(a^2).
-  static constexpr float kNearZero[] = {-0.333333289f, 0.133327699f, -0.0538509251f, 0.0209972267f,
-                                        -0.00609675115f};
-  const V a = Magnitude(x), small = Exp(-2 * a), square = a * a;
-  const V size =
-      a < 0.625f ? a + a * square * Polynomial(kNearZero, square) : (1 - small) / (1 + small);
-  return V(Bits32(size) | (Bits32(x) & kSignBit));
 }
 
 // log(1 + t) = 2 * atanh(z), where z = t / (2 + t) is at most a third.

@@ -22,6 +22,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -209,6 +210,11 @@ void* TempSpace(const mxnet::Resource& resource, size_t bytes);
 // The array of std::mt19937 behind a kParallelRandom resource on a CPU.
 inline void* GeneratorsOf(const mxnet::Resource& resource) {
   return *static_cast<void**>(resource.ptr_);
+}
+
+// The generator behind a kRandom resource on a CPU, which is the first member of mshadow::Random.
+inline std::mt19937& GeneratorOf(const mxnet::Resource& resource) {
+  return *static_cast<std::mt19937*>(resource.ptr_);
 }
 
 // ---- The engine

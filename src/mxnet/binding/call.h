@@ -164,6 +164,10 @@ class Call {
   bool has_given_up_ = false;
 };
 
+// For `supports`, where the matrix kernel would serve. Stock has kernels for AVX, and ours for a
+// processor without AVX2 have not been timed against them.
+bool HasWideVectors(const Call& call);
+
 // A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
 struct Service {
   Pass pass;

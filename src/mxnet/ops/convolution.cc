@@ -109,12 +109,7 @@ struct Geometry {
 };
 
 bool Supports(const Call& call, int data) {
-  if (!call.IsAllFloat32()) return false;
-  // Stock has kernels for AVX, and ours for such a processor have not been timed against them.
-  static const bool is_pinned = !SettingWord("MXOP_CPU").empty();
-  if (cpu::ActiveInstructionSet() == cpu::InstructionSet::baseline && !is_pinned) {
-    return call.Decline("this processor lacks AVX2");
-  }
+  if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
   const TShape &x = call.Input(data).shape, &y = data ? call.Input(0).shape : call.Result(0).shape;
   const std::string_view layout = Text(call.attrs, "layout");
   if (x.ndim() > 4 || y.ndim() != x.ndim() || x.Size() == 0 || y.Size() == 0 ||

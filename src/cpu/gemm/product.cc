@@ -1,0 +1,202 @@
+#include "cpu/gemm/product.h"
+
+#include "cpu/gemm/gemm.h"
+#include "cpu/strided/move.h"
+
+namespace mxop::cpu {
+namespace {
+
+// A panel of B stays in the nearest cache while all the rows of a block of A pass it. The block
+// stays in the next. The panels of a block of B are kept for the other blocks of A.
+constexpr int64_t kPanelBytes = 20 << 10, kBlockRows = 24 * kTileRows, kBlockColumns = 1024;
+constexpr int64_t kMostDepth = kPanelBytes / (kTileVectors * kVectorBytes);
+constexpr int64_t kParallelMultiplications = 1 << 17;
+
+template <class T>
+constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
+
+// The size of nearly equal parts of a length.
+int64_t EvenPart(int64_t length, int64_t most, int64_t unit) {
+  return length <= most ? length : RoundUp(DivideUp(length, DivideUp(length, most)), unit);
+}
+
+template <class T>
+void Copy(const Matrix<const T>& from, const Matrix<T>& to) {
+  const auto patch = [](const Matrix<const T>& matrix) {
+    return Patch{reinterpret_cast<char*>(const_cast<T*>(matrix.data)), matrix.row_step,
+                 matrix.column_step};
+  };
+  Move<T, T>(patch(to), patch(from), from.rows, from.columns);
+}
+
+// The lanes beyond the last column are zeros, since leftovers could be slow denormals.
+template <class T>
+void PackPanel(const Matrix<const T>& b, T scale, T* panel) {
+  constexpr int64_t kWidth = kPanelWidth<T>;
+  for (int64_t row = 0; b.columns % kLanes<T> && row < b.rows; ++row) {
+    Store<T>(panel + row * kWidth + b.columns / kLanes<T> * kLanes<T>, Vec<T>{});
+  }
+  Copy<T>(b, {panel, b.rows, b.columns, kWidth});
+  for (int64_t i = 0; scale != 1 && i < b.rows * kWidth; i += kWidth) {
+    for (int64_t j = i; j < i + b.columns; j += kLanes<T>) {
+      Store<T>(panel + j, Load<T>(panel + j) * scale);
+    }
+  }
+}
+
+// One thread's share of a product: some rows and columns of some of its batch.
+template <class T>
+class Share {
+ public:
+  Share(const Gemm<T>& product, Range rows, Range columns)
+      : p_(product), rows_(rows), columns_(columns) {
+    thread_local std::vector<Vec<T>> memory;
+    const int64_t panels = depth_ * (keeps_b_ ? kBlockColumns : kWidth);
+    const size_t size = DivideUp(panels + height_ * (kWidth + depth_), kLanes<T>);
+    if (memory.size() < size) memory.resize(size);
+    panels_ = reinterpret_cast<T*>(memory.data());
+    tile_ = panels_ + panels, block_ = tile_ + height_ * kWidth;
+    for (int64_t i = 0; i < height_; ++i) row_offsets_[i] = i * (copies_a_ ? 1 : p_.a.row_step);
+    const int64_t step = copies_a_ ? height_ : p_.a.column_step;
+    for (int64_t k = 0; k < depth_; ++k) column_offsets_[k] = k * step;
+  }
+
+  void Run(int64_t item) {
+    Gemm<T> p = p_;
+    p.a.data += item * p.a.batch_step, p.b.data += item * p.b.batch_step;
+    p.c.data += item * p.c.batch_step;
+    if (p.addend.data) p.addend.data += item * p.addend.batch_step;
+    const int64_t width = keeps_b_ ? kBlockColumns : columns_.size();
+    for (int64_t column = columns_.begin; column < columns_.end; column += width) {
+      for (int64_t k = 0; k < p.a.columns; k += depth_) {
+        for (int64_t row = rows_.begin; row < rows_.end; row += height_) {
+          MultiplyBlocks(p, row, k, {column, std::min(column + width, columns_.end)});
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kWidth = kPanelWidth<T>;
+
+  void MultiplyBlocks(const Gemm<T>& p, int64_t row, int64_t k, Range columns) {
+    const int64_t height = std::min(height_, rows_.end - row);
+    const int64_t depth = std::min(depth_, p.a.columns - k);
+    const Matrix<const T> block = p.a.Rows(row, height).Columns(k, depth);
+    if (copies_a_) Copy<T>(block.Transposed(), {block_, depth, height, height_});
+    const IndexedMatrix<T> a{
+        copies_a_ ? block_ : block.data, row_offsets_, height, column_offsets_, depth, depth};
+    for (int64_t column = columns.begin; column < columns.end; column += kWidth) {
+      const int64_t width = std::min(kWidth, columns.end - column);
+      const Matrix<T> c = p.c.Rows(row, height).Columns(column, width);
+      Matrix<const T> addend = k ? c : Matrix<T>();
+      if (!k && p.addend.data) addend = p.addend.Rows(row, height).Columns(column, width);
+      const Matrix<const T> b = p.b.Rows(k, depth).Columns(column, width);
+      // Few rows of A would not repay a copy of B, and short rows of B need none.
+      const bool suits = height_ <= 2 * kTileRows || b.row_step * depth * sizeof(T) <= kPanelBytes;
+      if (p.packed_b) {
+        const T* const panel = p.packed_b + column * p.b.rows + k * kWidth;
+        MultiplyPanel(a, {panel, kWidth, kLanes<T>}, c, addend, panel + p.b.rows * kWidth);
+      } else if (suits && b.column_step == 1 && width % kLanes<T> == 0 && p.scale == 1) {
+        MultiplyPanel(a, {b.data, b.row_step, kLanes<T>}, c, addend, nullptr);
+      } else {
+        T* const panel = panels_ + (keeps_b_ ? (column - columns.begin) * depth : 0);
+        if (row == rows_.begin) PackPanel(b, p.scale, panel);
+        MultiplyPanel(a, {panel, kWidth, kLanes<T>}, c, addend,
+                      keeps_b_ ? panel + depth * kWidth : nullptr);
+      }
+    }
+  }
+
+  void MultiplyPanel(const IndexedMatrix<T>& a, VectorRows<const T> b, const Matrix<T>& c,
+                     const Matrix<const T>& addend, const T* next_panel) {
+    const bool is_in_vectors = c.column_step == 1 && c.columns % kLanes<T> == 0;
+    const Matrix<T> to = is_in_vectors ? c : Matrix<T>{tile_, c.rows, c.columns, kWidth};
+    if (addend.data && addend.data != to.data) {
+      is_in_vectors ? Copy(addend, to) : PackPanel<T>(addend, 1, tile_);
+    }
+    Multiply(a, b, {to.data, to.row_step, kLanes<T>}, DivideUp(c.columns, kLanes<T>), addend.data,
+             next_panel, next_panel ? a.column_count * kWidth * sizeof(T) : 0);
+    if (!is_in_vectors) Copy<T>(to, c);
+  }
+
+  const Gemm<T>& p_;
+  const Range rows_, columns_;
+  const int64_t height_ = EvenPart(rows_.size(), kBlockRows, kTileRows);
+  const int64_t depth_ = EvenPart(p_.a.columns, kMostDepth, 4);
+  // Long steps between its columns would fall on few of the cache's sets.
+  const bool copies_a_ = p_.a.column_step > kBlockRows&& columns_.size() > kWidth;
+  const bool keeps_b_ = rows_.size() > height_ && !p_.packed_b;
+  T *panels_, *tile_, *block_;
+  int64_t row_offsets_[kBlockRows], column_offsets_[kMostDepth];
+};
+
+// In halves of a cycle, roughly. Rows of B and C that are not dense have to be transposed.
+template <class T>
+int64_t Cost(const Gemm<T>& p) {
+  const auto of_transposing = [](const Matrix<const T>& matrix) {
+    const bool has_squares = std::min(matrix.rows, matrix.columns) >= kLanes<T>;
+    return matrix.column_step == 1 ? 0 : matrix.rows * matrix.columns * (has_squares ? 1 : 3);
+  };
+  const int64_t vectors = DivideUp(p.c.columns, kLanes<T>);
+  return std::max<int64_t>(p.c.rows, 4) * p.a.columns * (vectors + (vectors == 1)) +
+         of_transposing(p.b) + of_transposing(p.c) * 2 * DivideUp(p.a.columns, kMostDepth);
+}
+
+}  // namespace
+
+template <class T>
+const T* Pack(const Matrix<const T>& b, Context& context) {
+  constexpr int64_t kWidth = kPanelWidth<T>;
+  T* const packed = context.Allocate<T>(b.rows * RoundUp(b.columns, kWidth));
+  const int threads = ThreadsFor(b.rows * b.columns, context.threads);
+  ParallelFor(DivideUp(b.columns, kWidth), threads, [&](int64_t panel, int64_t end) {
+    for (int64_t column = panel * kWidth; column < end * kWidth; column += kWidth) {
+      PackPanel<T>(b.Columns(column, std::min(kWidth, b.columns - column)), 1,
+                   packed + column * b.rows);
+    }
+  });
+  return packed;
+}
+
+// How it is shared out changes no sum's order.
+template <class T>
+void Multiply(const Gemm<T>& given, int threads) {
+  Gemm<T> turned = given;
+  turned.a = given.b.Transposed(), turned.b = given.a.Transposed();
+  turned.c = given.c.Transposed(), turned.addend = given.addend.Transposed();
+  const Gemm<T>& p = !given.packed_b && Cost(turned) < Cost(given) ? turned : given;
+  const int64_t rows = p.c.rows, panels = DivideUp(p.c.columns, kPanelWidth<T>);
+  const int64_t work = p.batch * std::max<int64_t>(rows, 4) * panels * kPanelWidth<T> * p.a.columns;
+  if (work < kParallelMultiplications) threads = 1;
+  const int64_t parts = p.batch >= 4 * threads || p.batch % threads == 0 ? 1 : threads;
+  // Each part of the rows reads all of its columns of B, which takes as long as some more rows.
+  const auto time_with = [&](int64_t down) {
+    return (DivideUp(rows, down) + 12) * DivideUp(panels, parts / down);
+  };
+  int64_t down = 1;
+  for (int64_t more = 2; more <= parts; ++more) {
+    if (parts % more == 0 && time_with(more) < time_with(down)) down = more;
+  }
+  ParallelFor(parts * p.batch, threads, [&](int64_t task, int64_t end) {
+    while (task < end) {
+      const int64_t part = task / p.batch, last = std::min(end, (part + 1) * p.batch);
+      const Range own_rows = Range::Part(rows, down, part % down);
+      const Range own = Range::Part(panels, parts / down, part / down);
+      if (own_rows.size() && own.size()) {
+        Share<T> share(
+            p, own_rows,
+            {own.begin * kPanelWidth<T>, std::min(own.end * kPanelWidth<T>, p.c.columns)});
+        for (; task < last; ++task) share.Run(task - part * p.batch);
+      }
+      task = last;
+    }
+  });
+}
+
+template const float* Pack(const Matrix<const float>&, Context&);
+template const double* Pack(const Matrix<const double>&, Context&);
+template void Multiply(const Gemm<float>&, int);
+template void Multiply(const Gemm<double>&, int);
+
+}  // namespace mxop::cpu

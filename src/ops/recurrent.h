@@ -1,0 +1,67 @@
+// Recurrent layers, with the parameters in the order of MXNet's RNN operator: the weights of each
+// layer and direction, and then their biases.
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "core/view.h"
+#include "cpu/context.h"
+
+namespace mxop {
+
+struct Recurrence {
+  enum class Cell { kRelu, kTanh, kLstm, kGru };
+
+  Cell cell;
+  DType dtype;
+  int64_t steps, batch, inputs, units, layers, directions;
+  int64_t projection = 0;  // the width of an LSTM's outputs, if they are projected
+
+  // Of an LSTM's cell state. With `clips_nan`, NaN becomes the least.
+  double least = -std::numeric_limits<double>::infinity(), most = -least;
+  bool clips_nan = false;
+
+  // After its length, a sequence keeps its state and gives zeros. Empty if all have every step.
+  std::vector<int64_t> lengths = {};
+
+  double dropout = 0;  // of the outputs of each layer but the last
+  uint64_t seed = 0;
+
+  int64_t gates() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
+  int64_t width() const { return projection ? projection : units; }
+  int64_t inputs_of(int64_t layer) const { return layer ? directions * width() : inputs; }
+
+  // The elements that one direction of a layer keeps for the backward pass: its gates, its outputs
+  // before and after any projection, and its cell states.
+  int64_t kept_by_direction() const {
+    const bool has_cells = cell == Cell::kLstm || cell == Cell::kGru;
+    return (steps + 1) * batch * ((gates() + has_cells + (projection > 0)) * units + width());
+  }
+  int64_t kept() const { return layers * directions * kept_by_direction(); }
+};
+
+// The arrays of one kind, such as the inputs or their gradients. `cell` is an LSTM's second state.
+template <class Array>
+struct RecurrentArrays {
+  Array data, state, cell;
+};
+
+struct RecurrentPass {
+  struct Args {
+    const Recurrence& recurrence;
+    RecurrentArrays<const void*> inputs;
+    const void* parameters;
+    void* kept;  // null going forward if nothing is to be kept
+
+    // A backward pass has the outputs' gradients, of which those of the states may be null. Its
+    // results are the inputs' gradients.
+    RecurrentArrays<const void*> gradients = {};
+    RecurrentArrays<Output> results = {};
+    Output dparameters = {};
+  };
+
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+}  // namespace mxop
