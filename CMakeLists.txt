@@ -32,7 +32,7 @@ set_source_files_properties(src/ops/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fn
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
 list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc src/cpu/gemm/gemm.cc
-  src/cpu/gemm/product.cc src/cpu/planes.cc src/cpu/strided/instructions.cc)
+  src/cpu/gemm/product.cc src/cpu/epilogue.cc src/cpu/planes.cc src/cpu/strided/instructions.cc)
 
 # Makes `name`.o. Further arguments are compiler flags.
 function(add_kernels name instruction_set)

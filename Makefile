@@ -72,7 +72,7 @@ $(BIN)/python:
 	@touch $@
 
 # pip uses one core, so it works beside the compiler.
-.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py) mxop/_enqueue.pyx | .venv/tools
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py mxop/*.pyx) | .venv/tools
 	@$(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,--jobs=2) .venv/installed
 	@touch $@
 
@@ -83,7 +83,7 @@ compile:
 	@$(BIN)/python setup.py --quiet build_ext --inplace
 
 .venv/packages: .venv/tools
-	@$(BIN)/python $(INSTALL) $(call requirements,cpu) $(call requirements,test)
+	@$(BIN)/python $(INSTALL) $(call requirements,cpu) $(call requirements,bench) $(call requirements,test)
 	@touch $@
 
 .venv/installed: .venv/packages | compile

@@ -1,4 +1,4 @@
-"""Builds mxop/libmxop.so with CMake, and the Cython loop of clip_global_norm."""
+"""Builds mxop/libmxop.so with CMake, and the Cython modules."""
 
 from __future__ import annotations
 
@@ -74,7 +74,10 @@ setup(
     ext_modules=[
         Extension(LIBRARY, sources=[]),
         *cythonize(
-            Extension("mxop._enqueue", ["mxop/_enqueue.pyx"], py_limited_api=STABLE_ABI),
+            [
+                Extension(f"mxop.{name}", [f"mxop/{name}.pyx"], py_limited_api=STABLE_ABI)
+                for name in ("_enqueue", "_invoke")
+            ],
             build_dir="build/cython",
             language_level=3,
             quiet=True,

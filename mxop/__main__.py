@@ -25,9 +25,10 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> None:
     # What follows `run` is the program's, and argparse must not look at it.
     if sys.argv[1:2] == ["run"]:
-        program = list(itertools.dropwhile("--report".__eq__, sys.argv[2:]))
+        own = list(itertools.takewhile(run.OPTIONS.__contains__, sys.argv[2:]))
+        program = sys.argv[2 + len(own) :]
         if program[:1] not in ([], ["-h"], ["--help"]):
-            run.start(program, report=sys.argv[2] == "--report")
+            run.start(program, own)
     options = make_parser().parse_args()
     options.run(options)
 

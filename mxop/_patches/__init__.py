@@ -12,6 +12,7 @@ def install(loaded_path: bytes) -> None:
     # Not at the top, since these call the library as they are imported.
     from mxop._patches import (
         amp,
+        calls,
         clipping,
         functions,
         gluon_blocks,
@@ -27,6 +28,7 @@ def install(loaded_path: bytes) -> None:
         (functions, ()),
         (amp, ()),
         (onnx, ()),
+        (calls, ("calls",)),
         (gluon_blocks, ("gluon_blocks",)),
         (graphs, ("fusion", *batch_norms)),
         (non_affine_norms, batch_norms),

@@ -210,15 +210,19 @@ def _unfuse_executors_on_demand() -> None:
         stock_monitor(self, _without_trackers(callback), monitor_all)
 
     @functools.wraps(stock_forward)
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        """A monitor must see every output. Until now, a backward pass could still have come."""
-        if self._monitor_callback and _is_fused(self):
+    def forward(self: Any, is_train: bool = False, **kwargs: Any) -> Any:
+        """A monitor must see every output. Until now, a backward pass could still have come.
+
+        An executor that has no gradients was fused for prediction, but may be asked to train.
+        """
+        is_misjudged = is_train and all(each is None for each in self.grad_arrays or ())
+        if (self._monitor_callback or is_misjudged) and _is_fused(self):
             twin = _unfused(self)
             for own, other in zip([self, *self.outputs], [twin, *twin.outputs]):
                 own.handle, other.handle = other.handle, own.handle
             self._mxop_is_fused = False
             _pass_on_monitor(self, self)
-        return stock_forward(self, *args, **kwargs)
+        return stock_forward(self, is_train, **kwargs)
 
     @functools.wraps(stock_reshape)
     def reshape(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -232,8 +236,7 @@ def _unfuse_executors_on_demand() -> None:
             except mx.MXNetError:  # an addition may have to broadcast now
                 pass
         executor = stock_reshape(_unfused(self), *args, **kwargs)
-        if self._monitor_callback:
-            _pass_on_monitor(self, executor)
+        _pass_on_monitor(self, executor)
         return executor
 
     @functools.wraps(stock_optimized)
@@ -248,6 +251,8 @@ def _unfuse_executors_on_demand() -> None:
 
 
 def _pass_on_monitor(source: Any, target: Any) -> None:
+    if not source._monitor_callback:
+        return
     set_callback = mx.base._LIB.MXExecutorSetMonitorCallbackEX
     monitor_all = int(source._monitor_all)
     mx.base.check_call(set_callback(target.handle, source._monitor_callback, None, monitor_all))

@@ -45,6 +45,15 @@ void ForEachTask(int64_t count, int threads, Work&& work) {
   });
 }
 
+// The same, but each thread takes an equal share of the tasks.
+template <class Work>
+void ForEachInShares(int64_t count, int threads, Work&& work) {
+  ParallelFor(threads, threads, [&](int64_t thread, int64_t end) {
+    for (int64_t task = count * thread / threads; task < count * end / threads; ++task)
+      work(task, thread);
+  });
+}
+
 // One of `parts` nearly equal parts of [0, count).
 struct Range {
   int64_t begin, end;

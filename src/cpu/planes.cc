@@ -18,9 +18,20 @@ MXOP_INLINE void ForEachSquare(int64_t count, Visitor&& visit) {
 
 Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_t vector)
     : step_(image.block), is_vectors_(grouping.Suits(image)), adds_(image.adds) {
-  for (int lane = 0; lane < (is_vectors_ ? 1 : kPixelLanes); ++lane) {
+  if (is_vectors_) {
+    // Divisions would take as long as a small image does.
+    const int64_t channel = vector * kPixelLanes;
+    lanes_[0] = step_ == kPixelLanes
+                    ? image.data + (index * image.channels + channel) * image.pixels()
+                    : image.At(index, channel);
+    return;
+  }
+  for (int lane = 0; lane < kPixelLanes; ++lane) {
     const int64_t channel = grouping.ChannelOf(vector * kPixelLanes + lane);
     lanes_[lane] = channel < 0 ? nullptr : image.At(index, channel);
+  }
+  if (grouping.groups == 1 && image.block == image.channels && step_ > 1) {
+    adjacent_ = std::min<int64_t>(image.channels - vector * kPixelLanes, kPixelLanes);
   }
 }
 
@@ -28,6 +39,12 @@ const Pixel* Plane::Read(int64_t first, int64_t count, Pixel* scratch) const {
   if (is_in_a_row()) return reinterpret_cast<const Pixel*>(lanes_[0]) + first;
   if (is_vectors_) {
     for (int64_t i = 0; i < count; ++i) scratch[i] = Load<float>(lanes_[0] + (first + i) * step_);
+  } else if (adjacent_) {
+    for (int64_t i = 0; i < count; ++i) {
+      const float* const from = lanes_[0] + (first + i) * step_;
+      scratch[i] =
+          adjacent_ == kPixelLanes ? Load<float>(from) : Load<float>(from, Part{adjacent_});
+    }
   } else if (step_ == 1) {
     ForEachSquare(count, [&](int64_t start, int, auto extent) MXOP_INLINE_LAMBDA {
       Pixel square[kPixelLanes];
@@ -50,12 +67,15 @@ const Pixel* Plane::Read(int64_t first, int64_t count, Pixel* scratch) const {
 }
 
 void Plane::Write(int64_t first, int64_t count, const Pixel* pixels) const {
-  if (is_vectors_) {
+  if (is_vectors_ || adjacent_ == kPixelLanes) {
     float* to = lanes_[0] + first * step_;
     if (static_cast<const void*>(pixels) == to) return;
     for (int64_t i = 0; i < count; ++i, to += step_) {
       Store<float>(to, adds_ ? Load<float>(to) + pixels[i] : pixels[i]);
     }
+  } else if (adjacent_ && !adds_) {
+    for (int64_t i = 0; i < count; ++i)
+      Store<float>(lanes_[0] + (first + i) * step_, pixels[i], Part{adjacent_});
   } else if (step_ == 1) {
     ForEachSquare(count, [&](int64_t start, int done, auto extent) MXOP_INLINE_LAMBDA {
       Pixel square[kPixelLanes];

@@ -64,6 +64,7 @@ class Plane {
   int64_t step_;
   bool is_vectors_;
   bool adds_;
+  int adjacent_ = 0;  // the lanes that lie side by side, in an image that has its channels last
 };
 
 }  // namespace mxop::cpu

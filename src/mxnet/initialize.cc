@@ -13,6 +13,7 @@
 #include "mxnet/binding/registry.h"
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/ops/fused_chain.h"
+#include "mxnet/ops/fused_layer.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/ops/moving_statistics.h"
 #include "mxnet/ops/statistics_tracker.h"
@@ -57,6 +58,8 @@ bool RegisterOnce() {
     Register(op, op.replaces_stock && IsReplaced(op.stock_name));
   RegisterFusedNorms();
   RegisterFusedChain();
+  RegisterFusedLayer();
+  if (IsReplaced("serving")) ServeMkldnnSubgraphs();
   RegisterStatisticsTracker();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   return registered = true;

@@ -14,8 +14,9 @@ namespace {
 using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
-constexpr const char* kFeatures[] = {"clip_global_norm", "copies",      "elementwise", "fusion",
-                                     "gluon_blocks",     "memory_pool", "optimizers",  "sums"};
+constexpr const char* kFeatures[] = {
+    "calls",        "clip_global_norm", "copies",     "elementwise", "fusion",
+    "gluon_blocks", "memory_pool",      "optimizers", "serving",     "sums"};
 
 Names& replaced = *new Names;
 auto& turned_off = *new std::vector<std::string>;

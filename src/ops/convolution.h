@@ -2,6 +2,7 @@
 // but for strides, dilation, padding and groups. In float32.
 #pragma once
 
+#include "core/epilogue.h"
 #include "core/image.h"
 #include "core/view.h"
 #include "cpu/context.h"
@@ -12,7 +13,7 @@ struct ConvolutionArgs {
   bool is_backward;
   Image x, y;           // going backward, y is dy
   const float* weight;  // plain, as is its gradient
-  const float* bias;    // or null
+  Epilogue epilogue;    // going forward. If y is added to, it is no more than a bias
   Image dx;
   Output dweight;
   int64_t groups;
@@ -20,8 +21,8 @@ struct ConvolutionArgs {
   int tile;  // for Winograd: the outputs along a side, 2 or 4
 
   // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
-  // a weight or its gradient is not finite. They have then changed no
-  // array that is added to.
+  // a weight or its gradient is not finite. They have then changed no array that is added to. The
+  // direct one never gives up.
   bool* has_given_up;
 
   int64_t taps() const { return rows.size * columns.size; }
@@ -30,6 +31,12 @@ struct ConvolutionArgs {
 
 // For 3 x 3 windows with a stride of 1.
 struct WinogradConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// The forward pass for any window, as products of matrices. A dense layer is one too.
+struct DirectConvolution {
   using Args = ConvolutionArgs;
   static void Run(const Args& args, cpu::Context& context);
 };

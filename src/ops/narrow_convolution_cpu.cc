@@ -6,6 +6,7 @@
 // The backward pass reads dy as the forward pass reads x, and finds both gradients from that copy.
 #include <vector>
 
+#include "cpu/epilogue.h"
 #include "cpu/huge_pages.h"
 #include "cpu/planes.h"
 #include "dispatch/cpu_kernel.h"
@@ -175,7 +176,8 @@ class Narrow {
     Pixel* const factors = context_.Allocate<Pixel>(threads_ * (each + 1));
     Pixel* const totals =
         dweight.wanted() ? context_.Allocate<Pixel>(slices * vectors_ * each) : nullptr;
-    ForEachTask(slices * vectors_, threads_, [&](int64_t task, int thread) {
+    // In equal shares, which mostly lie in the cache of the thread that wrote them.
+    ForEachInShares(slices * vectors_, threads_, [&](int64_t task, int thread) {
       const int64_t vector = task % vectors_;
       Pixel *const padded = ScratchOf(thread), *const copy = padded + padded_size_;
       Pixel* const own_factors = factors + thread * (each + 1);
@@ -190,7 +192,9 @@ class Narrow {
           const Plane plane(out, is_turned_ ? of_x_ : of_y_, image, vector);
           Pixel* const results = plane.Place(pixels.begin, copy);
           Convolve(padded, own_factors, results, pixels.size(), ahead);
-          plane.Write(pixels.begin, pixels.size(), results);
+          finisher_.only_shifts() ? plane.Write(pixels.begin, pixels.size(), results)
+                                  : finisher_.Write(out, image, vector, pixels.begin, pixels.size(),
+                                                    results, copy + copy_size_ / 2);
         }
         if (!totals) continue;
         const Pixel* x =
@@ -271,14 +275,19 @@ class Narrow {
   // The bias follows them.
   void PackWeights(int64_t vector, Pixel* factors) const {
     std::fill_n(factors, lanes_ * args_.taps() + 1, Pixel{});
-    ForEachWeight(vector, [&](int64_t index, int64_t packed, int lane) {
-      factors[packed][lane] = args_.weight[index];
-    });
-    factors += lanes_ * args_.taps();
-    for (int lane = 0; args_.bias && lane < kPixelLanes; ++lane) {
-      const int64_t channel = of_y_.ChannelOf(vector * kPixelLanes + lane);
-      if (channel >= 0) (*factors)[lane] = args_.bias[channel];
+    if (lanes_ == 1 && !is_turned_ && (vector + 1) * kPixelLanes <= args_.groups) {
+      float* rows[kPixelLanes];
+      for (int lane = 0; lane < kPixelLanes; ++lane) {
+        rows[lane] =
+            const_cast<float*>(args_.weight) + (vector * kPixelLanes + lane) * args_.taps();
+      }
+      Plane(rows).Read(0, args_.taps(), factors);
+    } else {
+      ForEachWeight(vector, [&](int64_t index, int64_t packed, int lane) {
+        factors[packed][lane] = args_.weight[index];
+      });
     }
+    if (finisher_.only_shifts()) factors[lanes_ * args_.taps()] = finisher_.Shift(vector);
   }
 
   // Copies a band's inputs between the zeros at the sides. Returns where the next band's are likely
@@ -295,7 +304,8 @@ class Narrow {
       if (row < first || row >= last) {
         std::fill_n(padded + left, kept, Pixel{});
       } else {
-        std::copy_n(pixels + (row - first) * width, kept, padded + left);
+        const Pixel* const line = pixels + (row - first) * width;
+        for (int64_t i = 0; i < kept; ++i) padded[left + i] = line[i] + 0;  // or it calls memmove
       }
     }
     const bool is_last = band + 1 == bands_;
@@ -351,6 +361,7 @@ class Narrow {
   const int lanes_ = LanesOfGroup(args_);
   const Grouping of_x_{args_.groups, args_.x.channels / args_.groups, lanes_};
   const Grouping of_y_{args_.groups, args_.y.channels / args_.groups, lanes_};
+  const Finisher finisher_{args_.epilogue, of_y_};
   const int64_t vectors_ = of_x_.vectors();
   const Axis rows_{args_.rows, is_turned_}, columns_{args_.columns, is_turned_};
   const int64_t pitch_ = columns_.InputsFor(to_.width);

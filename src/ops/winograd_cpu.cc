@@ -4,7 +4,9 @@
 // A thread transforms a block of tiles. Then, for a panel of output channels at a time, it
 // multiplies at each point and transforms back, while all that is in its cache.
 #include <atomic>
+#include <optional>
 
+#include "cpu/epilogue.h"
 #include "cpu/huge_pages.h"
 #include "dispatch/cpu_kernel.h"
 #include "ops/winograd_tiles.h"
@@ -39,7 +41,7 @@ float Largest(Sizes sizes) {
 }
 
 struct Tile {
-  Square inputs, outputs;
+  Square inputs, outputs, addends;
   // Over all channels: the tile's largest input, and those of four pixels near its centre. Every
   // window has one of the four, so they mostly show that no window is faint.
   Sizes largest, central[4];
@@ -69,6 +71,10 @@ class Convolver {
         tiling_(kOutputs, is_forward_ ? args.y : args.x, Turned(args.rows), Turned(args.columns)),
         input_(is_forward_ ? args.x : args.y, args.groups, at_once_, context),
         output_(is_forward_ ? args.y : args.dx, args.groups, at_once_, context),
+        addend_(
+            args.epilogue.addend.data
+                ? std::optional(StagedImages(args.epilogue.addend, args.groups, at_once_, context))
+                : std::nullopt),
         threads_(ThreadsForTiles(args, at_once_ * tiling_.per_image(), context.threads)) {
     const int64_t all_shared = args.groups * panels_ * chunks_ * chunk_size_;
     const bool shares = all_shared * int64_t{sizeof(Pixel)} <= kMostSharedBytes &&
@@ -99,6 +105,7 @@ class Convolver {
     for (int64_t first = 0; first < args_.x.batch; first += at_once_) {
       const Range images{first, std::min(first + at_once_, args_.x.batch)};
       from_ = input_.Read(images), to_ = output_.Place(images);
+      if (addend_) addends_ = addend_->Read(images);
       const int64_t tiles = images.size() * tiling_.per_image();
       int64_t blocks = DivideUp(tiles, most_tiles_);
       if (shared_weights_) blocks = std::min(RoundUp(blocks, threads_), DivideUp(tiles, kTileRows));
@@ -253,20 +260,20 @@ class Convolver {
     const float* const first =
         reinterpret_cast<const float*>(patch + inputs.begin / kPixelLanes * kPoints);
     const int count = std::size(outputs);
-    Multiply<float>({first, offsets.data(), count, offsets.data() + count, inputs.size() * kWindow},
-                    {reinterpret_cast<const float*>(taps), kPixelLanes, 0},
-                    {reinterpret_cast<float*>(outputs), kPixelLanes, 0}, 1, inputs.begin > 0, taps);
+    Multiply(TileProduct<float>{
+        {first, offsets.data(), count, offsets.data() + count, inputs.size() * kWindow},
+        {reinterpret_cast<const float*>(taps), kPixelLanes, 0},
+        {reinterpret_cast<float*>(outputs), kPixelLanes, 0},
+        1,
+        inputs.begin > 0,
+        {taps}});
   }
 
   void WriteOutputs(int64_t group, int64_t vector, const Transformed& products, int64_t count,
                     const Scratch& scratch) {
-    Pixel bias = {};
-    for (int lane = 0; args_.bias && lane < kPixelLanes; ++lane) {
-      const int64_t channel =
-          output_.grouping.ChannelOf((group * out_vectors_ + vector) * kPixelLanes + lane);
-      if (channel >= 0) bias[lane] = args_.bias[channel];
-    }
-    float* plane = nullptr;
+    const int64_t among_all = group * out_vectors_ + vector;
+    const Pixel bias = finisher_.only_shifts() ? finisher_.Shift(among_all) : Pixel{};
+    float *plane = nullptr, *addend_plane = nullptr;
     int64_t chunk_in_taps = -1;
     for (int64_t t = 0; t < count; ++t) {
       const Tile& tile = scratch.tiles[t];
@@ -295,13 +302,23 @@ class Convolver {
         if (tile.empty_windows >> i & 1) outputs[i] = Pixel{};
       }
       if (t == 0 || square.image != scratch.tiles[t - 1].outputs.image) {
-        plane = to_.At(square.image, (group * out_vectors_ + vector) * kPixelLanes);
+        plane = to_.At(square.image, among_all * kPixelLanes);
+        if (addend_) addend_plane = addends_.At(square.image, among_all * kPixelLanes);
       }
+      Outputs addends;
+      if (addend_) {
+        VisitSquare<kOutputs>(addend_plane, tile.addends, [&](auto read) MXOP_INLINE_LAMBDA {
+          Unrolled<kOutputs * kOutputs>(
+              [&](int i) MXOP_INLINE_LAMBDA { addends[i] = read(i / kOutputs, i % kOutputs); });
+        });
+      }
+      if (!finisher_.only_shifts())
+        finisher_.Apply(among_all, outputs, addends, outputs, std::size(outputs));
       const bool adds = to_.adds;
       Unrolled<kOutputs * kOutputs>([&](int i) MXOP_INLINE_LAMBDA {
         if (i / kOutputs >= square.rows.end || i % kOutputs >= square.columns.end) return;
         float* const to = plane + square.Offset(i / kOutputs, i % kOutputs);
-        Store<float>(to, outputs[i] + (adds ? Load<float>(to) : bias));
+        Store<float>(to, adds ? Load<float>(to) + outputs[i] + bias : outputs[i] + bias);
       });
     }
   }
@@ -312,6 +329,7 @@ class Convolver {
       Tile& tile = scratch.tiles[t] = Tile();
       tile.inputs = tiling_.Inputs(from_, tiles.begin + t);
       tile.outputs = tiling_.Outputs(to_, tiles.begin + t);
+      if (addend_) tile.addends = tiling_.Outputs(addends_, tiles.begin + t);
     }
     const Transformed data(scratch.data, in_vectors_ * most_tiles_);
     is_forward_ ? TransformInputs<true>(group, scratch.tiles, count, data)
@@ -331,13 +349,27 @@ class Convolver {
         const Transformed weights(at, std::min(depth_, kDepth) * kTileVectors);
         const int64_t first = chunk * kDepth / kPixelLanes * most_tiles_,
                       depth = ChunkAt(chunk).size();
+        const bool is_last = chunk + 1 == chunks_;
+        const int64_t next_filter =
+            group * output_.grouping.width + (panel + is_last) * kPanelLanes;
         for (int point = 0; point < kPoints; ++point) {
-          Multiply<float>(
-              {data.Point(point, first), tile_offsets_.data(), count, channel_offsets_.data(),
-               depth},
-              {weights.Point(point), kPixelLanes, depth * kPixelLanes},
-              {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes}, VectorsOf(panel),
-              chunk > 0, shared_weights_ ? weights.Point(point + 1) : data.Point(point + 1, first));
+          const float* ahead =
+              shared_weights_ ? weights.Point(point + 1) : data.Point(point + 1, first);
+          int64_t bytes = 1 << 20;
+          // The weights that are transformed next, a filter for each point.
+          if (!shared_weights_ && is_forward_ && point < kPanelLanes) {
+            ahead = args_.weight +
+                    ((next_filter + point) * depth_ + !is_last * (chunk + 1) * kDepth) * kWindow;
+            bytes = kDepth * kWindow * sizeof(float);
+          }
+          Multiply(
+              TileProduct<float>{{data.Point(point, first), tile_offsets_.data(), count,
+                                  channel_offsets_.data(), depth},
+                                 {weights.Point(point), kPixelLanes, depth * kPixelLanes},
+                                 {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes},
+                                 VectorsOf(panel),
+                                 chunk > 0,
+                                 {ahead, bytes}});
         }
       }
       for (int vector = 0; vector < VectorsOf(panel); ++vector) {
@@ -352,6 +384,8 @@ class Convolver {
   const int64_t at_once_ =
       StagedImages::ImagesAtOnce(is_forward_ ? args_.x : args_.dx, args_, tiling_);
   const StagedImages input_, output_;
+  const std::optional<StagedImages> addend_;
+  const Finisher finisher_{args_.epilogue, output_.grouping};
   const int threads_;
   // These are all of one group.
   const int64_t depth_ = input_.grouping.width, chunks_ = DivideUp(depth_, kDepth);
@@ -363,7 +397,7 @@ class Convolver {
   std::vector<int64_t> tile_offsets_, channel_offsets_;
   std::vector<Scratch> scratch_;
   Pixel* shared_weights_ = nullptr;  // as (group, panel, chunk)
-  Image from_, to_;
+  Image from_, to_, addends_;
   std::atomic<bool> has_bad_weight_ = false;
 };
 

@@ -154,7 +154,7 @@ class StagedImages {
   static int64_t ImagesAtOnce(const Image& x, const ConvolutionArgs& args, const Tiling& tiling) {
     constexpr int64_t kMostElements = 1 << 20, kLeastTiles = 192;
     int64_t copied = 0;
-    for (const Image* image : {&x, &args.y}) {
+    for (const Image* image : {&x, &args.y, &args.epilogue.addend}) {
       const Grouping grouping = Grouping::Whole(image->channels, args.groups);
       if (!grouping.Suits(*image)) copied += grouping.vectors() * kPixelLanes * image->pixels();
     }

@@ -120,11 +120,13 @@ class WeightGradient {
       for (int64_t row = 0; row < depth_; row += kRows) {
         const int64_t rows = std::min(kRows, depth_ - row);
         for (int point = 0; point < kPoints; ++point) {
-          Multiply<float>(
+          Multiply(TileProduct<float>{
               {data.Point(point), channel_offsets_.data() + row, rows, tile_offsets_.data(), count},
               {gradients.Point(point), kPixelLanes, most_tiles_ * kPixelLanes},
-              {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes}, vectors, false,
-              data.Point(point + 1) + channel_offsets_[row]);
+              {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes},
+              vectors,
+              false,
+              {data.Point(point + 1) + channel_offsets_[row]}});
         }
         for (int64_t c = 0; c < rows; ++c) {
           for (int vector = 0; vector < vectors; ++vector) {

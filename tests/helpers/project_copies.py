@@ -34,7 +34,7 @@ def build(project, target, **settings):
 
 def install(library, folder):
     """Makes it the library of a copy."""
-    for extension in ROOT.glob("mxop/_enqueue*.so"):
+    for extension in ROOT.glob("mxop/_*.so"):
         shutil.copy(extension, folder / "mxop")
     shutil.copy(library, folder / "mxop/libmxop.so")
 

@@ -8,7 +8,7 @@ import pytest
 
 import mxop
 from mxop._library import instruction_set
-from mxop._opinfo import RECORDS
+from mxop._operators import REPLACEABLE_NAMES
 
 from support import QUICK_IMPORT
 
@@ -38,16 +38,12 @@ def test_a_healthy_installation():
         "Turned off: +.*GroupNorm.*fusion",
         r"L2Normalization +float16.* cpu\(0\) +ok .* WRONG",
         r"InstanceNorm +float16.* cpu\(0\) +ok .* refused",
-        r"sgd_update +float32.* cpu\(0\) +ok .* ok",
-        r"clip_global_norm +float32.* cpu\(0\) +ok .* ok",
-        r"mxop_to_normalized_tensor +float32.* cpu\(0\) +ok .* has none$",
         f"mxop: +{mxop.__version__}$",
     ]:
         assert re.search(f"^{line}", report, re.MULTILINE), line
-    stock = re.findall(r"pu\(\d+\) +ok +\S+ +(\w+)", report)
-    has, passes = len(stock) - stock.count("has"), stock.count("ok")
-    assert f"mxop passes all {len(stock)} checks." in report
-    assert report.endswith(f"Stock MXNet has operators for {has} of them, and passes {passes}.\n")
+    counts = re.search(r"(?s)passes all (\d+) checks.* for (\d+) of them, and passes (\d+)", report)
+    checks, of_stock, passed = map(int, counts.groups())
+    assert checks > of_stock and of_stock - passed == len(re.findall(r"pu\(\d+\) +ok", report))
 
 
 @pytest.mark.parametrize(
@@ -62,10 +58,15 @@ def test_a_wrong_operator_fails_it(fault):
     assert "mxop fails" in report
 
 
-def test_it_checks_every_record():
+def test_it_checks_all_that_is_replaced():
     code, report = doctor(QUICK_IMPORT)
     assert code == 0, report
-    assert len(set(re.findall(r"(?m)^(\w+) +float", report)) - {"clip_global_norm"}) == len(RECORDS)
+    assert f" {len(REPLACEABLE_NAMES)} operators" in report
+    forgetting = (
+        "import mxop._opinfo; del mxop._opinfo.RECORDS['stack'], mxop._opinfo.RECORDS['tile']"
+    )
+    code, report = doctor(QUICK_IMPORT, forgetting)
+    assert code == 1 and "No check reached mxop's _backward_tile, stack, tile." in report
 
 
 def test_another_version_is_reported():
@@ -76,8 +77,8 @@ def test_another_version_is_reported():
 
 
 def test_a_failed_load_is_reported():
-    code, report = doctor(QUICK_IMPORT, MXOP_REPLACE="Dropout")
-    assert code == 1 and "mxop does not load" in report and "'Dropout'" in report
+    code, report = doctor(QUICK_IMPORT, MXOP_REPLACE="argsort")
+    assert code == 1 and "mxop does not load" in report and "'argsort'" in report
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,21 @@ def test_a_program_may_be_named_python(tmp_path):
     assert python(tmp_path, *RUN, "python3")[1] == "a script\n"
 
 
+def test_an_installed_command(tmp_path):
+    """It need not be on the PATH, and a folder of its name does not hide it."""
+    check = "import mxop\ndef test_it(): assert mxop.status()['loaded']"
+    write(tmp_path / "pytest/test_it.py", QUICK_IMPORT + check)
+    code, output, errors = python(tmp_path, *RUN, "--report", "pytest", "-q", "pytest", PATH="/bin")
+    assert code == 0 and "1 passed" in output and "what it did for this program" in errors
+
+
+def test_a_command_of_another_python_is_refused(tmp_path):
+    write(tmp_path / "bin/serve", "#!/elsewhere/bin/python3\n")
+    (tmp_path / "bin/serve").chmod(0o755)
+    code, _, errors = python(tmp_path, *RUN, "serve", PATH=str(tmp_path / "bin"))
+    assert code == 1 and "belongs to /elsewhere/bin/python3" in errors
+
+
 def test_the_version(tmp_path):
     assert python(tmp_path, "-m", "mxop", "--version") == (0, f"mxop {mxop.__version__}\n", "")
 
@@ -128,7 +143,7 @@ def test_a_failed_load_stops_the_program(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (RUN, "usage: mxop run [--report] (script.py | -m module)"),
+        (RUN, "usage: mxop run [--report] [--profile] (script.py | -m module | command)"),
         ([*RUN, "--report"], "usage: mxop run"),
         ([*RUN, "--reprot", "main.py"], "unknown option --reprot"),
         ([*RUN, "python", "main.py", "a b"], "Type: mxop run main.py 'a b'\n"),

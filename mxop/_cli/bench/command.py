@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import math
 import os
 import re
 import shutil
@@ -16,9 +17,6 @@ from typing import Any
 from mxop._cli.bench import families
 from mxop._cli.bench.cases import Case
 from mxop._cli.bench.workers import Worker, best, measure, started
-
-COLUMNS = ["case", "mxop ms", "stock ms", "PyTorch ms", "ratio", "median", "GB/s"]
-COLUMNS += ["preallocated: mxop ms", "ratio to stock", "GB/s", "of a copy", "peak MB", "stock's"]
 
 
 def _positive(text: str) -> int:
@@ -46,7 +44,9 @@ def _result(workers: list[Worker], case: Case, rounds: int) -> dict[str, Any]:
         rounds *= 2
     fresh = measure(workers, case, False, rounds)
     reused = measure(workers[:2], case, True, rounds) if case.has_output else {}
+    fresh = {library: found for library, found in fresh.items() if math.isfinite(best(found))}
     seconds = {library: best(found) for library, found in fresh.items()}
+    firsts = {library: found[0].first_seconds for library, found in fresh.items()}
     ours, *peers = seconds.values()
     by_round = [best(others) / mine.seconds for mine, *others in zip(*fresh.values())]
     return {
@@ -56,36 +56,42 @@ def _result(workers: list[Worker], case: Case, rounds: int) -> dict[str, Any]:
         "ratio": min(peers) / ours,
         "median_ratio": statistics.median(by_round),
         "preallocated_seconds": {library: best(found) for library, found in reused.items()},
+        "first_seconds": firsts if case.family == "serving" else {},
         "least_bytes": case.least_bytes,
         "peak_bytes": {library: found[0].peak_bytes for library, found in fresh.items()},
     }
 
 
-def _milliseconds(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
+def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}"
 
 
-def _cells(result: dict[str, Any], copy_rate: float) -> list[str]:
+def _cells(result: dict[str, Any], copy_rate: float) -> dict[str, str]:
+    """By the name of their column."""
     seconds, reused, size = result["seconds"], result["preallocated_seconds"], result["least_bytes"]
     rate, best_rate = size / seconds["mxop"], size / (reused or seconds)["mxop"]
-    return [
-        result["case"],
-        *(_milliseconds(seconds.get(library)) for library in ("mxop", "stock", "torch")),
-        f"{result['ratio']:.2f}",
-        f"{result['median_ratio']:.2f}",
-        f"{rate / 1e9:.1f}" if size else "",
-        _milliseconds(reused.get("mxop")),
-        f"{reused['stock'] / reused['mxop']:.2f}" if reused else "",
-        f"{best_rate / 1e9:.1f}" if reused else "",
-        f"{best_rate / copy_rate:.0%}" if size else "",
-        *(f"{result['peak_bytes'][library] / 1e6:.0f}" for library in ("mxop", "stock")),
-    ]
+    cells = {"case": result["case"]}
+    for library, time in seconds.items():
+        cells[f"{library.replace('torch', 'PyTorch')} ms"] = _milliseconds(time)
+    cells.update(ratio=f"{result['ratio']:.2f}", median=f"{result['median_ratio']:.2f}")
+    if size:
+        cells.update({"GB/s": f"{rate / 1e9:.1f}", "of a copy": f"{best_rate / copy_rate:.0%}"})
+    if reused:
+        cells["preallocated: mxop ms"] = _milliseconds(reused["mxop"])
+        cells["ratio to stock"] = f"{reused['stock'] / reused['mxop']:.2f}"
+    for library in "mxop", "stock":
+        if result["first_seconds"]:
+            cells[f"{library}'s first ms"] = _milliseconds(result["first_seconds"][library])
+    for library in "mxop", "stock":
+        cells[f"{library}'s peak MB"] = f"{result['peak_bytes'][library] / 1e6:.0f}"
+    return cells
 
 
-def _print_row(cells: list[str]) -> None:
-    print("|", " | ".join(cells), "|")
+def _print_table(rows: list[dict[str, str]]) -> None:
+    columns = list({name: None for row in [max(rows, key=len), *rows] for name in row})
+    rule = ["---"] + ["--:"] * (len(columns) - 1)
+    for cells in [columns, rule, *([row.get(name, "") for name in columns] for row in rows)]:
+        print("|", " | ".join(cells), "|")
 
 
 def _processor() -> str:
@@ -106,10 +112,11 @@ def run(options: argparse.Namespace) -> None:
     # Not at the top, as the records need numpy, and the other commands must start without it.
     from mxop._cli.bench.table import COPY, SWEEP, TABLE
 
-    table, sweep = TABLE, SWEEP
+    table, sweep, peers = TABLE, SWEEP, {}
     if options.table:
         family = families.family(options.table)
         table, sweep = family.CASES, getattr(family, "SWEEP", [])
+        peers = dict.fromkeys(getattr(family, "PEERS", ()), sys.executable)
     cases = [case for case in (sweep if options.sweep else table) if options.only in case.label]
     if not cases:
         print(f"bench: no case is named like {options.only!r}", file=sys.stderr)
@@ -120,23 +127,23 @@ def run(options: argparse.Namespace) -> None:
         print(f"{number} of {len(cases)}: {case.label}", file=sys.stderr)
         # New processes, or the heap that one case leaves would decide the page faults of the next.
         wanted = list(pythons.items())[: 3 if case.against_torch else 2]
-        with started(dict(wanted), options.threads) as workers:
+        with started({**dict(wanted), **peers}, options.threads) as workers:
             versions.update({worker.library: worker.version() for worker in workers})
             results.append(_result(workers, case, options.rounds))
             copies += measure(workers[1:2], COPY, True, 2)["stock"]
     copy_rate = COPY.least_bytes / best(copies)
 
-    _print_row(COLUMNS)
-    _print_row(["---"] + ["--:"] * (len(COLUMNS) - 1))
-    for result in results:
-        _print_row(_cells(result, copy_rate))
+    _print_table([_cells(result, copy_rate) for result in results])
     ratios = [result["ratio"] for result in results if result["operator"] != "model"]
     mean = statistics.geometric_mean(ratios) if ratios else None
-    print(f"\n{_processor()}: {', '.join(versions.values())}.")
+    print(f"\n{_processor()}: {', '.join(filter(None, versions.values()))}.")
     print(f"Threads: {options.threads}. A plain copy moves {copy_rate / 1e9:.1f} GB/s.")
     if mean:
-        print(f"Geometric mean of the ratios to the faster peer: {mean:.2f}.")
-    if "torch" not in pythons:
+        print(f"Geometric mean of the ratios to the fastest peer: {mean:.2f}.")
+    if peers:
+        gains = (each["seconds"]["stock"] / each["seconds"]["mxop"] for each in results)
+        print(f"Geometric mean of the ratios to stock: {statistics.geometric_mean(gains):.2f}.")
+    if "torch" not in pythons and any(case.against_torch for case in cases):
         print("PyTorch was not found, so the ratios are to stock MXNet alone.")
     if options.json:
         report = {"processor": _processor(), "threads": options.threads, "versions": versions}

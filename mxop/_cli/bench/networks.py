@@ -1,4 +1,4 @@
-"""The models whose training steps are timed, made of stock Gluon blocks."""
+"""The models that are timed, made of stock Gluon blocks."""
 
 from __future__ import annotations
 
@@ -27,6 +27,33 @@ def task_for(name: str, shape: tuple[int, ...]) -> Task:
         return own[name](shape)
     net = gluon.model_zoo.vision.get_model(name)
     return Task(net, gluon.loss.SoftmaxCELoss(), _images(shape), _labels(1000, shape[:1]))
+
+
+def served_network(name: str) -> Any:
+    if name == "face":
+        return gluon.SymbolBlock(face_resnet(), mx.sym.var("data"))
+    if name == "encoder":
+        return _sequence(*(_EncoderLayer(384, 6) for _ in range(4)))
+    return gluon.model_zoo.vision.get_model(name)
+
+
+def face_resnet() -> Any:
+    def norm(x: Any) -> Any:
+        return mx.sym.BatchNorm(x, fix_gamma=False, eps=2e-5)
+
+    def convolve(x: Any, width: int, size: int = 3, stride: int = 1) -> Any:
+        sizes = {"kernel": (size, size), "stride": (stride, stride), "pad": (size // 2,) * 2}
+        return norm(mx.sym.Convolution(x, num_filter=width, no_bias=True, **sizes))
+
+    def prelu(x: Any) -> Any:
+        return mx.sym.LeakyReLU(x, act_type="prelu")
+
+    x = prelu(convolve(mx.sym.var("data"), 64))
+    for width in 64, 128, 256, 512:
+        for stride in 2, 1:
+            shortcut = convolve(x, width, 1, stride) if stride > 1 else x
+            x = convolve(prelu(convolve(norm(x), width)), width, stride=stride) + shortcut
+    return norm(mx.sym.FullyConnected(norm(x), num_hidden=512))
 
 
 def _images(shape: tuple[int, ...]) -> Any:

@@ -9,6 +9,8 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
 
+from mxop._cli.bench.networks import face_resnet
+
 Step = Callable[[], object]
 
 # A rate at which the few examples are not learnt, or the gradients would fade to denormals.
@@ -92,28 +94,9 @@ def _fast_scnn(shape: tuple[int, ...]) -> Program:
     return Program(_training(net, lambda: loss(*net(images), labels)), lambda: net(images))
 
 
-def _face_resnet() -> Any:
-    def norm(x: Any) -> Any:
-        return mx.sym.BatchNorm(x, fix_gamma=False, eps=2e-5)
-
-    def convolve(x: Any, width: int, size: int = 3, stride: int = 1) -> Any:
-        sizes = {"kernel": (size, size), "stride": (stride, stride), "pad": (size // 2,) * 2}
-        return norm(mx.sym.Convolution(x, num_filter=width, no_bias=True, **sizes))
-
-    def prelu(x: Any) -> Any:
-        return mx.sym.LeakyReLU(x, act_type="prelu")
-
-    x = prelu(convolve(mx.sym.var("data"), 64))
-    for width in 64, 128, 256, 512:
-        for stride in 2, 1:
-            shortcut = convolve(x, width, 1, stride) if stride > 1 else x
-            x = convolve(prelu(convolve(norm(x), width)), width, stride=stride) + shortcut
-    return norm(mx.sym.FullyConnected(norm(x), num_hidden=512))
-
-
 def _arcface(shape: tuple[int, ...], classes: int = 20_000) -> Program:
     """A Module. It predicts the embedding of one image."""
-    embedding, label = _face_resnet(), mx.sym.var("softmax_label")
+    embedding, label = face_resnet(), mx.sym.var("softmax_label")
     centres = mx.sym.L2Normalization(mx.sym.var("centres_weight", shape=(classes, 512)))
     cosines = mx.sym.FullyConnected(
         mx.sym.L2Normalization(embedding), centres, num_hidden=classes, no_bias=True

@@ -1,6 +1,7 @@
 """Times steps for one library, in a process of its own.
 
-Each line of input names a case, and is answered by the best time of one round and the peak memory.
+Each line of input names a case, and is answered by the best time of one round, the peak memory
+and the time of the first step.
 A null asks for the library's version.
 """
 
@@ -14,17 +15,19 @@ import math
 import re
 import sys
 import time
+import timeit
 from pathlib import Path
 from typing import Callable
 
 from mxop._cli.bench.cases import Case
+from mxop._cli.bench.families import family
 
 ROUND_SECONDS = 0.25
 
 Step = Callable[[], object]
 
 
-def start(library: str) -> tuple[str, Callable[[Case, bool], Step]]:
+def start(library: str) -> tuple[str, Callable[[Case, bool], Step | None]]:
     """Returns the library's version, and how it makes a step."""
     if library == "torch":
         import torch
@@ -39,6 +42,8 @@ def start(library: str) -> tuple[str, Callable[[Case, bool], Step]]:
 
     if library == "stock":
         return f"MXNet {mx.__version__}", mxnet_steps.make_step
+    if library != "mxop":
+        return "", lambda case, _: family(case.family).PEERS[library](case)
     from mxop._library import instruction_set
     from mxop._load import load
 
@@ -77,12 +82,12 @@ def main(library: str) -> None:
             continue
         if line != prepared:
             fields, preallocated = json.loads(line)
-            step: Step = object  # frees the last one's arrays
+            step: Step | None = None  # frees the last one's arrays
             step = make_step(Case(**{**fields, "shape": tuple(fields["shape"])}), preallocated)
             settle()
-            step()
+            first = timeit.timeit(step, number=1) if step else math.inf
             peak, prepared = max(memory("VmHWM") - idle, 0), line
-        print(json.dumps([best_time(step), peak]), flush=True)
+        print(json.dumps([best_time(step) if step else math.inf, peak, first]), flush=True)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from mxop._cli.bench.cases import Case
 class Measurement:
     seconds: float
     peak_bytes: int
+    first_seconds: float
 
 
 class Worker:

@@ -50,11 +50,14 @@ class Operator:
         return data.dtype in self.record.dtypes and (self.record.on_gpus or device == mx.cpu())
 
     def is_in_use(self) -> bool:
-        return self.record.has_explicit_name or all(map(is_replaced, self.record.replaces))
+        return self.record.has_explicit_name or any(map(is_replaced, self.record.replaces))
 
     def error(self, ours: bool, data: Data) -> float:
         with mx.np_shape(self.record.needs_numpy_shapes):
-            return self._error(ours and self.record.has_explicit_name, data)
+            if not (ours and self.record.has_explicit_name):
+                return self._error(False, data)
+            is_taken = any(map(is_replaced, self.record.replaces))
+            return float(np.max([self._error(name, data) for name in {True, not is_taken}]))
 
     def _error(self, explicit: bool, data: Data) -> float:
         record = self.record
@@ -104,7 +107,36 @@ def _relative_error(actual: Array, expected: Array) -> float:
     return float(abs(actual - expected).max() / (abs(expected).max() or 1))
 
 
-CHECKS: list[Operator | Clipping] = [*map(Operator, RECORDS.values()), Clipping()]
+class Graph:
+    """A small hybridized network, which is fused one way for training and another for prediction."""
+
+    def __init__(self, trains: bool) -> None:
+        self.name, self.trains = f"a graph in {'training' if trains else 'prediction'}", trains
+
+    def applies(self, data: Data, device: Any) -> bool:
+        return data == DATA[0] and device == mx.cpu()
+
+    def is_in_use(self) -> bool:
+        return True
+
+    def error(self, ours: bool, data: Data) -> float:
+        """Against the same in float64 and call by call, where nothing is fused."""
+
+        def network(F: Any, x: Any, weight: Any, *statistics: Any) -> Any:
+            y = F.Convolution(x, weight, kernel=(3, 3), pad=(1, 1), num_filter=16, no_bias=True)
+            y = F.relu(F.BatchNorm(y, *statistics, fix_gamma=False) + x)
+            return y * F.sigmoid(y)
+
+        shapes = [(2, 16, 9, 9), (16, 16, 3, 3), *[(16,)] * 4]
+        values = [abs(data.draw(shape, seed)) + 0.5 for seed, shape in enumerate(shapes)]
+        graph = mx.nd.CachedOp(network(mx.sym, *map(mx.sym.var, "xwabcd")))
+        with mx.autograd.pause(train_mode=self.trains):
+            expected = network(mx.nd, *(_array(widen(each)) for each in values))
+            return _relative_error(graph(*map(_array, values)).asnumpy(), expected.asnumpy())
+
+
+CHECKS: list[Operator | Clipping | Graph] = [*map(Operator, RECORDS.values()), Clipping()]
+CHECKS += map(Graph, [True, False])
 
 
 @dataclass(frozen=True)

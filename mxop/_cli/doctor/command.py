@@ -44,7 +44,8 @@ def run(_: argparse.Namespace) -> None:
         _give_up(f"mxop does not load: {error}")
     _report("Instruction set", _library.instruction_set())
     _report("Threads", _library.thread_count())
-    _report("Taken over", ", ".join(filter(_library.is_replaced, REPLACEABLE_NAMES)) or "none")
+    taken = list(filter(_library.is_replaced, REPLACEABLE_NAMES))
+    _report("Taken over", ", ".join(taken) if 0 < len(taken) <= 8 else f"{len(taken)} operators")
     _report("Turned off", ", ".join(read_status()["turned_off"]) or "nothing")
 
     ours = list(checks.run_all(devices, ours=True))
@@ -54,9 +55,11 @@ def run(_: argparse.Namespace) -> None:
     if wrong:
         refusals = sorted({outcome.refusal for outcome in wrong} - {""})
         _give_up(f"mxop fails {len(wrong)} of {len(ours)} checks.", *refusals)
+    if missed := set(taken) - read_status()["ran"].keys():
+        _give_up(f"No check reached mxop's {', '.join(sorted(missed))}.")
     comparable = [outcome.right for outcome in stock if _stock_has(outcome)]
     print(
-        f"\nmxop passes all {len(ours)} checks. Stock MXNet has operators for {len(comparable)} "
+        f"\nmxop passes all {len(ours)} checks, which ran each operator that it has taken over.\nStock MXNet has operators for {len(comparable)} "
         f"of them, and passes {sum(comparable)}."
     )
 
@@ -94,9 +97,10 @@ def _describe_mxnet(mx: Any) -> list[Any]:
 
 
 def _print_table(ours: list[Outcome], stock: list[Outcome]) -> None:
-    print("\nThe largest relative error of the output and the gradient:\n")
+    print("\nThe largest relative error of the output and the gradient, where either fails:\n")
     row = "{:27}{!s:21}{:8}{!s:13}{}".format
     print(row("operator", "data", "device", "mxop", "stock"))
     for mine, theirs in zip(ours, stock):
         beside = theirs if _stock_has(theirs) else "has none"
-        print(row(mine.operator, mine.data, mine.device, mine, beside))
+        if not mine.right or (_stock_has(theirs) and not theirs.right):
+            print(row(mine.operator, mine.data, mine.device, mine, beside))

@@ -1,4 +1,4 @@
-"""What `mxop run --report` prints as the program ends."""
+"""What `mxop run --report` and `--profile` print as the program ends."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ import textwrap
 
 import mxnet as mx
 
+from mxop._cli.run.profile import Profile
 from mxop._status import Status, read_status
 
 
-def at_exit(process: int, is_the_program: bool) -> None:
+def at_exit(process: int, is_the_program: bool, counts: bool, profile: Profile | None) -> None:
     """A forked child counts with its parent. Any other child reports for itself, if it has news."""
     if os.getpid() != process:
         return
     with contextlib.suppress(Exception):  # a failure that the program never asked about
         mx.nd.waitall()
+    if profile:
+        profile.end()
     status = read_status()
     if is_the_program or status["ran"] or status["fused"] or status["stock"]:
         subject = "this program" if is_the_program else f"child process {process}"
         with contextlib.suppress(OSError, ValueError, AttributeError):
             sys.stdout.flush()  # so that the report comes last in a log of both
+        texts = [describe(status, subject) * counts, profile.describe(status) if profile else ""]
         # The program may have closed or replaced sys.stderr.
         with contextlib.suppress(OSError):
-            os.write(2, describe(status, subject).encode())
+            os.write(2, "".join(texts).encode())
 
 
 def describe(status: Status, subject: str) -> str:

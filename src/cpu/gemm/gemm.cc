@@ -19,80 +19,96 @@ MXOP_INLINE V AddProduct(V sum, V a, V b) {
   return sum + a * b;
 }
 
+// Takes `count` tiles of kRows, from the row `first` on.
 template <class T, int kRows, int kVectors>
-void MultiplyTile(const IndexedMatrix<T>& a, const int64_t* row_offsets, VectorRows<const T> b,
-                  VectorRows<T> c, bool adds, const char* ahead) {
-  const T* rows[kRows];
-  Vec<T> sums[kRows][kVectors];
-  Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + row_offsets[i]; });
-  Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
-    __builtin_prefetch(c.data + i * c.row_step + (kVectors - 1) * c.vector_step + kLanes<T> - 1);
-  });
-  const auto add_terms = [&](int64_t column) MXOP_INLINE_LAMBDA {
-    Vec<T> of_b[kVectors];
-    Unrolled<kVectors>([&](int j)
-                           MXOP_INLINE_LAMBDA { of_b[j] = Load<T>(b.data + j * b.vector_step); });
-    b.data += b.row_step;
-    Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
-      const Vec<T> of_a = Broadcast(rows[i][column]);
-      Unrolled<kVectors>(
-          [&](int j) MXOP_INLINE_LAMBDA { sums[i][j] = AddProduct(sums[i][j], of_a, of_b[j]); });
-    });
+void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) {
+  const auto& [a, whole_b, c, vectors, adds, ahead, finish] = product;
+  const auto each = [](auto visit) MXOP_INLINE_LAMBDA {
+    Unrolled<kRows * kVectors>([&](int n)
+                                   MXOP_INLINE_LAMBDA { visit(n / kVectors, n % kVectors); });
   };
-  const int64_t *column = a.columns, *const last = column + a.column_count;
-  do {
-    Unrolled<kRows * kVectors>(
-        [&](int i) MXOP_INLINE_LAMBDA { sums[i / kVectors][i % kVectors] = Vec<T>{}; });
-    const int64_t* const end = column + std::min<int64_t>(last - column, a.terms_in_a_sum);
-    for (; end - column >= kUnroll; column += kUnroll, ahead += kUnroll * kPrefetchedPerRow) {
-      __builtin_prefetch(ahead), __builtin_prefetch(ahead + 64);
-      Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
-    }
-    for (; column < end; ++column) add_terms(*column);
-    const auto put = [&](auto result) MXOP_INLINE_LAMBDA {
-      T* to = c.data;
-      Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
-        Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA {
-          Store<T>(to + j * c.vector_step, result(to + j * c.vector_step, sums[i][j]));
-        });
-        to += c.row_step;
-      });
+  const int64_t *const last = a.columns + a.column_count, b_step = whole_b.row_step;
+  for (int64_t row = first; count--; row += kRows) {
+    const auto at = [&](const auto& matrix, int i, int j) MXOP_INLINE_LAMBDA {
+      return matrix.data + (row + i) * matrix.row_step + j * matrix.vector_step;
     };
-    if (std::exchange(adds, true)) {
-      put([](const T* old, Vec<T> sum) MXOP_INLINE_LAMBDA { return Load<T>(old) + sum; });
-    } else {
-      put([](const T*, Vec<T> sum) MXOP_INLINE_LAMBDA { return sum; });
+    const T* rows[kRows];
+    Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + a.rows[row + i]; });
+    // The processor does not foresee the rows of A in a blocked image, of which two share a line.
+    const int64_t to_next_tile = a.rows[row + kRows < a.row_count ? row + kRows : 0] - a.rows[row];
+    const VectorRows<T>& out = finish ? finish->out : c;
+    each([&](int i, int j) MXOP_INLINE_LAMBDA {
+      if ((i + j) % 2) __builtin_prefetch(at(out, i, j));
+    });
+    // Each tile takes its turn at what lies ahead. After that they fetch what they already have.
+    const int64_t fetched = row / kTileRows * a.column_count * kPrefetchedPerRow;
+    const char* next = fetched < ahead.bytes ? static_cast<const char*>(ahead.data) + fetched
+                                             : reinterpret_cast<const char*>(whole_b.data);
+    const T *b = whole_b.data, *second = b + whole_b.vector_step;
+    const int64_t* column = a.columns;
+    for (bool has_sums = adds;; has_sums = true) {
+      Vec<T> sums[kRows][kVectors];
+      each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = Vec<T>{}; });
+      const auto add_terms = [&](int64_t offset) MXOP_INLINE_LAMBDA {
+        const Vec<T> of_b[] = {Load<T>(b), Load<T>(kVectors > 1 ? second : b)};
+        b += b_step, second += b_step;
+        each([&](int i, int j) MXOP_INLINE_LAMBDA {
+          sums[i][j] = AddProduct(sums[i][j], Broadcast(rows[i][offset]), of_b[j]);
+        });
+      };
+      const int64_t* const end = column + std::min(last - column, a.terms_in_a_sum);
+      for (; end - column >= kUnroll; column += kUnroll, next += kUnroll * kPrefetchedPerRow) {
+        __builtin_prefetch(next), __builtin_prefetch(next + 64);
+        const int64_t below = *column + to_next_tile;
+        Unrolled<kRows / 2>(
+            [&](int i) MXOP_INLINE_LAMBDA { __builtin_prefetch(rows[2 * i + 1] + below); });
+        Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
+      }
+      for (; column < end; ++column) add_terms(*column);
+      const VectorRows<T> own_c = c;
+      if (has_sums)
+        each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] += Load<T>(at(own_c, i, j)); });
+      if (column == last && finish) {
+        const Finish<T>& f = *finish;
+        each([&](int i, int j)
+                 MXOP_INLINE_LAMBDA { sums[i][j] = sums[i][j] * f.scale[j] + f.shift[j]; });
+        if (f.addend.data)
+          each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] += Load<T>(at(f.addend, i, j)); });
+        if (f.nan_is_low)
+          each([&](int i, int j)
+                   MXOP_INLINE_LAMBDA { sums[i][j] = sums[i][j] > f.low ? sums[i][j] : f.low; });
+        if (f.clips)
+          each([&](int i, int j)
+                   MXOP_INLINE_LAMBDA { sums[i][j] = Clip(sums[i][j], f.low, f.high); });
+      }
+      const VectorRows<T> to = column == last ? out : own_c;
+      each([&](int i, int j) MXOP_INLINE_LAMBDA { Store<T>(at(to, i, j), sums[i][j]); });
+      if (column == last) break;
     }
-  } while (column < last);
+  }
 }
 
 template <class T, int kVectors>
-constexpr decltype(&MultiplyTile<T, 1, 1>) kTiles[kTileRows] = {
-    MultiplyTile<T, 1, kVectors>, MultiplyTile<T, 2, kVectors>, MultiplyTile<T, 3, kVectors>,
-    MultiplyTile<T, 4, kVectors>, MultiplyTile<T, 5, kVectors>, MultiplyTile<T, 6, kVectors>};
+constexpr decltype(&MultiplyTiles<T, 1, 1>) kByRows[kTileRows] = {
+    MultiplyTiles<T, 1, kVectors>, MultiplyTiles<T, 2, kVectors>, MultiplyTiles<T, 3, kVectors>,
+    MultiplyTiles<T, 4, kVectors>, MultiplyTiles<T, 5, kVectors>, MultiplyTiles<T, 6, kVectors>};
 
 }  // namespace
 
 template <class T>
-void Multiply(const IndexedMatrix<T>& a, VectorRows<const T> b, VectorRows<T> c, int vectors,
-              bool adds, const void* ahead, int64_t ahead_bytes) {
-  const auto* tiles = vectors == 1 ? kTiles<T, 1> : kTiles<T, kTileVectors>;
-  const char *next = static_cast<const char*>(ahead), *const end = next + ahead_bytes;
-  for (int64_t row = 0; row < a.row_count;) {
-    // A tile of under four rows waits for its own sums, so the last two tiles share theirs.
-    const int64_t left = a.row_count - row;
-    const int64_t count = left >= 2 * kTileRows ? kTileRows
-                          : left > kTileRows    ? (left + 1) / 2
-                                                : left;
-    tiles[count - 1](a, a.rows + row, b, c, adds,
-                     next < end ? next : reinterpret_cast<const char*>(a.columns));
-    row += count, c.data += count * c.row_step, next += a.column_count * kPrefetchedPerRow;
+void Multiply(const TileProduct<T>& product) {
+  const auto* by_rows = product.vectors == 1 ? kByRows<T, 1> : kByRows<T, kTileVectors>;
+  // A tile of under four rows waits for its own sums, so the last two tiles share their rows.
+  const int64_t rows = product.a.row_count, rest = rows % kTileRows;
+  const int64_t whole = rows / kTileRows - (rest && rows > kTileRows);
+  if (whole) by_rows[kTileRows - 1](product, 0, whole);
+  for (int64_t row = whole * kTileRows, count; row < rows; row += count) {
+    count = rows - row > kTileRows ? (rows - row + 1) / 2 : rows - row;
+    by_rows[count - 1](product, row, 1);
   }
 }
 
-template void Multiply(const IndexedMatrix<float>&, VectorRows<const float>, VectorRows<float>, int,
-                       bool, const void*, int64_t);
-template void Multiply(const IndexedMatrix<double>&, VectorRows<const double>, VectorRows<double>,
-                       int, bool, const void*, int64_t);
+template void Multiply(const TileProduct<float>&);
+template void Multiply(const TileProduct<double>&);
 
 }  // namespace mxop::cpu

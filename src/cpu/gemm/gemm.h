@@ -4,12 +4,38 @@
 // registers while its terms are added, in an order that depends on their number alone.
 #pragma once
 
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace mxop::cpu {
 
 // A tile has 12 vectors, which with two of B and one of A take 15 of AVX2's 16 registers.
 inline constexpr int kTileRows = 6, kTileVectors = 2;
+inline constexpr int kPanelLanes = kTileVectors * kLanes<float>;
+
+// A panel is the columns of B that one tile takes. With so many rows it stays in the nearest cache
+// while the rows of A pass it.
+inline constexpr int64_t kPanelBytes = 16 << 10;
+inline constexpr int64_t kMostDepth = kPanelBytes / (kTileVectors * kVectorBytes);
+
+// The size of nearly equal parts of a length. `most` is a multiple of `unit`.
+inline int64_t EvenPart(int64_t length, int64_t most, int64_t unit) {
+  return length <= most ? length : RoundUp(DivideUp(length, DivideUp(length, most)), unit);
+}
+
+// Into how many parts to cut the rows of C, if the panels are cut so that there are `parts` in all.
+inline int64_t PartsOfRows(int64_t rows, int64_t panels, int64_t parts) {
+  // Each part of the rows reads all of its columns of B, which takes as long as some more rows, and
+  // the other way round.
+  const auto time_with = [&](int64_t down) {
+    return (DivideUp(rows, down) + 12) * (2 * DivideUp(panels, parts / down) + 1);
+  };
+  int64_t down = 1;
+  for (int64_t more = 2; more <= parts; ++more) {
+    if (parts % more == 0 && time_with(more) < time_with(down)) down = more;
+  }
+  return down;
+}
 
 // Element (i, k) is data[rows[i] + columns[k]]. So it may be transposed, blocked, or the windows
 // of an image, with no copy.
@@ -32,10 +58,40 @@ struct VectorRows {
   int64_t vector_step;
 };
 
-// B and C have `vectors` in each row, which is at most kTileVectors. Meanwhile it prefetches from
-// `ahead` on, 32 bytes for each row of B and tile of C, until it has passed `ahead_bytes`.
+// NaN stays.
+template <class V>
+MXOP_INLINE V Clip(V value, V low, V high) {
+  value = low > value ? low : value;
+  return high < value ? high : value;
+}
+
+// out = sum * scale + shift + addend, between two bounds: the start of core/epilogue.h.
 template <class T>
-void Multiply(const IndexedMatrix<T>& a, VectorRows<const T> b, VectorRows<T> c, int vectors,
-              bool adds, const void* ahead, int64_t ahead_bytes = 1 << 20);
+struct Finish {
+  Vec<T> scale[kTileVectors], shift[kTileVectors], low, high;
+  bool nan_is_low, clips;
+  VectorRows<const T> addend;  // it may have no data
+  VectorRows<T> out;
+};
+
+template <class T>
+struct TileProduct {
+  IndexedMatrix<T> a;
+  VectorRows<const T> b;
+  VectorRows<T> c;
+  int vectors;  // in each row of B and C, at most kTileVectors
+  bool adds;
+
+  // What to prefetch meanwhile, at 32 bytes for each row of B and tile of C.
+  struct {
+    const void* data = nullptr;
+    int64_t bytes = data ? 1 << 20 : 0;
+  } ahead = {};
+
+  const Finish<T>* finish = nullptr;  // if there is one, C is only read
+};
+
+template <class T>
+void Multiply(const TileProduct<T>& product);
 
 }  // namespace mxop::cpu

@@ -6,19 +6,12 @@
 namespace mxop::cpu {
 namespace {
 
-// A panel of B stays in the nearest cache while all the rows of a block of A pass it. The block
-// stays in the next. The panels of a block of B are kept for the other blocks of A.
-constexpr int64_t kPanelBytes = 20 << 10, kBlockRows = 24 * kTileRows, kBlockColumns = 1024;
-constexpr int64_t kMostDepth = kPanelBytes / (kTileVectors * kVectorBytes);
+// A block of A stays in the second cache. The panels of a block of B are kept for the other blocks.
+constexpr int64_t kBlockRows = 24 * kTileRows, kBlockColumns = 1024;
 constexpr int64_t kParallelMultiplications = 1 << 17;
 
 template <class T>
 constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
-
-// The size of nearly equal parts of a length.
-int64_t EvenPart(int64_t length, int64_t most, int64_t unit) {
-  return length <= most ? length : RoundUp(DivideUp(length, DivideUp(length, most)), unit);
-}
 
 template <class T>
 void Copy(const Matrix<const T>& from, const Matrix<T>& to) {
@@ -115,8 +108,13 @@ class Share {
     if (addend.data && addend.data != to.data) {
       is_in_vectors ? Copy(addend, to) : PackPanel<T>(addend, 1, tile_);
     }
-    Multiply(a, b, {to.data, to.row_step, kLanes<T>}, DivideUp(c.columns, kLanes<T>), addend.data,
-             next_panel, next_panel ? a.column_count * kWidth * sizeof(T) : 0);
+    const int64_t ahead = next_panel ? a.column_count * kWidth * sizeof(T) : 0;
+    Multiply(TileProduct<T>{a,
+                            b,
+                            {to.data, to.row_step, kLanes<T>},
+                            int(DivideUp(c.columns, kLanes<T>)),
+                            addend.data != nullptr,
+                            {next_panel, ahead}});
     if (!is_in_vectors) Copy<T>(to, c);
   }
 
@@ -170,14 +168,7 @@ void Multiply(const Gemm<T>& given, int threads) {
   const int64_t work = p.batch * std::max<int64_t>(rows, 4) * panels * kPanelWidth<T> * p.a.columns;
   if (work < kParallelMultiplications) threads = 1;
   const int64_t parts = p.batch >= 4 * threads || p.batch % threads == 0 ? 1 : threads;
-  // Each part of the rows reads all of its columns of B, which takes as long as some more rows.
-  const auto time_with = [&](int64_t down) {
-    return (DivideUp(rows, down) + 12) * DivideUp(panels, parts / down);
-  };
-  int64_t down = 1;
-  for (int64_t more = 2; more <= parts; ++more) {
-    if (parts % more == 0 && time_with(more) < time_with(down)) down = more;
-  }
+  const int64_t down = PartsOfRows(rows, panels, parts);
   ParallelFor(parts * p.batch, threads, [&](int64_t task, int64_t end) {
     while (task < end) {
       const int64_t part = task / p.batch, last = std::min(end, (part + 1) * p.batch);

@@ -155,6 +155,11 @@ struct NodeLinks {
 
 NodeLinks& LinksOf(nnvm::Node& node);
 
+inline const std::vector<std::shared_ptr<nnvm::Symbol>>& SubgraphsOf(const nnvm::NodeAttrs& attrs) {
+  const char* const as_declared = reinterpret_cast<const char*>(&attrs.subgraphs);
+  return *reinterpret_cast<const decltype(attrs.subgraphs)*>(as_declared - sizeof(void*));
+}
+
 using Arguments = std::map<std::string, std::string>;
 
 inline Arguments ArgumentsOf(const nnvm::NodeAttrs& attrs) {
@@ -169,6 +174,9 @@ nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Argu
 // Holds `value`, and has an engine variable of its own. OpStatePtr::Create cannot be used, as it
 // hands libmxnet a std::function.
 mxnet::OpStatePtr MakeState(std::shared_ptr<void> value);
+
+// The state of each of the MKLDNN backend's layers starts with whether it has copied its weights.
+inline void ForgetWeights(const mxnet::OpStatePtr& state) { state.get_state<bool>() = false; }
 
 // ---- Arrays
 

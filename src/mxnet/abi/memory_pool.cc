@@ -75,7 +75,13 @@ class MemoryPool {
     TrimTo(kMostIdleBytes - bytes);
     idle_.push_back({address, bytes, Clock::now()});
     idle_bytes_ += bytes;
+    most_idle_bytes_ = std::max(most_idle_bytes_, idle_bytes_);
     return true;
+  }
+
+  int64_t IdleBytes(bool at_most) {
+    const std::lock_guard lock(mutex_);
+    return at_most ? most_idle_bytes_ : idle_bytes_;
   }
 
   void Empty() {
@@ -126,7 +132,7 @@ class MemoryPool {
   std::mutex mutex_;
   std::vector<Block> idle_;  // oldest first
   std::map<void*, int64_t> used_;
-  int64_t idle_bytes_ = 0, used_bytes_ = 0;
+  int64_t idle_bytes_ = 0, most_idle_bytes_ = 0, used_bytes_ = 0;
   int64_t other_bytes_ = 0;  // the rest of the process, when it was last measured
   int64_t peak_bytes_ = 0;   // of the used blocks and that rest
   bool is_watched_ = false;
@@ -189,3 +195,8 @@ void PoolCpuMemory() {
 }
 
 }  // namespace mxop
+
+// What the pool holds now, or else the most that it has held.
+extern "C" int64_t mxop_idle_bytes(int at_most) {
+  return mxop::memory_pool ? mxop::memory_pool->IdleBytes(at_most) : 0;
+}

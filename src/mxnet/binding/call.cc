@@ -38,10 +38,9 @@ bool Call::IsAllFloat32() const {
   return all || Decline("its data is not float32");
 }
 
-bool HasWideVectors(const Call& call) {
+bool HasWideVectors() {
   static const bool is_pinned = !SettingWord("MXOP_CPU").empty();
-  return cpu::ActiveInstructionSet() != cpu::InstructionSet::baseline || is_pinned ||
-         call.Decline("this processor lacks AVX2");
+  return cpu::ActiveInstructionSet() != cpu::InstructionSet::baseline || is_pinned;
 }
 
 void Call::Perform(const Pass& pass) {

@@ -100,6 +100,11 @@ class Call {
   // if that is free, and so takes no memory.
   virtual Tensor Read(int input, const Layout& layout = {}, Aliasing aliasing = Aliasing::kAny) = 0;
 
+  // A float32 input, plain and apart from the first output.
+  const float* ReadFloats(int input) {
+    return static_cast<const float*>(Read(input, {}, Aliasing::kApart).data);
+  }
+
   bool IsAllFloat32() const;  // or else it declines
 
   // Whether a backward pass may follow this forward pass, and read the hidden output. Only the
@@ -164,9 +169,12 @@ class Call {
   bool has_given_up_ = false;
 };
 
-// For `supports`, where the matrix kernel would serve. Stock has kernels for AVX, and ours for a
+// Whether the matrix kernel serves. Stock has kernels for AVX, and ours for a
 // processor without AVX2 have not been timed against them.
-bool HasWideVectors(const Call& call);
+bool HasWideVectors();
+inline bool HasWideVectors(const Call& call) {
+  return HasWideVectors() || call.Decline("this processor lacks AVX2");
+}
 
 // A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
 struct Service {

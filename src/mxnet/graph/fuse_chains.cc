@@ -1,9 +1,11 @@
 // Makes elementwise operators that only read each other one operator of ops/fused_chain.h.
 #include "mxnet/binding/arguments.h"
+#include "mxnet/graph/gather.h"
 #include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
 #include "mxnet/ops/elementwise.h"
 #include "mxnet/ops/fused_chain.h"
+#include "mxnet/ops/fused_layer.h"
 
 namespace mxop {
 namespace chains {
@@ -31,7 +33,7 @@ bool FeedsConvolution(const Graph& graph, const ObjectPtr& node) {
   const auto& readers = graph.ReadersOf(node);
   return !IsOneOf(OperatorOf(node), {"Activation", "elemwise_add"}) &&
          std::any_of(readers.begin(), readers.end(), [](const auto& reader) {
-           return reader.node && OperatorOf(reader.node) == "Convolution";
+           return reader.node && IsOneOf(OperatorOf(reader.node), {"Convolution", kFusedLayer});
          });
 }
 
@@ -42,21 +44,12 @@ bool MayEndAChain(const Graph& graph, const ObjectPtr& node) {
           std::any_of(InputsOf(node).begin(), InputsOf(node).end(), may_join));
 }
 
-// For an executor that only predicts, MXNet makes these part of the layer before them.
-bool FollowsLayer(const ObjectPtr& node) {
-  return IsOneOf(OperatorOf(node), {"Activation", "clip", "elemwise_add"}) &&
-         std::any_of(InputsOf(node).begin(), InputsOf(node).end(), [](const NodeEntry& input) {
-           return IsOneOf(OperatorOf(input.node), {"Convolution", "BatchNorm", "FullyConnected"});
-         });
-}
-
 // The nodes that may be fused, with the shape of each one's output.
 std::unordered_map<ObjectPtr, mxnet::TShape> Candidates(const Graph& graph, const GraphUse& use) {
   std::vector<ObjectPtr> nodes;
   std::vector<NodeEntry> entries;  // each node's output, and then its inputs
   for (const ObjectPtr& node : graph.nodes()) {
-    if (!MayJoin(graph, node) || (use.is_executor && FollowsLayer(node) && use.only_predicts()))
-      continue;
+    if (!MayJoin(graph, node)) continue;
     nodes.push_back(node), entries.emplace_back(node, 0, 0);
     entries.insert(entries.end(), InputsOf(node).begin(), InputsOf(node).end());
   }
@@ -81,37 +74,6 @@ struct Chain {
   ObjectPtr last;
   size_t steps, most_inputs;
 };
-
-// Operands are visited as MXNet visits them, so the symbol's inputs keep their order.
-NodeEntry Fused(const ObjectPtr& last, const std::function<bool(const ObjectPtr&)>& is_member) {
-  std::vector<NodeEntry> inputs;
-  std::vector<ChainStep> steps;
-  // Until the inputs have been counted, step i is the value ~i.
-  const std::function<int(const NodeEntry&)> value_of = [&](const NodeEntry& entry) -> int {
-    if (!is_member(entry.node)) {
-      const auto is_same = [&](const NodeEntry& other) {
-        return other.node == entry.node && other.index == entry.index;
-      };
-      const size_t index = std::find_if(inputs.begin(), inputs.end(), is_same) - inputs.begin();
-      if (index == inputs.size()) inputs.push_back(entry);
-      return index;
-    }
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].node == entry.node) return ~i;
-    }
-    ChainStep step{entry.node, {}};
-    for (const NodeEntry& operand : InputsOf(entry.node))
-      step.operands.push_back(value_of(operand));
-    steps.push_back(step);
-    return ~(steps.size() - 1);
-  };
-  value_of({last, 0, 0});
-  for (ChainStep& step : steps) {
-    for (int& operand : step.operands) operand = operand < 0 ? inputs.size() + ~operand : operand;
-  }
-  mxop_count_fused("elementwise chain");
-  return MakeEntry(kFusedChain, last->attrs.name, ChainArguments(inputs.size(), steps), inputs);
-}
 
 bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
   // Autograd sees inside an inlined graph, and may ask it for gradients of gradients.
@@ -148,17 +110,15 @@ bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
     if (!chain || chain->last != node || (chain->steps == 1 && !FeedsConvolution(graph, node)))
       return NodeEntry();
     has_changed = true;
-    return Fused(node, [&](const ObjectPtr& other) { return find(other) == chain; });
+    mxop_count_fused("elementwise chain");
+    return Gather(kFusedChain, node, [&](const ObjectPtr& other) { return find(other) == chain; });
   });
   if (has_changed) FindHiddenLayouts(symbol);
   return has_changed;
 }
 
-// No rewritten graph that autograd or a user can get hold of has a chain.
-NodeEntry Unfused(const ObjectPtr&) { return {}; }
-
 }  // namespace chains
 
-const Rewrite kFuseChains{chains::MayEndAChain, chains::Fuse, chains::Unfused};
+const Rewrite kFuseChains{chains::MayEndAChain, chains::Fuse, nullptr};
 
 }  // namespace mxop

@@ -76,10 +76,6 @@ struct Chain {
     return FusedSlopesFit(norm->attrs, first.shape, second.shape);
   }
 
-  bool FollowsConvolution() const {
-    return OperatorOf(norm) == "BatchNorm" && OperatorOf(InputsOf(norm)[0].node) == "Convolution";
-  }
-
   std::string Description() const {
     const std::string kind = ActivationOf(activation);
     return (OperatorOf(norm) == kSyncBatchNorm ? "SyncBatchNorm" : norm->op()->name) +
@@ -137,8 +133,7 @@ bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
   std::vector<NodeEntry> operands;
   for (const ObjectPtr& node : graph.nodes()) {
     const std::optional<Chain> chain = ChainTo(graph, node);
-    // For an executor that only predicts, MXNet folds such a BatchNorm into the convolution.
-    if (!chain || (use.is_executor && chain->FollowsConvolution() && use.only_predicts())) continue;
+    if (!chain) continue;
     const std::vector<NodeEntry> own = chain->OperandsThatMayBroadcast();
     operands.insert(operands.end(), own.begin(), own.end());
     own.empty() ? void(by_last_node.emplace(node, *chain)) : doubtful.push_back(*chain);

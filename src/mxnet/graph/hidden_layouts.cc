@@ -5,6 +5,7 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/graph/graph.h"
 #include "mxnet/ops/fused_chain.h"
+#include "mxnet/ops/fused_layer.h"
 #include "mxnet/ops/fused_norms.h"
 #include "mxnet/settings.h"
 
@@ -21,7 +22,10 @@ bool ChoosesItsLayouts(const ObjectPtr& node) {
 }
 
 // A chain takes any layout in each input. Its results are plain unless its own arguments say more.
-bool IsChain(const ObjectPtr& node) { return OperatorOf(node) == kFusedChain; }
+// So does a fused layer.
+bool IsChain(const ObjectPtr& node) {
+  return IsOneOf(OperatorOf(node), {kFusedChain, kFusedLayer});
+}
 
 // These take any layout too, but may pass it on in either pass.
 bool PassesLayoutsOn(const ObjectPtr& node) {
@@ -69,7 +73,10 @@ void FindHiddenLayouts(const nnvm::Symbol& symbol) {
     const ObjectPtr& node = reader.node;
     if (!node) return false;
     if (IsChain(node)) return true;
-    if (ChoosesItsLayouts(node) || OperatorOf(node) == "Flatten") return reader.input == 0;
+    const std::string_view op = OperatorOf(node);
+    const bool gives_plain =
+        op == "Flatten" || (op == "_contrib_BilinearResize2D" && IsReplaced(op));
+    if (ChoosesItsLayouts(node) || gives_plain) return reader.input == 0;
     // A blocked output can make a later operator's gradient blocked, which an addition then hands
     // to its other term.
     const bool passes_on = PassesLayoutsOn(node) && hide_gradient.count(node);

@@ -31,7 +31,7 @@ using nnvm::NodeEntry;
 using nnvm::Symbol;
 
 // In the order in which they run.
-const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseNorms, &kFuseChains};
+const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseLayers, &kFuseNorms, &kFuseChains};
 
 std::vector<ShapeAndDType> Infer(const Symbol& symbol, const Rewriting& given,
                                  const std::vector<NodeEntry>& entries) {
@@ -102,6 +102,7 @@ extern "C" const char* mxop_undo_rewrites(const nnvm::Symbol* symbol, nnvm::Symb
     bool has_changed = false;
     mxop::ReplaceNodes(copy, [&](const nnvm::ObjectPtr& node) {
       for (const mxop::Rewrite* rewrite : mxop::kRewrites) {
+        if (!rewrite->undo) continue;
         if (const auto entry = rewrite->undo(node); entry.node) return has_changed = true, entry;
       }
       return nnvm::NodeEntry();

@@ -39,9 +39,10 @@ struct Rewrite {
   bool (*apply)(nnvm::Symbol& symbol, const GraphUse& use);
 
   // Stock's operators for a node that it has added. For any other node, an entry without a node.
+  // It is null if neither autograd nor a user can get hold of a graph with such nodes.
   nnvm::NodeEntry (*undo)(const nnvm::ObjectPtr& node);
 };
 
-extern const Rewrite kTrackStatistics, kFuseNorms, kFuseChains;
+extern const Rewrite kTrackStatistics, kFuseLayers, kFuseNorms, kFuseChains;
 
 }  // namespace mxop

@@ -1,7 +1,6 @@
 #include "mxnet/ops/fused_chain.h"
 
 #include <numeric>
-#include <sstream>
 
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
@@ -17,27 +16,6 @@ using nnvm::NodeAttrs;
 using nnvm::NodeEntry;
 using nnvm::Op;
 
-uint32_t InputCount(const NodeAttrs& attrs) { return Number(attrs, "num_args", 0); }
-
-// Each step is a line: its operator, its operands, and its arguments as name=text, between tabs.
-std::vector<ChainStep> Parse(const std::string& text) {
-  std::vector<ChainStep> steps;
-  std::istringstream lines(text);
-  for (std::string line, op, field; std::getline(lines, line);) {
-    std::istringstream fields(line);
-    std::getline(fields, op, '\t');
-    std::vector<int> operands;
-    abi::Arguments arguments;
-    while (std::getline(fields, field, '\t')) {
-      const size_t sign = field.find('=');
-      sign == field.npos ? operands.push_back(std::stoi(field))
-                         : void(arguments[field.substr(0, sign)] = field.substr(sign + 1));
-    }
-    steps.push_back({abi::MakeNode(*Op::Get(op), "", arguments), operands});
-  }
-  return steps;
-}
-
 // What the passes of a chain share. Input k of `program` is that of the node, and dy comes last.
 struct Chain {
   explicit Chain(const NodeAttrs& attrs) : steps(StepsOf(attrs)) {
@@ -47,7 +25,7 @@ struct Chain {
     std::vector<std::optional<Value>> sums(inputs + steps.size());
     sums.back() = program.Input(inputs);
     std::vector<elementwise::Terms> terms;
-    for (const ChainStep& step : steps) {
+    for (const Step& step : steps) {
       std::vector<Value> operands;
       for (const int operand : step.operands) operands.push_back(values[operand]);
       terms.push_back(Elementwise::Of(step.node->attrs).value().TermsOf(operands.data()));
@@ -74,54 +52,25 @@ struct Chain {
     }
   }
 
-  // The result is valid until the thread's next call.
-  static const Chain& Of(const NodeAttrs& attrs) {
-    constexpr size_t kMostChains = 1024;
-    thread_local std::unordered_map<std::string, Chain> known;
-    if (known.size() > kMostChains) known.clear();
-    return known.try_emplace(*FindArgument(attrs, "steps"), attrs).first->second;
-  }
-
-  const std::vector<ChainStep> steps;
+  const std::vector<Step> steps;
   Program program;
   Value y;
   std::vector<Value> gradients;
   std::vector<int> saved;  // the inputs that the backward node has, after dy
 };
 
-// Stock's own rules, step by step, so that they also fill in inputs, and refuse what stock refuses.
 bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVector* out) {
-  const std::vector<ChainStep>& steps = Chain::Of(attrs).steps;
-  mxnet::ShapeVector shapes = *in;
-  shapes.resize(in->size() + steps.size());
-  shapes.back() = out->front();
-  const auto infer = [&](size_t i) {
-    const NodeAttrs& own = steps[i].node->attrs;
-    mxnet::ShapeVector operands, result{shapes[in->size() + i]};
-    for (const int operand : steps[i].operands) operands.push_back(shapes[operand]);
-    abi::GetAttribute<mxnet::FInferShape>(*own.op, "FInferShape")(own, &operands, &result);
-    for (size_t k = 0; k < operands.size(); ++k) shapes[steps[i].operands[k]] = operands[k];
-    shapes[in->size() + i] = result.front();
-    if (own.op->name == "where" && mxnet::shape_is_known(operands[0]) &&
-        mxnet::shape_is_known(result[0]) && operands[0] != result[0]) {
+  const std::vector<Step>& steps = Parsed<Chain>(attrs).steps;
+  const std::optional<mxnet::ShapeVector> shapes = InferSteps(steps, in, out);
+  if (!shapes) return false;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].node->op()->name == "where" &&
+        (*shapes)[steps[i].operands[0]] != (*shapes)[in->size() + i]) {
       Refuse(attrs, "a fused condition must have the shape of the result");
     }
-  };
-  for (size_t i = 0; i < steps.size(); ++i) infer(i);
-  const auto is_known = [](const TShape& shape) { return mxnet::shape_is_known(shape); };
-  if (!std::all_of(shapes.begin(), shapes.end(), is_known)) {
-    for (size_t i = steps.size(); i-- > 0;) infer(i);
   }
-  std::copy_n(shapes.begin(), in->size(), in->begin());
-  const TShape& shape = out->front() = shapes.back();
-  if (is_known(shape) && shape.ndim() != std::clamp(shape.ndim(), 1, 5))
-    Refuse(attrs, "it takes one to five axes");
-  return std::all_of(shapes.begin(), shapes.end(), is_known);
-}
-
-bool InferType(const NodeAttrs& attrs, std::vector<int>* in, std::vector<int>* out) {
-  for (int& dtype : *in) AssignDType(attrs, "each input", &dtype, mshadow::kFloat32);
-  AssignDType(attrs, "out", &out->front(), mshadow::kFloat32);
+  const int rank = out->front().ndim();
+  if (rank < 1 || rank > 5) Refuse(attrs, "it takes one to five axes");
   return true;
 }
 
@@ -144,7 +93,7 @@ void Adopt(Map& map, const Chain& chain, const std::vector<int>& places) {
 
 void Forward(Call& call) {
   if (call.Result(0).shape.Size() == 0) return;
-  const Chain& chain = Chain::Of(call.attrs);
+  const Chain& chain = Parsed<Chain>(call.attrs);
   Map map(call, call.Result(0).shape);
   std::vector<int> places(call.input_count);
   std::iota(places.begin(), places.end(), 0);
@@ -154,7 +103,7 @@ void Forward(Call& call) {
 }
 
 void Backward(Call& call) {
-  const Chain& chain = Chain::Of(call.attrs);
+  const Chain& chain = Parsed<Chain>(call.attrs);
   TShape shape(0, 0);
   for (size_t k = 0; k < call.requests.size(); ++k) shape = Broadcast(shape, call.Result(k).shape);
   call.CheckGradient(shape, mshadow::kFloat32);
@@ -176,7 +125,7 @@ void Backward(Call& call) {
 std::vector<NodeEntry> Gradient(const Op& backward, const nnvm::ObjectPtr& node,
                                 const NodeEntry& dy) {
   std::vector<NodeEntry> inputs{dy}, gradients;
-  for (const int k : Chain::Of(node->attrs).saved) inputs.push_back(InputsOf(node)[k]);
+  for (const int k : Parsed<Chain>(node->attrs).saved) inputs.push_back(InputsOf(node)[k]);
   const NodeEntry made = MakeEntry(backward.name, node->attrs.name + "_backward",
                                    abi::ArgumentsOf(node->attrs), inputs);
   abi::LinksOf(*made.node).control_deps.push_back(node);
@@ -186,36 +135,15 @@ std::vector<NodeEntry> Gradient(const Op& backward, const nnvm::ObjectPtr& node,
 
 }  // namespace
 
-abi::Arguments ChainArguments(int inputs, const std::vector<ChainStep>& steps) {
-  std::ostringstream text;
-  for (const ChainStep& step : steps) {
-    text << step.node->op()->name;
-    for (const int operand : step.operands) text << '\t' << operand;
-    for (const auto& argument : step.node->op()->arguments) {
-      if (const auto* given = FindArgument(step.node->attrs, argument.name))
-        text << '\t' << argument.name << '=' << *given;
-    }
-    text << '\n';
-  }
-  return {{"num_args", std::to_string(inputs)},
-          {"steps", text.str()},
-          {"hides_output", "0"},
-          {"hides_gradients", std::string(inputs, '0')}};
-}
-
-std::vector<ChainStep> StepsOf(const NodeAttrs& fused) {
-  return Parse(*FindArgument(fused, "steps"));
-}
-
 void RegisterFusedChain() {
   Op& forward = dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(kFusedChain);
   Op& backward =
       dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(std::string("_backward") + kFusedChain);
   forward.get_num_inputs = backward.get_num_outputs = abi::ForMxnet(std::function(InputCount));
   backward.get_num_inputs = abi::ForMxnet(std::function(
-      [](const NodeAttrs& attrs) -> uint32_t { return 1 + Chain::Of(attrs).saved.size(); }));
+      [](const NodeAttrs& attrs) -> uint32_t { return 1 + Parsed<Chain>(attrs).saved.size(); }));
   abi::SetAttribute<mxnet::FInferShape>(forward, "FInferShape", InferShape);
-  abi::SetAttribute<nnvm::FInferType>(forward, "FInferType", InferType);
+  abi::SetAttribute<nnvm::FInferType>(forward, "FInferType", InferFloat32);
   abi::SetAttribute<nnvm::FGradient>(
       forward, "FGradient",
       [&backward](const nnvm::ObjectPtr& node, const std::vector<NodeEntry>& dy) {

@@ -1,6 +1,7 @@
 // concat, stack and split. Each one's gradient is the opposite copy.
 #include "core/visit.h"
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/images.h"
 #include "mxnet/binding/registry.h"
 #include "ops/strided.h"
 
@@ -25,33 +26,27 @@ struct Form {
   }
 };
 
-// Stock's backward pass ends the process if a part begins or ends inside one of MKLDNN's blocks.
-bool CutsABlock(const Call& call) {
-  constexpr int kWidestBlock = 16;  // channels
-  for (size_t part = 0; part < call.requests.size(); ++part) {
-    const int64_t channels = call.Result(part).shape[1];
-    if (channels != call.Input(0).shape[1] && channels % kWidestBlock != 0) return true;
-  }
-  return false;
-}
-
-// It keeps their blocks, and so needs no reordering before or after.
-bool SuitsMkldnn(const Call& call, const Form& form) {
+// The blocks of channels that all the arrays can have, so that none has to be reordered. Stock's
+// kernels keep them too.
+int64_t SharedBlock(const Call& call, const Form& form) {
   const std::string& name = call.attrs.op->name;
-  if ((name != "Concat" && name != "_backward_Concat") || form.Whole(call).shape.ndim() != 4)
-    return false;
-  if (!form.joins) return call.IsBlocked(0) && !CutsABlock(call);
-  for (int k = 0; k < call.input_count; ++k) {
-    if (call.IsBlocked(k)) return true;
+  if ((name != "Concat" && name != "_backward_Concat") || form.Whole(call).shape.ndim() != 4 ||
+      form.AxisOf(call) > 1) {
+    return 1;
   }
-  return false;
+  const int64_t block = BlockOf(call, 0);
+  for (int k = 0; k < form.PartCount(call); ++k) {
+    const TShape& shape = form.Part(call, k).shape;
+    if (shape.ndim() != 4 || shape[1] % block || (form.joins && BlockOf(call, k) != block))
+      return 1;
+  }
+  return block;
 }
 
 bool Supports(const Call& call, const Form& form) {
   const auto [shape, dtype] = form.Whole(call);
   if (!(IsFloat(DType(dtype)) || IsInteger(DType(dtype))) || shape.ndim() < 1 || shape.Size() == 0)
     return false;
-  if (SuitsMkldnn(call, form)) return call.Decline("MKLDNN is as fast on blocked images");
   const auto& requests = call.requests;
   if (dtype > mshadow::kFloat16 && std::count(requests.begin(), requests.end(), mxnet::kAddTo))
     return false;
@@ -73,21 +68,32 @@ bool Supports(const Call& call, const Form& form) {
 void Run(Call& call, const Form& form) {
   const auto [shape, dtype] = form.Whole(call);
   const int64_t rows = Product(shape, 0, form.AxisOf(call));
-  // What is written loses its MKLDNN layout first, as an input may be the same array.
-  Output whole = form.joins ? call.Write(0) : Output();
+  // What is written comes first, as an input may be the same array. One that holds values keeps its
+  // layout, and then all are plain.
+  int64_t block = SharedBlock(call, form);
+  std::vector<Output> written;
+  for (size_t k = 0; k < call.requests.size(); ++k) {
+    const Layout wanted = InBlocks(call.Result(k).shape, block);
+    const Tensor out = call.Write(k, wanted);
+    written.push_back(out);
+    if (out.layout != wanted) block = 1, written.clear(), k = -1;
+  }
+  const auto read = [&](int k) {
+    return call.Read(k, InBlocks(call.Input(k).shape, block), Aliasing::kApart);
+  };
+  const Output whole = form.joins ? written[0] : read(0);
   std::vector<JoinOrSplit::Part> parts(form.PartCount(call));
   for (size_t k = 0; k < parts.size(); ++k) {
     parts[k].width = form.Part(call, k).shape.Size() / rows;
-    if (parts[k].width)
-      parts[k].array = form.joins ? call.Read(k, {}, Aliasing::kApart) : call.Write(k);
+    if (parts[k].width) parts[k].array = form.joins ? read(k) : written[k];
   }
-  if (!form.joins) whole = call.Read(0, {}, Aliasing::kApart);
   call.Run<JoinOrSplit>({form.joins, DType(dtype), rows, whole, parts});
 }
 
 void Define(Form form, Definition& definition) {
   definition.forward = [form](Call& call) { Run(call, form); };
   definition.supports = [form](const Call& call, int) { return Supports(call, form); };
+  definition.blocked_in_stock = [](const Call&, int) { return true; };  // as SharedBlock says
   definition.on_gpus = false;
 }
 

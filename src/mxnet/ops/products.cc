@@ -13,10 +13,6 @@ namespace {
 using mxnet::TShape;
 using Operand = Matrix<const float>;
 
-const float* Floats(Call& call, int input) {
-  return static_cast<const float*>(call.Read(input, {}, Aliasing::kApart).data);
-}
-
 // Writes the product or adds it, as `out` asks. `product.c` has no data yet.
 void Put(Call& call, const Output& out, Gemm<float> product, int64_t offset = 0) {
   if (!out.wanted()) return;
@@ -38,10 +34,10 @@ void DenseForward(Call& call) {
   const TShape& weight = call.Input(1).shape;
   const int64_t rows = call.Input(0).shape.Size() / weight[1];
   const Output y = call.Write(0);
-  Gemm<float> product{{Floats(call, 0), rows, weight[1]},
-                      Operand{Floats(call, 1), weight[0], weight[1]}.Transposed(),
+  Gemm<float> product{{call.ReadFloats(0), rows, weight[1]},
+                      Operand{call.ReadFloats(1), weight[0], weight[1]}.Transposed(),
                       {nullptr, rows, weight[0]}};
-  if (call.input_count > 2) product.addend = {Floats(call, 2), rows, weight[0], 0};
+  if (call.input_count > 2) product.addend = {call.ReadFloats(2), rows, weight[0], 0};
   Put(call, y, product);
 }
 
@@ -49,11 +45,11 @@ void DenseBackward(Call& call) {
   const TShape& shape = call.Input(2).shape;
   const int64_t outputs = shape[0], inputs = shape[1], rows = call.Input(1).shape.Size() / inputs;
   const Output dx = call.Write(0), dweight = call.Write(1);
-  const Operand dy{Floats(call, 0), rows, outputs};
+  const Operand dy{call.ReadFloats(0), rows, outputs};
   // dx may be written over x.
   const Operand x{static_cast<const float*>(call.Read(1).data), rows, inputs};
   Put(call, dweight, {dy.Transposed(), x, {nullptr, outputs, inputs}});
-  Put(call, dx, {dy, {Floats(call, 2), outputs, inputs}, {nullptr, rows, inputs}});
+  Put(call, dx, {dy, {call.ReadFloats(2), outputs, inputs}, {nullptr, rows, inputs}});
   if (call.requests.size() < 3) return;
   Program program;
   StridedMap::Args sum(program);
@@ -93,7 +89,8 @@ void DefineBatchDot(Definition& definition) {
   definition.forward = [](Call& call) {
     const auto operand = [&](int input, const char* flag) {
       const TShape& shape = call.Input(input).shape;
-      const Operand matrix{Floats(call, input), shape[shape.ndim() - 2], shape[shape.ndim() - 1]};
+      const Operand matrix{call.ReadFloats(input), shape[shape.ndim() - 2],
+                           shape[shape.ndim() - 1]};
       return Flag(call.attrs, flag, false) ? matrix.Transposed() : matrix;
     };
     const Tensor y = call.Write(0);
@@ -148,7 +145,7 @@ void Attend(Call& call, const Attention& attention, int first) {
   }
   const auto operand = [&](Place place) {
     const int input = first + place.input;
-    Operand matrix = HeadsOf(Floats(call, input), call.Input(input).shape, place.parts, heads);
+    Operand matrix = HeadsOf(call.ReadFloats(input), call.Input(input).shape, place.parts, heads);
     matrix.data += place.part * matrix.columns;
     return matrix;
   };
@@ -161,7 +158,7 @@ void Attend(Call& call, const Attention& attention, int first) {
     Put(call, outputs[place.input], {left, right, c, {}, batch, scale}, place.part * c.columns);
   };
   if (!first) return put(a, b, {0, 0, !scores});
-  const Operand dy = HeadsOf(Floats(call, 0), call.Input(0).shape, !scores, heads);
+  const Operand dy = HeadsOf(call.ReadFloats(0), call.Input(0).shape, !scores, heads);
   put(dy, b.Transposed(), attention.a);
   scores ? put(dy.Transposed(), a, attention.b) : put(a.Transposed(), dy, attention.b);
 }

@@ -4,6 +4,8 @@
     SWEEP                optionally, other kinds of shape
     mxnet_step(case)     one step, the same with and without mxop; the caller waits for it
     torch_step(case)     the same in PyTorch, if the case is `against_torch`
+    PEERS                optionally, other ways to run a case without mxop: by name, a function
+                         like mxnet_step, which gives None for a case that it cannot run
 
 The row of an operator's record needs neither function. A module imports MXNet and PyTorch only
 inside them, as no process has both.

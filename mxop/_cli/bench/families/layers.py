@@ -25,6 +25,7 @@ CASES = [
     _case("3x3", 8, 128, 28, 28, groups=32),
     _case("3x3", 8, 128, 56, 56, groups=128),
     _case("max pooling 3/2", 16, 64, 64, 64),
+    *rows_of(family="layers")[0],
 ]
 SWEEP = [
     _case("3x3", 1, 64, 56, 56),

@@ -25,11 +25,13 @@ def load_mxop(_: ModuleType) -> None:
 
     load()
     if "_MXOP_REPORT" in os.environ:
-        from mxop._cli.run import report
+        from mxop._cli.run import profile, report
 
+        options = os.environ["_MXOP_OPTIONS"].split()
+        timer = profile.Profile() if "--profile" in options else None
         atexit.unregister(report_no_mxnet)
         # After MXNet's own handler, and so before it drops the work that is still queued.
-        atexit.register(report.at_exit, os.getpid(), is_the_program())
+        atexit.register(report.at_exit, os.getpid(), is_the_program(), "--report" in options, timer)
 
 
 def is_the_program() -> bool:

@@ -1,0 +1,88 @@
+"""What MXNet's Python does for each call of an operator, without ctypes."""
+
+from ctypes import c_void_p
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uintptr_t
+
+ctypedef int (*Invoke)(
+    void*, int, void**, int*, void***, int, const char**, const char**, const int**
+) noexcept nogil
+ctypedef int (*Free)(void*) noexcept nogil
+
+
+cdef void* address_of(handle) except? NULL:
+    return <void*> <uintptr_t> (handle.value or 0)
+
+
+cdef class Calls:
+    """Its methods stand for the functions of mxnet.ndarray.register that have their names."""
+
+    cdef Invoke invoke
+    cdef Free free
+    cdef object check_call, array_type, base_type, makers, verify
+
+    def __init__(self, uintptr_t invoke, uintptr_t free, mx):
+        self.invoke, self.free = <Invoke> invoke, <Free> free
+        self.check_call, self.makers = mx.base.check_call, mx._global_var
+        self.array_type, self.base_type = mx.nd.NDArray, mx.nd._internal.NDArrayBase
+        self.verify = mx.nd.register._verify_all_legacy_ndarrays
+
+    def _verify_all_legacy_ndarrays(self, op_name, func_name, args, out):
+        for array in (*args, out):
+            if array is not None and type(array) is not self.array_type:
+                return self.verify(op_name, func_name, args, out)
+
+    def _imperative_invoke(self, uintptr_t op, ndargs, keys, vals, out, is_np_op, output_is_list):
+        given = () if out is None else (out,) if isinstance(out, self.base_type) else out
+        cdef list arrays = [*ndargs, *given]
+        cdef list texts = [key.encode() for key in keys] + [str(value).encode() for value in vals]
+        cdef int inputs = len(ndargs), count = len(given), arguments = len(keys), status, index
+        cdef const int* storages = NULL
+        cdef void** handles = <void**> PyMem_Malloc((len(arrays) + len(texts) + 1) * sizeof(void*))
+        if handles == NULL:
+            raise MemoryError()
+        cdef const char** words = <const char**> (handles + len(arrays))
+        cdef void** outputs = NULL if out is None else handles + inputs
+        try:
+            for index in range(len(arrays)):
+                handles[index] = address_of(arrays[index].handle)
+            for index in range(len(texts)):
+                words[index] = <bytes> texts[index]
+            with nogil:
+                status = self.invoke(
+                    <void*> op, inputs, handles, &count, &outputs, arguments, words,
+                    words + arguments, &storages,
+                )
+        finally:
+            PyMem_Free(handles)
+        if status:
+            self.check_call(status)
+        if out is not None:
+            return out
+        cdef list results = [
+            self.wrap(<uintptr_t> outputs[index], storages[index], is_np_op) for index in range(count)
+        ]
+        return results[0] if count == 1 and not output_is_list else results
+
+    cdef wrap(self, uintptr_t address, int storage, bint is_numpy):
+        handle = c_void_p(address)
+        if is_numpy or storage != 0:
+            make = self.makers._np_ndarray_cls if is_numpy else self.makers._ndarray_cls
+            return make(handle, stype=storage)
+        array = self.array_type.__new__(self.array_type)
+        array.handle, array.writable = handle, True
+        return array
+
+    def finalizer(self):
+        """For an array's __del__."""
+
+        def __del__(array):
+            cdef void* handle = NULL if array.handle is None else address_of(array.handle)
+            cdef int status
+            with nogil:
+                status = self.free(handle)
+            if status:
+                self.check_call(status)
+
+        return __del__

@@ -1,0 +1,147 @@
+#include "cpu/epilogue.h"
+
+#include <cmath>
+
+#include "cpu/strided/instructions.h"
+
+namespace mxop::cpu {
+namespace {
+
+constexpr int64_t kRun = 256 / kPixelLanes;  // the pixels that a program takes at a time
+
+template <bool kAdds, bool kNanIsLow>
+void ScaleAndClip(const Epilogue& epilogue, Pixel scale, Pixel shift, const Pixel* sums,
+                  const Pixel* addends, Pixel* results, int64_t count) {
+  const Pixel low = Broadcast(epilogue.low), high = Broadcast(epilogue.high);
+  for (int64_t i = 0; i < count; ++i) {
+    Pixel value = sums[i] * scale + shift;
+    if (kAdds) value += addends[i];
+    results[i] = kNanIsLow ? (value > low ? value : low) : Clip(value, low, high);
+  }
+}
+
+}  // namespace
+
+Finisher::Finisher(const Epilogue& epilogue, const Grouping& grouping)
+    : epilogue_(epilogue),
+      grouping_(grouping),
+      channels_(grouping.vectors()),
+      only_shifts_(!epilogue.norm.mean && !epilogue.addend.data && !epilogue.program &&
+                   epilogue.low == -INFINITY && epilogue.high == INFINITY) {
+  const int64_t count = grouping.groups * grouping.width;
+  const bool is_whole = grouping.width == grouping.padded || grouping.groups == 1;
+  for (int64_t vector = 0, first = 0; vector < grouping.vectors(); ++vector, first += kPixelLanes) {
+    const auto read = [&](const float* values, float otherwise) {
+      if (values && is_whole && first + kPixelLanes <= count) return Load<float>(values + first);
+      Pixel pixel = Broadcast(otherwise);
+      for (int lane = 0; values && lane < kPixelLanes; ++lane) {
+        const int64_t channel = grouping.ChannelOf(first + lane);
+        if (channel >= 0) pixel[lane] = values[channel];
+      }
+      return pixel;
+    };
+    const auto& [gamma, beta, mean, variance, eps] = epilogue.norm;
+    const Pixel scale =
+        mean ? read(gamma, 1) / SquareRoot(read(variance, 1) + eps) : Broadcast(1.f);
+    const Pixel shift = (read(epilogue.bias, 0) - read(mean, 0)) * scale + read(beta, 0);
+    const bool has_one_slope = epilogue.slopes && epilogue.slope_count == 1;
+    channels_[vector] = {scale, shift,
+                         has_one_slope ? Broadcast(*epilogue.slopes) : read(epilogue.slopes, 0)};
+  }
+  if (!epilogue.program) return;
+  const std::vector<Instruction>& instructions = epilogue.program->instructions;
+  std::vector<bool> is_needed(instructions.size());
+  is_needed[epilogue.result.index] = true;
+  epilogue.program->MarkOperands(is_needed);
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    if (is_needed[i]) steps_.push_back(i);
+    constants_.insert(constants_.end(), kRun, Broadcast(instructions[i].constant));
+  }
+}
+
+void Finisher::Apply(int64_t vector, const Pixel* sums, const Pixel* addends, Pixel* results,
+                     int64_t count) const {
+  const Channels& own = channels_[vector];
+  const auto apply =
+      epilogue_.adds_first
+          ? (epilogue_.nan_is_low ? ScaleAndClip<true, true> : ScaleAndClip<true, false>)
+          : (epilogue_.nan_is_low ? ScaleAndClip<false, true> : ScaleAndClip<false, false>);
+  apply(epilogue_, own.scale, own.shift, sums, addends, results, count);
+  if (epilogue_.program) RunProgram(own.slope, addends, results, count);
+}
+
+void Finisher::RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int64_t count) const {
+  thread_local std::vector<Pixel> registers;
+  thread_local std::vector<const Pixel*> places;
+  const std::vector<Instruction>& instructions = epilogue_.program->instructions;
+  if (places.size() < instructions.size()) {
+    registers.resize(constants_.size()), places.resize(instructions.size());
+  }
+  for (int64_t at = 0; at < count; at += kRun) {
+    const int64_t run = std::min(kRun, count - at);
+    for (const int i : steps_) {
+      const auto& [opcode, operands, number] = instructions[i];
+      Pixel* const own = i == steps_.back() ? values + at : &registers[i * kRun];
+      places[i] = own;
+      if (opcode == Opcode::kConstant) {
+        places[i] = &constants_[i * kRun];
+      } else if (opcode != Opcode::kInput) {
+        const auto operand = [&, &operands = operands](int k) {
+          return operands[k] < 0 ? nullptr : reinterpret_cast<const float*>(places[operands[k]]);
+        };
+        RunInstruction(opcode, {operand(0), operand(1), operand(2)}, reinterpret_cast<float*>(own),
+                       run * kPixelLanes);
+      } else if (number < 2) {
+        places[i] = (number == 0 ? values : addends) + at;
+      } else if (at == 0) {
+        std::fill_n(own, run, slope);
+      }
+    }
+  }
+}
+
+void Finisher::Write(const Image& out, int64_t image, int64_t vector, int64_t first, int64_t count,
+                     Pixel* sums, Pixel* scratch) const {
+  const Image& addend = epilogue_.addend;
+  const Pixel* const addends =
+      addend.data ? Plane(addend, grouping_, image, vector).Read(first, count, scratch) : nullptr;
+  const Plane plane(out, grouping_, image, vector);
+  Pixel* const results = plane.Place(first, sums);
+  Apply(vector, sums, addends, results, count);
+  plane.Write(first, count, results);
+}
+
+void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
+                                int64_t vector, int64_t first) const {
+  const Image& addend = epilogue_.addend;
+  if (epilogue_.program || !grouping_.Suits(out) || (addend.data && !grouping_.Suits(addend))) {
+    Multiply(product);
+    const auto sums = [&](int j) {
+      return reinterpret_cast<Pixel*>(product.c.data + j * product.c.vector_step);
+    };
+    for (int j = 0; j < product.vectors; ++j) {
+      Write(out, image, vector + j, first, product.a.row_count, sums(j), sums(kTileVectors));
+    }
+    return;
+  }
+  const auto rows_of = [&](const Image& array) -> VectorRows<float> {
+    float* const start = array.At(image, vector * kPixelLanes);
+    return {start + first * array.block, array.block,
+            array.At(image, (vector + 1) * kPixelLanes) - start};
+  };
+  Finish<float> finish{};
+  for (int j = 0; j < product.vectors; ++j) {
+    finish.scale[j] = channels_[vector + j].scale, finish.shift[j] = channels_[vector + j].shift;
+  }
+  finish.low = Broadcast(epilogue_.low), finish.high = Broadcast(epilogue_.high);
+  finish.nan_is_low = epilogue_.nan_is_low;
+  finish.clips = !finish.nan_is_low && (epilogue_.low != -INFINITY || epilogue_.high != INFINITY);
+  if (addend.data) {
+    const VectorRows<float> rows = rows_of(addend);
+    finish.addend = {rows.data, rows.row_step, rows.vector_step};
+  }
+  finish.out = rows_of(out), product.finish = &finish;
+  Multiply(product);
+}
+
+}  // namespace mxop::cpu
