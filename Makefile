@@ -20,6 +20,8 @@ demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/fine_tune.py build/fine_tune
 	@printf 'mxop run:    '
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/mxop run examples/fine_tune.py build/fine_tune
+	@printf '\nServing an exported ResNet-18\n'
+	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/latency.py
 
 test: .venv/built
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)

@@ -14,18 +14,25 @@ from pathlib import Path
 
 CHOSEN = (
     "(norm or softmax or softmin or moments or clip or relu or selu or gelu or activation"
-    " or to_tensor or sgd or nag or adam or lamb or rms or trainer)"
+    " or to_tensor or sgd or nag or adam or lamb or rms or trainer or conv or pool or rnn or lstm"
+    " or gru or dropout or batch_dot or fully or dense or attention or broadcast or reduce or sum"
+    " or mean or slice or split or stack or concat or repeat or tile or transpose or swapax"
+    " or reshape or where or elemwise or binary or unary or scalar or pow or sigmoid or tanh"
+    " or resize or upsampling or embedding or pick or prod or add_n or module or executor)"
     # These hold one of those words, but are about something else.
     " and not (linalg or lognormal or multivariate or sample_normal or rnnrelu or lambda"
-    " or transforms)"
+    " or transforms or einsum or cumsum or convert)"
 )
 FILES = [
     "mkl/test_mkldnn.py",
     "unittest/test_contrib_optimizer.py",
+    "unittest/test_executor.py",
     "unittest/test_gluon.py",
     "unittest/test_gluon_data_vision.py",
+    "unittest/test_gluon_rnn.py",
     "unittest/test_gluon_trainer.py",
     "unittest/test_higher_order_grad.py",
+    "unittest/test_module.py",
     "unittest/test_ndarray.py",
     "unittest/test_numpy_op.py",
     "unittest/test_operator.py",

@@ -47,6 +47,7 @@ class Record:
     heads = 1  # the outputs that take a head gradient; if several, dy is a stack of those
     required: Sequence[tuple[str, Any]] = ()  # the arguments that a spec gets if it gives none
     joins_chains = False  # in a graph, it may be counted as part of a "fused chain"
+    serves_inference_executors = True  # in which MXNet may put another operator in its place
     is_loss = False  # its gradient does not depend on dy
     has_modes = False  # training differs from inference
     epsilons: float = ARITHMETIC_EPSILONS  # the tolerance, relative to the formula's scales

@@ -148,6 +148,7 @@ class Attention(Products):
         name = f"_contrib_interleaved_matmul_{kind}"
         super().__init__(name, both_passes(name)[1], lambda _: [{"heads": 2}, {"heads": 1}])
         self.is_self, self.gives_scores = kind.startswith("self"), kind.endswith("qk")
+        self.serves_inference_executors = not self.is_self
         self.parts = 3 if self.is_self else 1 if self.gives_scores else 2
         self.learned: Sequence[str] = ("x",) if kind == "selfatt_qk" else ("x", "other")
 

@@ -360,7 +360,6 @@ SHOW_THE_GRAPH = """
     print(list(executor.arg_dict), list(executor.aux_dict), list(executor.output_dict))
     print(net._cached_graph[1].get_internals().list_outputs())
     print(executor.get_optimized_symbol().tojson())
-    print(symbol.simple_bind(mx.cpu(), "null", data=(1, 8, 4, 4)).debug_str().count("sg_mkldnn"))
     print(quantization.quantize_graph(symbol, weights, states, calib_mode="none")[0].tojson())
 """
 

@@ -103,8 +103,8 @@ def test_programs_agree_with_stock(tmp_path, part):
     failures, status = compare(tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
     assert not set(REPLACEABLE_NAMES) - status["ran"].keys()
-    # Each norm and ending, but for GroupNorm with PReLU, and the elementwise chains.
-    assert len(status["fused"]) == 4 * 5 - 1 + 1
+    # Each norm and ending, but for GroupNorm with PReLU, the elementwise chains, and the layers.
+    assert len(status["fused"]) == 4 * 5 - 1 + 2
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ class Case:
         requests = requests or dict.fromkeys(self.record.learned, "null")
         serves = self.record.serves(shapes, dtype_name(self.inputs["x"]), requests)
         has_run = True, set(requests.values()) - {"null"}
-        chains = both_passes("fused chain") if self.record.joins_chains else (None, None)
+        chains = both_passes("fused chain") if self.record.joins_chains else ("fused layer", None)
         for name, chain, *conditions in zip(self.counted, chains, serves, has_run):
             if name and all(conditions):
                 assert counts[name] or counts[chain], f"mxop did not serve {name}"
@@ -207,7 +207,9 @@ def check(case, front_end="imperative", requests=None, gradients=None, poisoned=
     for name, request in requests.items():
         before = from_mx(gradients[name]) if request != "write" else None
         expected[f"d{name}"] = after_request(request, before, expected[f"d{name}"])
-    with case.assert_served(requests):
+    only_predicts = front_end == "bind" and set(requests.values()) == {"null"}
+    is_stocks = only_predicts and not case.record.serves_inference_executors
+    with contextlib.nullcontext() if is_stocks else case.assert_served(requests):
         results = run(case, front_end, requests, gradients)
     for name, array in results.items():
         if name not in inputs:
@@ -229,7 +231,7 @@ def check_output(case, out, x=None, poisoned=False):
 def check_clip(arrays, max_norm):
     before = list(map(from_mx, arrays))
     expected = clipped(before, max_norm)
-    if on_gpu() and expected[0] > LARGEST["float64"]:  # a limit that docs/reference.md states
+    if on_gpu() and expected[0] > LARGEST["float64"]:  # a limit that docs/operators.md states
         expected = clipped(before, np.inf)
     with served() as counts:
         norm = clip_global_norm(arrays, max_norm)

@@ -36,10 +36,14 @@ def resnet():
     return [*results, *all_gradients[-2:]]
 
 
-def smooth_resnet():
+def _smoothed():
     """Rounding can move a value across ReLU's kink, and so change every earlier gradient."""
     activation = mx.sym.Activation
-    with mock.patch.object(mx.sym, "Activation", lambda x, **_: activation(x, "softrelu")):
+    return mock.patch.object(mx.sym, "Activation", lambda x, **_: activation(x, "softrelu"))
+
+
+def smooth_resnet():
+    with _smoothed():
         return _resnet_step()[1]
 
 
@@ -72,7 +76,7 @@ def _ssd():
     return net
 
 
-def ssd():
+def _ssd_step():
     net = _ssd()
     net.hybridize()
     with autograd.record():
@@ -80,6 +84,15 @@ def ssd():
         loss = (classes**2).mean() + (boxes**2).mean()
     loss.backward()
     return [classes, boxes, net.features.norm4.scale.grad(), net.features.stages[3][4].bias.grad()]
+
+
+def ssd():
+    return _ssd_step()[:-1]
+
+
+def smooth_ssd():
+    with _smoothed():
+        return _ssd_step()
 
 
 def ssd_normalization():

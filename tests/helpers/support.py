@@ -1,5 +1,7 @@
 """Moving arrays in and out of MXNet, comparing them, and running fresh processes."""
 
+import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -83,6 +85,20 @@ def blocked(array):
     result = mx.nd.Convolution(array, identity, kernel=kernel, num_filter=channels, no_bias=True)
     assert is_blocked(result)
     return result
+
+
+def allocated_bytes():
+    """Those that malloc has handed out."""
+
+    class Totals(ctypes.Structure):
+        _fields_ = [("at", ctypes.c_int * 10)]
+
+    mallinfo = ctypes.CDLL(None).mallinfo
+    mallinfo.restype = Totals
+    mx.nd.waitall()
+    gc.collect()
+    totals = mallinfo().at
+    return totals[4] + totals[7]  # mapped, and in the heaps
 
 
 def run_python(code, *arguments, **environment):

@@ -184,8 +184,8 @@ assert not mx.nd.L2Normalization(mx.nd.array([[300, 400]], dtype="float16")).asn
     ],
 )
 def test_an_unknown_setting_lists_the_valid_ones(variable, valid):
-    message = run_python(REFUSED, LIBRARY, **{variable: "Dropout"}).stdout
-    assert all(part in message for part in (variable, "'Dropout'", valid))
+    message = run_python(REFUSED, LIBRARY, **{variable: "Nothing"}).stdout
+    assert all(part in message for part in (variable, "'Nothing'", valid))
 
 
 FEATURES = """

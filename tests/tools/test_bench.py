@@ -33,7 +33,7 @@ def test_the_table_and_the_json_agree(tmp_path):
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
-        ("--only=dropout", "no case is named like 'dropout'"),
+        ("--only=nothing", "no case is named like 'nothing'"),
         ("--threads=0", "--threads: must be a whole number above zero"),
         ("--json=no/such/folder/out.json", "--json: can't open"),
         ("--torch-python=no-such-python", "cannot start"),

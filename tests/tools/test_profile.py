@@ -28,7 +28,9 @@ def profiled(folder, code):
     script = QUICK_IMPORT + start + textwrap.dedent(WORK) + textwrap.dedent(code)
     command = [sys.executable, "-m", "mxop", "run", "--profile", "-c", script]
     environment = {**os.environ, "MXOP_REPLACE": "-tanh"}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout, result.stderr
 

@@ -63,7 +63,7 @@ def test_no_call_is_lost_among_threads(added):
 def test_forked_workers_count_with_their_parent(added):
     images = mx.gluon.data.ArrayDataset(mx.nd.ones((6, 2, 2, 3), dtype="uint8"))
     list(mx.gluon.data.DataLoader(images.transform(transforms.ToTensor()), 2, num_workers=2))
-    assert added() == {"_image_to_tensor": 6}
+    assert added() == {"_image_to_tensor": 6, "stack": 3}
 
 
 def test_the_status_is_plain_data():

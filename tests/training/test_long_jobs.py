@@ -82,25 +82,21 @@ def test_an_earlier_failure_in_the_engine_passes_through():
 def test_memory_is_flat_over_100_000_calls():
     """Counts the bytes that malloc has handed out, so a leak of one small block a call shows."""
     code = """
-        import ctypes, gc, mxop, table
+        import itertools, mxop, table
         from gluon_utils import clip_global_norm
         from operators import make_case
+        from support import allocated_bytes
         mxop.load()
+        numbers = itertools.count(1)
         cases = [make_case(name, shape, **arguments) for name, shape, arguments in table.SAMPLES]
         for case in cases:
             case.inputs["x"].attach_grad()
-        mallinfo = ctypes.CDLL(None).mallinfo
-
-        class Totals(ctypes.Structure):
-            _fields_ = [("at", ctypes.c_int * 10)]
-
-        mallinfo.restype = Totals
 
         def bytes_after(calls):
             for step in range(calls // (3 * len(cases))):
                 for case in cases:
                     if "beta" in case.inputs:
-                        case.arguments["eps"] = 1 / (step + 1)  # a new text each time
+                        case.arguments["eps"] = 1 / next(numbers)  # a new text each time
                     if not case.record.learned:
                         case.call()
                         continue
@@ -110,11 +106,9 @@ def test_memory_is_flat_over_100_000_calls():
                         y.backward(case.heads()[0])
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
                 mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
-            gc.collect()
-            totals = mallinfo().at
-            return totals[4] + totals[7]  # mapped, and in the heaps
+            return allocated_bytes()
 
-        before = bytes_after(5000)
+        before = bytes_after(20_000)
         growth = bytes_after(100_000) - before
         assert growth < 64_000, growth
     """

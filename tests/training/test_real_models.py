@@ -20,7 +20,9 @@ def assert_near(actual, expected, tolerance):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * abs(expected).max())
 
 
-@pytest.mark.parametrize("model", ["resnet", "smooth_resnet", "language_model", "ssd"])
+@pytest.mark.parametrize(
+    "model", ["resnet", "smooth_resnet", "language_model", "ssd", "smooth_ssd"]
+)
 def test_agrees_with_stock(tmp_path, model):
     ours, stock = results(tmp_path, model, "-m", "mxop", "run"), results(tmp_path, model)
     assert len(ours) == len(stock)

@@ -33,7 +33,7 @@ def distance(actual, expected):
         ("yolo", "fused BatchNorm backward"),
         ("ssd", "fused BatchNorm backward"),
         ("bert", "LayerNorm backward"),
-        ("deepar", "_backward_tanh"),
+        ("deepar", "fused chain backward"),
     ],
 )
 def test_agrees_with_stock(tmp_path, recipe, served):

@@ -108,7 +108,7 @@ def _relative_error(actual: Array, expected: Array) -> float:
 
 
 class Graph:
-    """A small hybridized network, which is fused one way for training and another for prediction."""
+    """A small hybridized network, which is fused differently for training and prediction."""
 
     def __init__(self, trains: bool) -> None:
         self.name, self.trains = f"a graph in {'training' if trains else 'prediction'}", trains

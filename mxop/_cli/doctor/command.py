@@ -59,8 +59,8 @@ def run(_: argparse.Namespace) -> None:
         _give_up(f"No check reached mxop's {', '.join(sorted(missed))}.")
     comparable = [outcome.right for outcome in stock if _stock_has(outcome)]
     print(
-        f"\nmxop passes all {len(ours)} checks, which ran each operator that it has taken over.\nStock MXNet has operators for {len(comparable)} "
-        f"of them, and passes {sum(comparable)}."
+        f"\nmxop passes all {len(ours)} checks, which ran each operator that it has taken over.\n"
+        f"Stock MXNet has operators for {len(comparable)} of them, and passes {sum(comparable)}."
     )
 
 

@@ -9,7 +9,7 @@ import os
 import resource
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, Callable
 
@@ -28,7 +28,7 @@ class Profile:
     """MXNet has one profiler. A program that uses it gets it, and this profile ends there."""
 
     def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()  # by operator
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by operator
         self.calls: Counter[str] = Counter()
         self._began, self._ended = time.perf_counter(), 0.0
         self._lock = threading.RLock()
@@ -107,7 +107,7 @@ class Profile:
         """MXNet begins a trace properly only at its first dump, and that was ours. So the program's
         trace is begun here, and MXNet is told to add to it."""
         if not settings.get("continuous_dump", True):
-            settings.update(continuous_dump=True, dump_period=3600)
+            settings.update(continuous_dump=True, dump_period=1)  # exit waits out one period
         self._stock["set_config"](**settings)
         first = json.dumps({"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "cpu/0"}})
         path = Path(settings.get("filename", "profile.json"))
@@ -122,7 +122,7 @@ class Profile:
         lines.append(f"{'seconds':>9} {'share':>6} {'calls':>10}  operator: who ran it")
         rows = [
             (seconds, f"{self.calls[name]:,}", f"{name}: {_who_ran(name, status)}")
-            for name, seconds in self.seconds.most_common()
+            for name, seconds in sorted(self.seconds.items(), key=lambda item: -item[1])
             if seconds >= LEAST_SHARE * total
         ]
         rows.append((total - sum(row[0] for row in rows), "", "all other operators"))

@@ -1,0 +1,378 @@
+"""A graph that only predicts runs as fused layers, and always on the current weights."""
+
+import ctypes
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from mxop._library import instruction_set
+
+from operators import served
+from support import run_python
+
+EPS = 1e-3
+# Each is written once, for mx.sym and for numpy. `s` is the input, as a shortcut.
+ENDINGS = {
+    "nothing": (lambda y, s: y, lambda y, s, _: y),
+    "relu": (lambda y, s: mx.sym.Activation(y, "relu"), lambda y, s, _: np.maximum(y, 0)),
+    "relu6": (lambda y, s: y.clip(0, 6), lambda y, s, _: y.clip(0, 6)),
+    "leaky": (
+        lambda y, s: mx.sym.LeakyReLU(y, slope=0.1),
+        lambda y, s, _: np.where(y > 0, y, 0.1 * y),
+    ),
+    "prelu": (
+        lambda y, s: mx.sym.LeakyReLU(y, mx.sym.var("slopes"), act_type="prelu"),
+        lambda y, s, slopes: np.where(y > 0, y, slopes * y),
+    ),
+    "hard-swish": (
+        lambda y, s: y * (y + 3).clip(0, 6) / 6,
+        lambda y, s, _: y * (y + 3).clip(0, 6) / 6,
+    ),
+    "dropout and sigmoid": (
+        lambda y, s: mx.sym.sigmoid(mx.sym.identity(mx.sym.Dropout(y))),
+        lambda y, s, _: 1 / (1 + np.exp(-y)),
+    ),
+    "residual": (
+        lambda y, s: mx.sym.Activation(y + s, "relu"),
+        lambda y, s, _: np.maximum(y + s, 0),
+    ),
+    "late residual": (lambda y, s: s + mx.sym.tanh(y), lambda y, s, _: s + np.tanh(y)),
+}
+# The input's shape, and the arguments of a convolution.
+LAYERS = {
+    "winograd": ((2, 32, 13, 18), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 32}),
+    "pointwise": ((2, 24, 7, 9), {"kernel": (1, 1), "num_filter": 24}),
+    "depthwise": (
+        (1, 16, 9, 11),
+        {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "num_group": 16},
+    ),
+    "grouped": ((2, 12, 6, 5), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 12, "num_group": 2}),
+    "odd": ((3, 5, 8, 7), {"kernel": (5, 3), "pad": (2, 2), "dilate": (1, 2), "num_filter": 5}),
+    "first": (
+        (1, 3, 21, 20),
+        {"kernel": (7, 7), "pad": (3, 3), "stride": (2, 2), "num_filter": 16},
+    ),
+    "one axis": ((2, 8, 19), {"kernel": (3,), "pad": (1,), "num_filter": 8}),
+    "dense": ((5, 20), None),
+    "one row": ((1, 70), None),
+}
+
+
+class Model:
+    """A layer, BatchNorm and an ending, with random parameters."""
+
+    def __init__(self, layer="winograd", ending="residual"):
+        self.shape, self.arguments = LAYERS[layer]
+        self.rng = np.random.default_rng(0)
+        build, self.ending = ENDINGS[ending]
+        x = mx.sym.var("data")
+        if self.arguments:
+            y = mx.sym.Convolution(x, name="layer", **self.arguments)
+        else:
+            y = mx.sym.FullyConnected(x, name="layer", num_hidden=self.shape[1])
+        self.symbol = build(mx.sym.BatchNorm(y, name="bn", fix_gamma=False, eps=EPS), x)
+        self.draw()
+
+    def draw(self):
+        weights, _, states = self.symbol.infer_shape(data=self.shape)
+        names = self.symbol.list_arguments() + self.symbol.list_auxiliary_states()
+        self.values = {
+            name: mx.nd.array(self.rng.uniform(0.5 if "var" in name else -1, 1, shape))
+            for name, shape in zip(names, weights + states)
+            if name != "data"
+        }
+        self.values["layer_weight"] /= np.sqrt(self.values["layer_weight"][0].size)
+
+    def split(self):
+        states = {name: self.values[name] for name in self.symbol.list_auxiliary_states()}
+        return {name: a for name, a in self.values.items() if name not in states}, states
+
+    def request(self, shape=None):
+        return self.rng.normal(0, 2, shape or self.shape).astype("float32")
+
+    def expected(self, x):
+        values = {name: array.asnumpy().astype(float) for name, array in self.values.items()}
+        x, weight, bias = x.astype(float), values["layer_weight"], values["layer_bias"]
+        y = convolve(x, weight, **self.arguments) if self.arguments else x @ weight.T
+        names = "bn_moving_mean", "bn_moving_var", "bn_gamma", "bn_beta", "slopes"
+        mean, var, gamma, beta, slopes, bias = (
+            np.reshape(each, (-1,) + (1,) * (x.ndim - 2))
+            for each in [*(values.get(name, 0) for name in names), bias]
+        )
+        return self.ending((y + bias - mean) / np.sqrt(var + EPS) * gamma + beta, x, slopes)
+
+    def check(self, predict, shape=None):
+        x = self.request(shape)
+        with served() as counts:
+            y = predict(x)
+        assert counts["fused layer"] == 1, counts
+        np.testing.assert_allclose(y, self.expected(x), 2e-5, 2e-5)
+
+
+def convolve(x, weight, kernel, num_filter, pad=None, stride=None, dilate=None, num_group=1):
+    ones = (1,) * len(kernel)
+    x = np.pad(x, [(0, 0), (0, 0), *((each, each) for each in pad or (0,) * len(kernel))])
+    reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilate or ones)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))
+    windows = windows[
+        (..., *(slice(None, None, k) for k in (*(stride or ones), *(dilate or ones))))
+    ]
+    pixels = windows.shape[2 : x.ndim]
+    windows = windows.reshape(len(x), num_group, -1, np.prod(pixels), np.prod(kernel))
+    weight = weight.reshape(num_group, num_filter // num_group, -1, np.prod(kernel))
+    return np.einsum("ngcpk,gfck->ngfp", windows, weight).reshape(len(x), -1, *pixels)
+
+
+# ---- Each way of serving returns a function that predicts, and one that takes new parameters.
+
+
+def as_block(model):
+    block = mx.gluon.SymbolBlock(model.symbol, mx.sym.var("data"))
+    for name, parameter in block.collect_params().items():
+        parameter.shape = model.values[name].shape
+        parameter.initialize(mx.init.Zero())
+        parameter.set_data(model.values[name])
+    return block
+
+
+def through_block(prepare):
+    def serve(model):
+        block = as_block(model)
+        prepare(block, mx.nd.zeros(model.shape))
+
+        def load():
+            for name, parameter in block.collect_params().items():
+                parameter.set_data(model.values[name])
+
+        return lambda x: block(mx.nd.array(x)).asnumpy(), load
+
+    return serve
+
+
+def as_module(model, **arguments):
+    module = mx.mod.Module(model.symbol, label_names=None)
+    module.bind([("data", model.shape)], **arguments)
+    module.set_params(*model.split())
+    return module
+
+
+def predicting(module):
+    def predict(x):
+        module.forward(mx.io.DataBatch([mx.nd.array(x)]), is_train=False)
+        return module.get_outputs()[0].asnumpy()
+
+    return predict
+
+
+def through_module(model):
+    module = as_module(model, for_training=False)
+    return predicting(module), lambda: module.set_params(*model.split())
+
+
+def through_validation_module(model):
+    training = as_module(model)
+    training.init_optimizer()
+    module = as_module(model, for_training=False, shared_module=training)
+    return predicting(module), lambda: training.set_params(*model.split())
+
+
+def through_executor(prepare):
+    def serve(model):
+        executor = prepare(model.symbol).simple_bind(mx.cpu(), "null", data=model.shape)
+
+        def load():
+            for name, array in {**executor.arg_dict, **executor.aux_dict}.items():
+                if name != "data":
+                    array[:] = model.values[name]
+
+        load()
+        return lambda x: executor.forward(data=x)[0].asnumpy(), load
+
+    return serve
+
+
+WAYS = {
+    "hybridize": through_block(lambda block, _: block.hybridize()),
+    "static": through_block(lambda block, _: block.hybridize(static_alloc=True, static_shape=True)),
+    "optimize_for": through_block(lambda block, x: block.optimize_for(x, backend="MKLDNN")),
+    "module": through_module,
+    "validation module": through_validation_module,
+    "executor": through_executor(lambda symbol: symbol),
+    "backend symbol": through_executor(lambda symbol: symbol.get_backend_symbol("MKLDNN")),
+}
+pytestmark = pytest.mark.skipif(instruction_set() == "baseline", reason="fused layers need AVX2")
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_layer_and_ending(layer, ending):
+    if layer == "first" and "residual" in ending:
+        pytest.skip("its output has another shape")
+    model = Model(layer, ending)
+    predict, _ = WAYS["hybridize"](model)
+    model.check(predict)
+    with served() as counts:
+        predict(model.request())
+    assert set(counts) == {"fused layer"}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("layer", ["winograd", "pointwise", "depthwise", "dense"])
+def test_new_parameters_are_used_at_once(layer, way):
+    model = Model(layer)
+    predict, load = WAYS[way](model)
+    for _ in range(3):
+        model.check(predict)
+        model.draw()
+        load()
+
+
+@pytest.mark.parametrize("way", ["hybridize", "static", "optimize_for", "module"])
+def test_other_shapes(way):
+    model = Model()
+    predict, _ = WAYS[way](model)
+    for shape in (1, 32, 4, 4), (3, 32, 20, 9), (1, 32, 1, 1), model.shape:
+        model.check(predict, shape)
+
+
+def test_the_c_predict_api(tmp_path):
+    model = Model()
+    mx.model.save_checkpoint(str(tmp_path / "model"), 0, model.symbol, *model.split())
+    stored, call, library = (
+        (tmp_path / "model-0000.params").read_bytes(),
+        mx.base.check_call,
+        mx.base._LIB,
+    )
+    predictor, numbers = ctypes.c_void_p(), lambda *values: (ctypes.c_uint * len(values))(*values)
+    symbol, inputs = model.symbol.tojson().encode(), mx.base.c_str_array(["data"])
+    described = 1, inputs, numbers(0, 4), numbers(*model.shape), ctypes.byref(predictor)
+    call(library.MXPredCreate(symbol, stored, len(stored), 1, 0, *described))
+
+    def predict(x):
+        y = np.empty_like(x)
+        call(library.MXPredSetInput(predictor, b"data", x.ctypes, x.size))
+        call(library.MXPredForward(predictor))
+        call(library.MXPredGetOutput(predictor, 0, y.ctypes, y.size))
+        return y
+
+    model.check(predict)
+    call(library.MXPredFree(predictor))
+
+
+def test_a_served_block_still_trains():
+    model = Model()
+    fused, plain = as_block(model), as_block(model)
+    fused.hybridize(static_alloc=True)
+    x = mx.nd.array(model.request())
+    for train_mode in False, True:
+        model.check(lambda x: fused(mx.nd.array(x)).asnumpy())
+        for block in fused, plain:
+            with mx.autograd.record(train_mode):
+                y = block(x)
+            y.backward(train_mode=train_mode)
+            mx.gluon.Trainer(block.collect_params(), "sgd").step(y.size)
+        for name, parameter in plain.collect_params().items():
+            trained = fused.collect_params()[name].data()
+            np.testing.assert_allclose(trained.asnumpy(), parameter.data().asnumpy(), atol=1e-6)
+            assert train_mode <= ((trained != model.values[name]).sum() > 0 or name == "layer_bias")
+            model.values[name] = trained.copy()
+    model.check(lambda x: fused(mx.nd.array(x)).asnumpy())
+
+
+def test_an_executor_without_gradients_can_run_in_train_mode():
+    model = Model("dense", "nothing")
+    weights, states = model.split()
+    executor = model.symbol.bind(
+        mx.cpu(), {**weights, "data": mx.nd.zeros(model.shape)}, aux_states=states
+    )
+    model.check(lambda x: executor.forward(data=x)[0].asnumpy())
+    (y,) = executor.forward(is_train=True)  # with the batch's statistics
+    np.testing.assert_allclose(y.asnumpy().mean(0), weights["bn_beta"].asnumpy(), atol=1e-6)
+
+
+def test_nan_and_infinity_stay_in_their_windows():
+    model = Model(ending="leaky")
+    x = model.request()
+    x[0, 3, 5, 5], x[1, 0, 0, 0], x[1, 7, 9, 9] = np.nan, np.inf, 1e20
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(WAYS["hybridize"](model)[0](x), model.expected(x), 2e-4, 2e-5)
+
+
+def test_threads_and_forks_give_the_same_answers():
+    model = Model()
+    servers, x = [WAYS["module"](model)[0] for _ in range(4)], model.request()
+    expected = servers[0](x)
+    model.check(servers[0])
+    with ThreadPoolExecutor(4) as pool:
+        for answers in pool.map(lambda predict: [predict(x) for _ in range(20)], servers):
+            assert all((answer == expected).all() for answer in answers)
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(servers[0](x), expected)
+    )
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+
+
+def test_memory_is_flat_over_requests_of_changing_sizes():
+    """Counts the bytes that malloc has handed out, as test_long_jobs.py does."""
+    code = """
+        import mxop; mxop.load()
+        from graph.test_serving import WAYS, Model
+        from support import allocated_bytes
+        predict, _ = WAYS["static"](Model())
+
+        def bytes_after(sizes):
+            for size in sizes:
+                predict(np.ones((1 + size % 2, 32, 1 + size // 2 % 40, 1 + size // 80), "float32"))
+            return allocated_bytes()
+
+        before = bytes_after([*range(400), *range(3199, 3100, -1)])
+        growth = bytes_after([*range(400, 3200), *range(3199, 3100, -1)]) - before
+        assert growth < 64_000, growth
+    """
+    run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+
+
+QUANTIZE = """
+    from mxnet.contrib import quantization
+    from graph.test_serving import Model, predicting
+    model = Model(ending="relu")
+    data = mx.io.NDArrayIter(model.request(), batch_size=2)
+    symbol, *parameters = quantization.quantize_model_mkldnn(
+        model.symbol, *model.split(), label_names=None, calib_mode="naive", calib_data=data,
+        quantized_dtype="int8",
+    )
+    assert '"quantized": "true"' in symbol.tojson()
+    mx.model.save_checkpoint(sys.argv[1], 0, symbol, *parameters)
+"""
+RUN_QUANTIZED = """
+    module = mx.mod.Module.load(sys.argv[1], 0, label_names=None)
+    module.bind([("data", (2, 32, 13, 18))], for_training=False)
+    module.forward(mx.io.DataBatch([mx.nd.arange(2 * 32 * 13 * 18).sin().reshape(2, 32, 13, 18)]))
+    print(module.get_outputs()[0].asnumpy().tolist())
+"""
+
+
+def test_a_quantized_model_keeps_stocks_results(tmp_path):
+    prefix, load = tmp_path / "model", "    import mxop; mxop.load()"
+    run_python(load + QUANTIZE, prefix)
+    handed_back = "    assert mxop.status()['stock']['fused layer'] == {'it is quantized': 1}"
+    ours = run_python(load + RUN_QUANTIZED + handed_back, prefix)
+    assert ours.stdout == run_python(RUN_QUANTIZED, prefix).stdout
+
+
+def test_can_be_left_out():
+    code = """
+        import mxop; mxop.load()
+        from graph.test_serving import WAYS, Model
+        model = Model()
+        for way in "hybridize", "module":
+            WAYS[way](model)[0](model.request())
+        assert "fused layer" not in mxop.status()["ran"]
+    """
+    run_python(code, MXOP_REPLACE="-serving")
