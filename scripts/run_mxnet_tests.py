@@ -21,7 +21,9 @@ CHOSEN = (
     " or resize or upsampling or embedding or pick or prod or add_n or module or executor)"
     # These hold one of those words, but are about something else.
     " and not (linalg or lognormal or multivariate or sample_normal or rnnrelu or lambda"
-    " or transforms or einsum or cumsum or convert)"
+    " or transforms or einsum or cumsum or convert or percentile or roi)"
+    # These fail without mxop too, since they index arrays in a way that numpy no longer takes.
+    " and not (test_slice_axis or test_slice_like or test_pick)"
 )
 FILES = [
     "mkl/test_mkldnn.py",

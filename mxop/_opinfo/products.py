@@ -70,10 +70,10 @@ class Dense(Products):
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
         rows = math.prod(shapes["x"]) // shapes["weight"][1]
-        is_small = rows <= 1024 and math.prod(shapes["weight"]) <= 16_384
-        return is_small or 8 <= rows <= 64, is_small or 16 <= rows <= 4096 or requests[
-            "weight"
-        ] == "null"
+        size = math.prod(shapes["weight"])
+        is_small = rows <= 1024 and size <= 16_384
+        is_middling = 16 <= rows <= 4096 and rows * size <= 2**29
+        return is_small or 8 <= rows <= 64, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:
         yield from (self.row((rows, 1024), num_hidden=1024) for rows in (32, 1024))

@@ -17,6 +17,7 @@ constexpr int64_t kLeastRows = 11 * kTileRows, kMostRows = 128 * kTileRows;
 constexpr int64_t kRowBytes = 160 << 10;      // of the inputs of a block of rows
 constexpr int64_t kPackedBytes = 1 << 20;     // that a thread keeps for its other blocks
 constexpr int64_t kPaddedElements = 1 << 20;  // of the images that are padded at once
+constexpr int64_t kSums = (kTileVectors + 1) * kMostRows;  // with the epilogue's scratch
 
 class Direct {
  public:
@@ -45,7 +46,7 @@ class Direct {
     const bool keeps = at_once_ * args.y.pixels() > most_rows_;
     kept_panels_ =
         std::clamp<int64_t>(kPackedBytes / (depth_ * kTileVectors * sizeof(Pixel)), 1, panels_);
-    scratch_size_ = (keeps ? kept_panels_ * depth_ : part_) * kTileVectors + 3 * kMostRows;
+    scratch_size_ = (keeps ? kept_panels_ * depth_ : part_) * kTileVectors + kSums;
     scratch_ = context.Allocate<Pixel>(threads_ * scratch_size_);
   }
 
@@ -115,7 +116,7 @@ class Direct {
   void RunShare(int64_t first_image, Range rows, Range panels, Pixel* scratch) const {
     const int64_t height = EvenPart(rows.size(), most_rows_, kTileRows);
     const bool keeps = rows.size() > height;
-    Pixel *const sums = scratch, *const packed = scratch + 3 * kMostRows;
+    Pixel *const sums = scratch, *const packed = scratch + kSums;
     int64_t windows[kMostRows];
     for (int64_t first = panels.begin; first < panels.end; first += kept_panels_) {
       for (int64_t top = rows.begin; top < rows.end; top += height) {

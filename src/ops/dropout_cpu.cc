@@ -78,7 +78,7 @@ void DrawMask::Run(const Args& args, cpu::Context& context) {
   const int64_t generators = std::min(DivideUp(args.size, kLeastRun), kGenerators);
   const int64_t run = DivideUp(args.size, generators);
   const uint32_t limit = KeepingNumbers(args.keep, args.keeps_equal);
-  const float kept = args.keep > 0 ? 1 / args.keep : 0;
+  const float kept = 1 / args.keep;
   const int threads = ThreadsFor(2 * args.size, context.threads);
   ParallelFor(DivideUp(args.size, run), threads, [&](int64_t index, int64_t end) {
     for (; index < end; ++index) {

@@ -23,8 +23,8 @@ struct Pool {
   struct Args {
     bool is_max, is_backward;
     Image x, y;  // or their gradients
-    // For a maximum, in the shape of y: its Place in its window. Of
-    // equal values the first counts, and NaN is above all. A forward pass may leave it out.
+    // For a maximum, in the shape of y: its Place in its window. Of equal values the first counts,
+    // and NaN is above all. A forward pass may leave it out.
     Image places;
     std::vector<Extent> rows, columns;
   };

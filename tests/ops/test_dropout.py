@@ -43,7 +43,3 @@ def test_each_backward_pass_has_the_mask():
     for _ in range(2):
         y.backward(retain_graph=True)
         np.testing.assert_array_equal(x.grad.asnumpy(), y.asnumpy())
-
-
-def test_all_may_be_dropped():
-    assert not mx.nd.Dropout(mx.nd.ones(100), p=1, mode="always").asnumpy().any()

@@ -40,7 +40,7 @@ void Backward(Call& call) {
 }
 
 void Define(Definition& definition) {
-  definition.make_state = [](const nnvm::NodeAttrs&, mxnet::Context context,
+  definition.make_state = [](const nnvm::NodeAttrs& attrs, mxnet::Context context,
                              const mxnet::ShapeVector& shapes,
                              const std::vector<int>& dtypes) -> StateChoice {
     if (context.dev_mask() == mshadow::gpu::kDevMask)
@@ -50,6 +50,7 @@ void Define(Definition& definition) {
         shape.ndim() > kMostRank) {
       return {nullptr, "mxop serves only float32 that is not empty"};
     }
+    if (Float(attrs, "p", 0.5) == 1) return {nullptr, "it keeps nothing"};
     return {std::make_shared<LastPass>()};
   };
   definition.forward = Forward;

@@ -135,6 +135,11 @@ void Define(Definition& definition) {
   definition.supports = Supports;
   definition.serves = "maxima and means with channels first, and an input in every window";
   definition.blocked_in_stock = IsBlockedInStock;
+  // No kernel reads the gradient of the hidden output, which MXNet would first fill with zeros.
+  definition.gradient = [stock = definition.gradient](const nnvm::ObjectPtr& node,
+                                                      const auto& given) {
+    return stock(node, std::vector<nnvm::NodeEntry>(given.size(), given[0]));
+  };
   definition.on_gpus = false;
 }
 

@@ -70,8 +70,8 @@ bool SupportsDense(const Call& call, int data) {
   // Stock has a high cost for each call, and a slow backward pass for layers of a middling size. On
   // large ones it is near the processor's peak, and with few rows near the memory's.
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
-  return is_small ||
-         (data ? rows >= 16 && rows <= 4096 && weight[0] <= 4096 : rows >= 8 && rows <= 64) ||
+  const bool is_middling = rows <= 4096 && weight[0] <= 4096 && rows * weight.Size() <= 1 << 29;
+  return is_small || (data ? rows >= 16 && is_middling : rows >= 8 && rows <= 64) ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import re
 import tempfile
 from typing import Any, Callable, Iterator
@@ -65,6 +66,7 @@ def serve(case: Case, optimizes: bool) -> Step:
         net.optimize_for(mx.nd.array(request), backend="MKLDNN", **flags)
     else:
         net.hybridize(**flags)
+    gc.collect()  # the network that was exported
     mx.nd.waitall()
     return lambda: net(mx.nd.array(request)).asnumpy()
 
