@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import timeit
+import warnings
 
 import mxnet as mx
 import numpy as np
@@ -27,7 +28,9 @@ def export(prefix: str) -> str:
 
 
 def milliseconds(prefix: str) -> float:
-    net = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", "data", f"{prefix}-0000.params")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # MXNet warns that it cannot tell the dtype of the data
+        net = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", "data", f"{prefix}-0000.params")
     net.hybridize(static_alloc=True, static_shape=True)
     times = timeit.repeat(lambda: net(mx.nd.array(IMAGE)).asnumpy(), repeat=20, number=1)
     return 1000 * statistics.median(times)
