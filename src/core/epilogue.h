@@ -22,12 +22,14 @@ struct Epilogue {
 
   float low = -std::numeric_limits<float>::infinity(), high = -low;
   bool nan_is_low = false;  // as in MKLDNN's ReLU
+  bool leaks = false;       // instead of those: what is not positive is multiplied by the slope
 
   // Any further steps. Their inputs are the value so far, the addend, and the slope.
   const Program* program = nullptr;
   Value result = {};
-  const float* slopes = nullptr;
-  int64_t slope_count = 1;  // 1, or one for each channel
+
+  const float* slopes = nullptr;  // null, or one for each channel
+  float slope = 0;                // if it is null
 };
 
 }  // namespace mxop

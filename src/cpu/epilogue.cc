@@ -9,15 +9,19 @@ namespace {
 
 constexpr int64_t kRun = 256 / kPixelLanes;  // the pixels that a program takes at a time
 
-template <bool kAdds, bool kNanIsLow>
-void ScaleAndClip(const Epilogue& epilogue, Pixel scale, Pixel shift, const Pixel* sums,
-                  const Pixel* addends, Pixel* results, int64_t count) {
+template <bool kAdds>
+void ScaleAndActivate(const Epilogue& epilogue, Finisher::Channels channels, const Pixel* sums,
+                      const Pixel* addends, Pixel* results, int64_t count) {
+  const auto loop = [&](auto activate) MXOP_INLINE_LAMBDA {
+    for (int64_t i = 0; i < count; ++i) {
+      const Pixel value = sums[i] * channels.scale + channels.shift;
+      results[i] = activate(kAdds ? value + addends[i] : value);
+    }
+  };
   const Pixel low = Broadcast(epilogue.low), high = Broadcast(epilogue.high);
-  for (int64_t i = 0; i < count; ++i) {
-    Pixel value = sums[i] * scale + shift;
-    if (kAdds) value += addends[i];
-    results[i] = kNanIsLow ? (value > low ? value : low) : Clip(value, low, high);
-  }
+  if (epilogue.leaks) return loop([&](Pixel value) { return Leak(value, channels.slope); });
+  if (epilogue.nan_is_low) return loop([&](Pixel value) { return value > low ? value : low; });
+  loop([&](Pixel value) { return Clip(value, low, high); });
 }
 
 }  // namespace
@@ -25,29 +29,8 @@ void ScaleAndClip(const Epilogue& epilogue, Pixel scale, Pixel shift, const Pixe
 Finisher::Finisher(const Epilogue& epilogue, const Grouping& grouping)
     : epilogue_(epilogue),
       grouping_(grouping),
-      channels_(grouping.vectors()),
       only_shifts_(!epilogue.norm.mean && !epilogue.addend.data && !epilogue.program &&
-                   epilogue.low == -INFINITY && epilogue.high == INFINITY) {
-  const int64_t count = grouping.groups * grouping.width;
-  const bool is_whole = grouping.width == grouping.padded || grouping.groups == 1;
-  for (int64_t vector = 0, first = 0; vector < grouping.vectors(); ++vector, first += kPixelLanes) {
-    const auto read = [&](const float* values, float otherwise) {
-      if (values && is_whole && first + kPixelLanes <= count) return Load<float>(values + first);
-      Pixel pixel = Broadcast(otherwise);
-      for (int lane = 0; values && lane < kPixelLanes; ++lane) {
-        const int64_t channel = grouping.ChannelOf(first + lane);
-        if (channel >= 0) pixel[lane] = values[channel];
-      }
-      return pixel;
-    };
-    const auto& [gamma, beta, mean, variance, eps] = epilogue.norm;
-    const Pixel scale =
-        mean ? read(gamma, 1) / SquareRoot(read(variance, 1) + eps) : Broadcast(1.f);
-    const Pixel shift = (read(epilogue.bias, 0) - read(mean, 0)) * scale + read(beta, 0);
-    const bool has_one_slope = epilogue.slopes && epilogue.slope_count == 1;
-    channels_[vector] = {scale, shift,
-                         has_one_slope ? Broadcast(*epilogue.slopes) : read(epilogue.slopes, 0)};
-  }
+                   !epilogue.leaks && epilogue.low == -INFINITY && epilogue.high == INFINITY) {
   if (!epilogue.program) return;
   const std::vector<Instruction>& instructions = epilogue.program->instructions;
   std::vector<bool> is_needed(instructions.size());
@@ -59,15 +42,33 @@ Finisher::Finisher(const Epilogue& epilogue, const Grouping& grouping)
   }
 }
 
-void Finisher::Apply(int64_t vector, const Pixel* sums, const Pixel* addends, Pixel* results,
-                     int64_t count) const {
-  const Channels& own = channels_[vector];
-  const auto apply =
-      epilogue_.adds_first
-          ? (epilogue_.nan_is_low ? ScaleAndClip<true, true> : ScaleAndClip<true, false>)
-          : (epilogue_.nan_is_low ? ScaleAndClip<false, true> : ScaleAndClip<false, false>);
-  apply(epilogue_, own.scale, own.shift, sums, addends, results, count);
-  if (epilogue_.program) RunProgram(own.slope, addends, results, count);
+Finisher::Channels Finisher::ChannelsOf(int64_t vector) const {
+  const int64_t first = vector * kPixelLanes;
+  const bool is_whole = (grouping_.width == grouping_.padded || grouping_.groups == 1) &&
+                        first + kPixelLanes <= grouping_.groups * grouping_.width;
+  const auto read = [&](const float* values, float otherwise) {
+    if (values && is_whole) {
+      __builtin_prefetch(values + first + 32);  // for the next panel
+      return Load<float>(values + first);
+    }
+    Pixel pixel = Broadcast(otherwise);
+    for (int lane = 0; values && lane < kPixelLanes; ++lane) {
+      const int64_t channel = grouping_.ChannelOf(first + lane);
+      if (channel >= 0) pixel[lane] = values[channel];
+    }
+    return pixel;
+  };
+  const auto& [gamma, beta, mean, variance, eps] = epilogue_.norm;
+  const Pixel scale = mean ? read(gamma, 1) / SquareRoot(read(variance, 1) + eps) : Broadcast(1.f);
+  const Pixel shift = (read(epilogue_.bias, 0) - read(mean, 0)) * scale + read(beta, 0);
+  return {vector, scale, shift, read(epilogue_.slopes, epilogue_.slope)};
+}
+
+void Finisher::Apply(const Channels& channels, const Pixel* sums, const Pixel* addends,
+                     Pixel* results, int64_t count) const {
+  const auto apply = epilogue_.adds_first ? ScaleAndActivate<true> : ScaleAndActivate<false>;
+  apply(epilogue_, channels, sums, addends, results, count);
+  if (epilogue_.program) RunProgram(channels.slope, addends, results, count);
 }
 
 void Finisher::RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int64_t count) const {
@@ -100,19 +101,20 @@ void Finisher::RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int6
   }
 }
 
-void Finisher::Write(const Image& out, int64_t image, int64_t vector, int64_t first, int64_t count,
-                     Pixel* sums, Pixel* scratch) const {
+void Finisher::Write(const Image& out, int64_t image, const Channels& channels, int64_t first,
+                     int64_t count, Pixel* sums, Pixel* scratch) const {
+  const int64_t vector = channels.vector;
   const Image& addend = epilogue_.addend;
   const Pixel* const addends =
       addend.data ? Plane(addend, grouping_, image, vector).Read(first, count, scratch) : nullptr;
   const Plane plane(out, grouping_, image, vector);
   Pixel* const results = plane.Place(first, sums);
-  Apply(vector, sums, addends, results, count);
+  Apply(channels, sums, addends, results, count);
   plane.Write(first, count, results);
 }
 
 void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
-                                int64_t vector, int64_t first) const {
+                                const Channels* channels, int64_t first) const {
   const Image& addend = epilogue_.addend;
   if (epilogue_.program || !grouping_.Suits(out) || (addend.data && !grouping_.Suits(addend))) {
     Multiply(product);
@@ -120,10 +122,11 @@ void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, in
       return reinterpret_cast<Pixel*>(product.c.data + j * product.c.vector_step);
     };
     for (int j = 0; j < product.vectors; ++j) {
-      Write(out, image, vector + j, first, product.a.row_count, sums(j), sums(kTileVectors));
+      Write(out, image, channels[j], first, product.a.row_count, sums(j), sums(kTileVectors));
     }
     return;
   }
+  const int64_t vector = channels->vector;
   const auto rows_of = [&](const Image& array) -> VectorRows<float> {
     float* const start = array.At(image, vector * kPixelLanes);
     return {start + first * array.block, array.block,
@@ -131,10 +134,11 @@ void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, in
   };
   Finish<float> finish{};
   for (int j = 0; j < product.vectors; ++j) {
-    finish.scale[j] = channels_[vector + j].scale, finish.shift[j] = channels_[vector + j].shift;
+    finish.scale[j] = channels[j].scale, finish.shift[j] = channels[j].shift;
+    finish.slope[j] = channels[j].slope;
   }
   finish.low = Broadcast(epilogue_.low), finish.high = Broadcast(epilogue_.high);
-  finish.nan_is_low = epilogue_.nan_is_low;
+  finish.nan_is_low = epilogue_.nan_is_low, finish.leaks = epilogue_.leaks;
   finish.clips = !finish.nan_is_low && (epilogue_.low != -INFINITY || epilogue_.high != INFINITY);
   if (addend.data) {
     const VectorRows<float> rows = rows_of(addend);

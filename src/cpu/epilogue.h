@@ -11,34 +11,36 @@ namespace mxop::cpu {
 
 class Finisher {
  public:
-  Finisher(const Epilogue& epilogue, const Grouping& grouping);
-
-  // Whether the epilogue is no more than a bias, which a kernel may then add by itself.
-  bool only_shifts() const { return only_shifts_; }
-  const Pixel& Shift(int64_t vector) const { return channels_[vector].shift; }
-
-  // Of one vector of channels. `addends` is null if there are none, and `results` may be `sums`.
-  void Apply(int64_t vector, const Pixel* sums, const Pixel* addends, Pixel* results,
-             int64_t count) const;
-
-  // The same for pixels in a row, which it writes. It overwrites `sums`, and `count` of `scratch`.
-  void Write(const Image& out, int64_t image, int64_t vector, int64_t first, int64_t count,
-             Pixel* sums, Pixel* scratch) const;
-
-  // The same for the sums of a product, whose rows are the pixels. C has room for one more vector.
-  void MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image, int64_t vector,
-                        int64_t first) const;
-
- private:
+  // The factors for one vector of channels.
   struct Channels {
+    int64_t vector;
     Pixel scale, shift, slope;
   };
 
+  Finisher(const Epilogue& epilogue, const Grouping& grouping);
+
+  Channels ChannelsOf(int64_t vector) const;
+
+  // Whether the epilogue is no more than a bias, which a kernel may then add by itself.
+  bool only_shifts() const { return only_shifts_; }
+
+  // `addends` is null if there are none, and `results` may be `sums`.
+  void Apply(const Channels& channels, const Pixel* sums, const Pixel* addends, Pixel* results,
+             int64_t count) const;
+
+  // The same for pixels in a row, which it writes. It overwrites `sums`, and `count` of `scratch`.
+  void Write(const Image& out, int64_t image, const Channels& channels, int64_t first,
+             int64_t count, Pixel* sums, Pixel* scratch) const;
+
+  // The same for the sums of a product, whose rows are the pixels. C has room for one more vector.
+  void MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
+                        const Channels* channels, int64_t first) const;
+
+ private:
   void RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int64_t count) const;
 
   const Epilogue& epilogue_;
   const Grouping grouping_;
-  std::vector<Channels> channels_;
   bool only_shifts_;
   std::vector<int> steps_;        // the instructions that the result needs
   std::vector<Pixel> constants_;  // a run for each instruction

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 namespace mxop::cpu {
 
@@ -20,6 +21,17 @@ constexpr int64_t DivideUp(int64_t value, int64_t divisor) {
 
 constexpr int64_t RoundUp(int64_t value, int64_t step) { return DivideUp(value, step) * step; }
 
+// One of `parts` nearly equal parts of [0, count).
+struct Range {
+  int64_t begin, end;
+
+  static Range Part(int64_t count, int64_t parts, int64_t part) {
+    return {count * part / parts, count * (part + 1) / parts};
+  }
+
+  int64_t size() const { return end - begin; }
+};
+
 // Calls work(begin, end) on equal shares of [0, count). It must not throw.
 template <class Work>
 void ParallelFor(int64_t count, int threads, Work&& work) {
@@ -33,36 +45,30 @@ void ParallelFor(int64_t count, int threads, Work&& work) {
   }
 }
 
-// Calls work(task, thread) for each task below `count`. Threads take them as they come free, so
-// `thread` is only good for finding scratch memory.
+// Calls work(task, thread) for each task below `count`. A thread starts on an equal share, whose
+// data is likely to be in its cache from the operator before. Cores are seldom equally fast, so it
+// then takes tasks from the ends of the others' shares. `thread` is only good for finding scratch
+// memory.
 template <class Work>
 void ForEachTask(int64_t count, int threads, Work&& work) {
-  std::atomic<int64_t> next = 0;
-  ParallelFor(count > 1 ? threads : 1, threads, [&](int64_t thread, int64_t) {
-    for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
-      work(task, thread);
+  struct alignas(64) Share {
+    std::atomic<int64_t> left, end;
+
+    bool Claim() { return left > 0 && left-- > 0; }
+  };
+  if (count <= 1) threads = 1;
+  std::vector<Share> shares(threads);
+  for (int thread = 0; thread < threads; ++thread) {
+    const Range own = Range::Part(count, threads, thread);
+    shares[thread].left = own.size(), shares[thread].end = own.end;
+  }
+  ParallelFor(threads, threads, [&](int64_t thread, int64_t) {
+    for (int64_t task = count * thread / threads; shares[thread].Claim();) work(task++, thread);
+    for (int step = 1; step < threads; ++step) {
+      for (Share& other = shares[(thread + step) % threads]; other.Claim();)
+        work(--other.end, thread);
     }
   });
 }
-
-// The same, but each thread takes an equal share of the tasks.
-template <class Work>
-void ForEachInShares(int64_t count, int threads, Work&& work) {
-  ParallelFor(threads, threads, [&](int64_t thread, int64_t end) {
-    for (int64_t task = count * thread / threads; task < count * end / threads; ++task)
-      work(task, thread);
-  });
-}
-
-// One of `parts` nearly equal parts of [0, count).
-struct Range {
-  int64_t begin, end;
-
-  static Range Part(int64_t count, int64_t parts, int64_t part) {
-    return {count * part / parts, count * (part + 1) / parts};
-  }
-
-  int64_t size() const { return end - begin; }
-};
 
 }  // namespace mxop::cpu

@@ -3,6 +3,9 @@
 namespace mxop::cpu {
 namespace {
 
+constexpr int kHalfLanes = kPixelLanes / 2;
+using HalfPixel = VectorOf<float, kHalfLanes>::type;
+
 // Calls visit(start, done, extent) for squares that cover `count` pixels. The last overlaps the one
 // before it, which has already taken its first `done` pixels.
 template <class Visitor>
@@ -15,6 +18,26 @@ MXOP_INLINE void ForEachSquare(int64_t count, Visitor&& visit) {
 }
 
 }  // namespace
+
+void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
+                   int64_t step) {
+  const auto transpose = [&](auto row_of) MXOP_INLINE_LAMBDA {
+    ForEachSquare(count, [&](int64_t start, int, auto extent) MXOP_INLINE_LAMBDA {
+      Pixel square[kPixelLanes];
+      Unrolled<kPixelLanes>([&](int lane) MXOP_INLINE_LAMBDA {
+        square[lane] = Load<float>(from + row_of(lane) * row_step + start, extent);
+      });
+      TransposeSquare(square);
+      Pixel* next = to + start * step;
+      Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
+        if (std::is_same_v<decltype(extent), Whole> || i < count) *next = square[i];
+        next += step;
+      });
+    });
+  };
+  if (rows >= kPixelLanes) return transpose([](int lane) { return lane; });
+  transpose([&](int lane) { return std::min<int64_t>(lane, rows - 1); });
+}
 
 Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_t vector)
     : step_(image.block), is_vectors_(grouping.Suits(image)), adds_(image.adds) {
@@ -33,6 +56,7 @@ Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_
   if (grouping.groups == 1 && image.block == image.channels && step_ > 1) {
     adjacent_ = std::min<int64_t>(image.channels - vector * kPixelLanes, kPixelLanes);
   }
+  is_in_halves_ = grouping.groups == 1 && step_ == kHalfLanes && !adds_;
 }
 
 const Pixel* Plane::Read(int64_t first, int64_t count, Pixel* scratch) const {
@@ -44,6 +68,14 @@ const Pixel* Plane::Read(int64_t first, int64_t count, Pixel* scratch) const {
       const float* const from = lanes_[0] + (first + i) * step_;
       scratch[i] =
           adjacent_ == kPixelLanes ? Load<float>(from) : Load<float>(from, Part{adjacent_});
+    }
+  } else if (is_in_halves_) {
+    for (int64_t i = 0; i < count; ++i) {
+      const auto half = [&](const float* from) {
+        return from ? cpu::Read<HalfPixel>(from + (first + i) * step_, Whole()) : HalfPixel{};
+      };
+      const Halves<Pixel> halves{half(lanes_[0]), half(lanes_[kHalfLanes])};
+      std::memcpy(scratch + i, &halves, sizeof halves);
     }
   } else if (step_ == 1) {
     ForEachSquare(count, [&](int64_t start, int, auto extent) MXOP_INLINE_LAMBDA {
@@ -76,6 +108,13 @@ void Plane::Write(int64_t first, int64_t count, const Pixel* pixels) const {
   } else if (adjacent_ && !adds_) {
     for (int64_t i = 0; i < count; ++i)
       Store<float>(lanes_[0] + (first + i) * step_, pixels[i], Part{adjacent_});
+  } else if (is_in_halves_) {
+    for (int lane = 0; lane < kPixelLanes && lanes_[lane]; lane += kHalfLanes) {
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(lanes_[lane] + (first + i) * kHalfLanes,
+                    reinterpret_cast<const float*>(pixels + i) + lane, sizeof(HalfPixel));
+      }
+    }
   } else if (step_ == 1) {
     ForEachSquare(count, [&](int64_t start, int done, auto extent) MXOP_INLINE_LAMBDA {
       Pixel square[kPixelLanes];

@@ -34,14 +34,14 @@ struct Grouping {
   bool Suits(const Image& image) const { return width == padded && image.block % kPixelLanes == 0; }
 };
 
+// Makes pixel i of element i of each row, and puts it at to[i * step]. Spare lanes repeat the last
+// row.
+void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
+                   int64_t step = 1);
+
 class Plane {
  public:
   Plane(const Image& image, const Grouping& grouping, int64_t index, int64_t vector);
-
-  // The plane of rows that start at these addresses. A null one is a spare lane.
-  explicit Plane(float* const (&rows)[kPixelLanes]) : step_(1), is_vectors_(false), adds_(false) {
-    std::copy_n(rows, kPixelLanes, lanes_);
-  }
 
   // The pixels from `first` on, where they lie if they are vectors in a row, or else copied.
   const Pixel* Read(int64_t first, int64_t count, Pixel* scratch) const;
@@ -64,6 +64,7 @@ class Plane {
   int64_t step_;
   bool is_vectors_;
   bool adds_;
+  bool is_in_halves_ = false;  // if its blocks are half a vector
   int adjacent_ = 0;  // the lanes that lie side by side, in an image that has its channels last
 };
 

@@ -2,6 +2,8 @@
 //
 // Weights are packed as they are first needed in each call, while the next are fetched. That costs
 // little more than reading a packed copy from memory would, and leaves nothing that could be stale.
+#include <numeric>
+
 #include "cpu/epilogue.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/huge_pages.h"
@@ -13,11 +15,20 @@ namespace {
 
 using namespace cpu;
 
-constexpr int64_t kLeastRows = 11 * kTileRows, kMostRows = 128 * kTileRows;
+constexpr int64_t kLeastRows = 8 * kTileRows, kMostRows = 128 * kTileRows;
 constexpr int64_t kRowBytes = 160 << 10;      // of the inputs of a block of rows
-constexpr int64_t kPackedBytes = 1 << 20;     // that a thread keeps for its other blocks
+constexpr int64_t kCachedBytes = 1 << 20;     // that a thread can read over and over
 constexpr int64_t kPaddedElements = 1 << 20;  // of the images that are padded at once
-constexpr int64_t kSums = (kTileVectors + 1) * kMostRows;  // with the epilogue's scratch
+constexpr int64_t kTasksOfAThread = 8;
+
+// What a thread has to itself.
+struct alignas(64) Scratch {
+  Pixel *sums, *packed;
+  int64_t* windows;
+  int64_t* panels;   // those that are packed
+  int64_t top = -1;  // the row that the windows start with
+  Prefetcher weights = {};
+};
 
 class Direct {
  public:
@@ -43,11 +54,17 @@ class Direct {
     }
     threads_ = ThreadsFor(std::max<int64_t>(args.y.size(), 4 * args.y.channels) * depth_ / 8,
                           context.threads);
-    const bool keeps = at_once_ * args.y.pixels() > most_rows_;
-    kept_panels_ =
-        std::clamp<int64_t>(kPackedBytes / (depth_ * kTileVectors * sizeof(Pixel)), 1, panels_);
-    scratch_size_ = (keeps ? kept_panels_ * depth_ : part_) * kTileVectors + kSums;
-    scratch_ = context.Allocate<Pixel>(threads_ * scratch_size_);
+    CutIntoTasks(at_once_ * args.y.pixels());
+    const int64_t sums = (kTileVectors + 1) * height_, indices = RoundUp(height_ + kept_panels_, 8);
+    const int64_t pixels = sums + (keeps_ ? kept_panels_ * depth_ : part_) * kTileVectors;
+    Pixel* own_pixels = context.Allocate<Pixel>(threads_ * pixels);
+    int64_t* own_indices = context.Allocate<int64_t>(threads_ * indices);
+    scratch_.reserve(threads_);
+    for (int thread = 0; thread < threads_;
+         ++thread, own_pixels += pixels, own_indices += indices) {
+      scratch_.push_back({own_pixels, own_pixels + sums, own_indices, own_indices + height_});
+      std::fill_n(scratch_.back().panels, kept_panels_, -1);
+    }
   }
 
   void Run() {
@@ -55,18 +72,33 @@ class Direct {
       const int64_t images = std::min(at_once_, args_.y.batch - first);
       if (is_padded_) Pad(first, images);
       const int64_t rows = images * args_.y.pixels();
-      const int64_t down = PartsOfRows(rows, panels_, threads_);
-      ParallelFor(threads_, threads_, [&](int64_t thread, int64_t end) {
-        for (; thread < end; ++thread) {
-          RunShare(first, Range::Part(rows, down, thread % down),
-                   Range::Part(panels_, threads_ / down, thread / down),
-                   scratch_ + thread * scratch_size_);
-        }
+      const int64_t blocks = DivideUp(rows, height_);
+      for (Scratch& each : scratch_) each.top = -1;
+      ForEachTask(blocks * panels_, threads_, [&](int64_t task, int thread) {
+        const int64_t first_panel = task / (blocks * kept_panels_) * kept_panels_;
+        const int64_t kept = std::min(kept_panels_, panels_ - first_panel);
+        const int64_t within = task - first_panel * blocks, top = within / kept * height_;
+        RunTask(first, {top, std::min(top + height_, rows)}, first_panel + within % kept,
+                scratch_[thread]);
       });
     }
   }
 
  private:
+  // A task is a block of rows times a panel. A thread takes some panels through all its blocks, and
+  // keeps them packed meanwhile. One is enough if all the rows stay in the cache.
+  void CutIntoTasks(int64_t rows) {
+    const int64_t most_rows = std::clamp<int64_t>(kRowBytes / row_bytes_, kLeastRows, kMostRows);
+    const int64_t to_share =
+        std::min(DivideUp(kTasksOfAThread * threads_, panels_), rows / kLeastRows);
+    height_ = RoundUp(DivideUp(rows, std::max(DivideUp(rows, most_rows), to_share)), kTileRows);
+    keeps_ = rows > height_;
+    const int64_t down = PartsOfRows(rows, panels_, threads_);
+    const int64_t fitting = kCachedBytes / 2 / (depth_ * kPanelLanes * sizeof(float));
+    const bool needs_one = fitting == 0 || (down == 1 && rows * row_bytes_ <= kCachedBytes);
+    kept_panels_ = needs_one ? 1 : EvenPart(DivideUp(panels_, threads_ / down), fitting, 1);
+  }
+
   void Pad(int64_t first, int64_t images) const {
     const Image& x = args_.x;
     const int64_t line = x.width * x.block, margin = args_.columns.pad * x.block;
@@ -89,74 +121,69 @@ class Direct {
     const Image& y = args_.y;
     int64_t image = rows.begin / y.pixels(), i = rows.begin % y.pixels() / y.width,
             j = rows.begin % y.width;
-    for (int64_t left = rows.size(); left--;) {
-      const int64_t pixel = i * args_.rows.stride * from_.width + j * args_.columns.stride;
-      *offsets++ = image * from_.channels * from_.pixels() + pixel * from_.block;
-      if (++j == y.width) j = 0, ++i;
-      if (i == y.height) i = 0, ++image;
+    const int64_t step = args_.columns.stride * from_.block;
+    for (int64_t left = rows.size(), count; left; left -= count, offsets += count, j = 0) {
+      const int64_t first = image * from_.channels * from_.pixels() +
+                            i * args_.rows.stride * from_.width * from_.block + j * step;
+      count = std::min(left, y.width - j);
+      for (int64_t k = 0; k < count; ++k) offsets[k] = first + k * step;
+      if (++i == y.height) i = 0, ++image;
     }
   }
 
-  // As (vector, term).
+  // As (term, vector).
   void Pack(int64_t group, int64_t panel, int vectors, Range terms, Pixel* to) const {
-    for (int vector = 0; vector < vectors; ++vector, to += terms.size()) {
+    for (int vector = 0; vector < vectors; ++vector) {
       const int64_t first = (panel * kTileVectors + vector) * kPixelLanes;
-      float* rows[kPixelLanes];
-      for (int lane = 0; lane < kPixelLanes; ++lane) {
-        rows[lane] = first + lane < of_y_.width ? FilterAt(group, first + lane) : nullptr;
-      }
-      Plane(rows).Read(terms.begin, terms.size(), to);
+      TransposeRows(FilterAt(group, first) + terms.begin, depth_, of_y_.width - first, terms.size(),
+                    to + vector, vectors);
     }
   }
 
-  float* FilterAt(int64_t group, int64_t channel) const {
-    return const_cast<float*>(args_.weight) + (group * of_y_.width + channel) * depth_;
+  const float* FilterAt(int64_t group, int64_t channel) const {
+    return args_.weight + (group * of_y_.width + channel) * depth_;
   }
 
-  void RunShare(int64_t first_image, Range rows, Range panels, Pixel* scratch) const {
-    const int64_t height = EvenPart(rows.size(), most_rows_, kTileRows);
-    const bool keeps = rows.size() > height;
-    Pixel *const sums = scratch, *const packed = scratch + kSums;
-    int64_t windows[kMostRows];
-    for (int64_t first = panels.begin; first < panels.end; first += kept_panels_) {
-      for (int64_t top = rows.begin; top < rows.end; top += height) {
-        const Range block{top, std::min(top + height, rows.end)};
-        FindWindows(block, windows);
-        for (int64_t at = first; at < std::min(first + kept_panels_, panels.end); ++at) {
-          const int64_t group = at / panels_in_group_, panel = at % panels_in_group_;
-          const int vectors = std::min<int64_t>(vectors_ - panel * kTileVectors, kTileVectors);
-          for (int64_t k = 0; k < depth_; k += part_) {
-            const int64_t terms = std::min(part_, depth_ - k);
-            Pixel* const b = packed + keeps * ((at - first) * depth_ + k) * kTileVectors;
-            const void* ahead = b + terms * kTileVectors;
-            if (top == rows.begin) {
-              Pack(group, panel, vectors, {k, k + terms}, b);
-              ahead = FilterAt(group, (panel + 1) * kPanelLanes) + k * kPanelLanes;
-            }
-            const TileProduct<float> product{
-                {from_.data, windows, block.size(), offsets_ + group * depth_ + k, terms, terms},
-                {reinterpret_cast<float*>(b), kPixelLanes, terms * kPixelLanes},
-                {reinterpret_cast<float*>(sums), kPixelLanes, kMostRows * kPixelLanes},
-                vectors,
-                k > 0,
-                {ahead, terms * kTileVectors * int64_t{sizeof(Pixel)}}};
-            const int64_t first_row = first_image * args_.y.pixels() + top;
-            k + terms < depth_
-                ? Multiply(product)
-                : MultiplyAndWrite(product, first_row, group * vectors_ + panel * kTileVectors);
-          }
-        }
-      }
+  void RunTask(int64_t first_image, Range rows, int64_t at, Scratch& scratch) const {
+    if (std::exchange(scratch.top, rows.begin) != rows.begin) FindWindows(rows, scratch.windows);
+    const int64_t group = at / panels_in_group_, panel = at % panels_in_group_;
+    const int64_t slot = at % kept_panels_;
+    const int vectors = std::min<int64_t>(vectors_ - panel * kTileVectors, kTileVectors);
+    const bool packs = !keeps_ || std::exchange(scratch.panels[slot], at) != at;
+    if (packs && at + 1 < panels_) {
+      const int64_t until_next = kept_panels_ > 1 ? rows.size() : at_once_ * args_.y.pixels();
+      scratch.weights = {FilterAt(group, (panel + 1) * kPanelLanes), 1,
+                         depth_ * kTileVectors * int64_t{sizeof(Pixel)}, 0,
+                         StepsOf(until_next, depth_)};
+    }
+    Finisher::Channels channels[kTileVectors];
+    for (int j = 0; j < vectors; ++j) {
+      channels[j] = finisher_.ChannelsOf(group * vectors_ + panel * kTileVectors + j);
+    }
+    for (int64_t k = 0; k < depth_; k += part_) {
+      const int64_t terms = std::min(part_, depth_ - k);
+      Pixel* const b = scratch.packed + keeps_ * (slot * depth_ + k) * kTileVectors;
+      if (packs) Pack(group, panel, vectors, {k, k + terms}, b);
+      const TileProduct<float> product{
+          {from_.data, scratch.windows, rows.size(), offsets_ + group * depth_ + k, terms, terms},
+          {reinterpret_cast<float*>(b), vectors * kPixelLanes},
+          {reinterpret_cast<float*>(scratch.sums), kPixelLanes, height_ * kPixelLanes},
+          vectors,
+          k > 0,
+          &scratch.weights};
+      const int64_t first_row = first_image * args_.y.pixels() + rows.begin;
+      k + terms < depth_ ? Multiply(product) : MultiplyAndWrite(product, first_row, channels);
     }
   }
 
   // One image at a time, since its rows are then evenly spaced in the output.
-  void MultiplyAndWrite(TileProduct<float> product, int64_t row, int64_t vector) const {
+  void MultiplyAndWrite(TileProduct<float> product, int64_t row,
+                        const Finisher::Channels* channels) const {
     const int64_t pixels = args_.y.pixels();
     for (int64_t left = product.a.row_count, count; left; left -= count, row += count) {
       count = product.a.row_count = std::min(left, pixels - row % pixels);
-      finisher_.MultiplyAndWrite(product, args_.y, row / pixels, vector, row % pixels);
-      product.a.rows += count, product.c.data += count * kPixelLanes, product.ahead = {};
+      finisher_.MultiplyAndWrite(product, args_.y, row / pixels, channels, row % pixels);
+      product.a.rows += count, product.c.data += count * kPixelLanes;
     }
   }
 
@@ -171,21 +198,62 @@ class Direct {
   const int64_t vectors_ = of_y_.padded / kPixelLanes;  // in a group
   const int64_t panels_in_group_ = DivideUp(vectors_, kTileVectors);
   const int64_t panels_ = args_.groups * panels_in_group_;
-  const int64_t inputs_per_row_ =
-      depth_ / args_.taps() * std::min(args_.taps(), args_.rows.stride* args_.columns.stride);
-  const int64_t most_rows_ = std::clamp<int64_t>(
-      kRowBytes / sizeof(float) / inputs_per_row_ / kTileRows * kTileRows, kLeastRows, kMostRows);
-  int64_t at_once_ = args_.x.batch, kept_panels_, scratch_size_;
+  // The inputs that a row adds to those of its neighbours.
+  const int64_t row_bytes_ = depth_ / args_.taps() * sizeof(float) *
+                             std::min(args_.taps(), args_.rows.stride* args_.columns.stride);
+  int64_t at_once_ = args_.x.batch, height_, kept_panels_;
+  bool keeps_;
   int threads_;
   int64_t* offsets_;
-  Pixel* scratch_;
+  std::vector<Scratch> scratch_;
 };
+
+// So few rows would not repay packing. Each output is then the dot product of two rows in memory.
+bool HasFewRows(const ConvolutionArgs& args) {
+  const Image& x = args.x;
+  return args.taps() == 1 && args.groups == 1 && x.batch * x.pixels() <= 3 &&
+         x.pixels() == args.y.pixels() && !args.rows.pad && !args.columns.pad &&
+         (x.pixels() == 1 || x.block == x.channels);
+}
+
+void MultiplyFewRows(const ConvolutionArgs& args, int threads) {
+  constexpr int kAtOnce = 4, kAhead = 256;  // rows of weights, and elements in them
+  const int64_t depth = args.x.channels, pixels = args.y.pixels();
+  const Grouping of_y = Grouping::Whole(args.y.channels);
+  const Finisher finisher(args.epilogue, of_y);
+  ForEachTask(of_y.vectors(), ThreadsFor(args.weight_size(), threads), [&](int64_t vector, int) {
+    const Finisher::Channels channels = finisher.ChannelsOf(vector);
+    for (int64_t row = 0; row < args.x.batch * pixels; ++row) {
+      Pixel sums[kPixelLanes];
+      for (int lane = 0; lane < kPixelLanes; lane += kAtOnce) {
+        const float* filters[kAtOnce];
+        Pixel own[kAtOnce] = {};
+        for (int i = 0; i < kAtOnce; ++i) {
+          filters[i] =
+              args.weight + std::min(vector * kPixelLanes + lane + i, of_y.width - 1) * depth;
+        }
+        ForEachVector<float>(depth, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
+          const Pixel x = Load<float>(args.x.data + row * depth + k, extent);
+          const int64_t ahead = k + kAhead + (k + kAhead >= depth) * (kAtOnce - 1) * depth;
+          Unrolled<kAtOnce>([&](int i) MXOP_INLINE_LAMBDA {
+            __builtin_prefetch(filters[i] + ahead);
+            own[i] += Load<float>(filters[i] + k, extent) * x;
+          });
+        });
+        std::copy_n(own, kAtOnce, sums + lane);
+      }
+      TransposeSquare(sums);
+      Pixel total = std::accumulate(sums + 1, sums + kPixelLanes, sums[0]);
+      finisher.Write(args.y, row / pixels, channels, row % pixels, 1, &total, sums);
+    }
+  });
+}
 
 }  // namespace
 
 void DirectConvolution::Run(const Args& args, cpu::Context& context) {
   AdviseHugePages(args.y);
-  Direct(args, context).Run();
+  HasFewRows(args) ? MultiplyFewRows(args, context.threads) : Direct(args, context).Run();
 }
 
 MXOP_CPU_KERNEL(DirectConvolution);

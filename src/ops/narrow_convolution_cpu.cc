@@ -164,24 +164,28 @@ class Narrow {
     copy_size_ =
         std::max(rows_.InputsFor(band_height_) * from_.width, 2 * band_height_ * to_.width);
     scratch_ = context.Allocate<Pixel>(threads_ * (padded_size_ + copy_size_));
-    for (int thread = 0; thread < threads_; ++thread)
-      std::fill_n(ScratchOf(thread), padded_size_, Pixel{});
   }
 
-  // Writes `out` and dweight, if they are wanted. False if dweight is not finite. The batch is cut
-  // into slices by the shape alone, and their gradients are added in order.
+  // Writes `out` and dweight, if they are wanted. False if a weight or dweight is not finite. The
+  // batch is cut into slices by the shape alone, and their gradients are added in order.
   bool Run(const Image& out, const Output& dweight) const {
     const int64_t slices = std::min(to_.batch * bands_, DivideUp(kLeastTasks, vectors_));
     const int64_t each = lanes_ * args_.taps();
     Pixel* const factors = context_.Allocate<Pixel>(threads_ * (each + 1));
     Pixel* const totals =
         dweight.wanted() ? context_.Allocate<Pixel>(slices * vectors_ * each) : nullptr;
-    // In equal shares, which mostly lie in the cache of the thread that wrote them.
-    ForEachInShares(slices * vectors_, threads_, [&](int64_t task, int thread) {
+    std::atomic<bool> is_finite = true;
+    ForEachTask(slices * vectors_, threads_, [&](int64_t task, int thread) {
       const int64_t vector = task % vectors_;
       Pixel *const padded = ScratchOf(thread), *const copy = padded + padded_size_;
       Pixel* const own_factors = factors + thread * (each + 1);
-      if (out.data) PackWeights(vector, own_factors);
+      const Finisher::Channels channels = finisher_.ChannelsOf(vector);
+      if (out.data) {
+        PackWeights(vector, own_factors);
+        own_factors[each] = finisher_.only_shifts() ? channels.shift : Pixel{};
+        if (!AreFinite(reinterpret_cast<float*>(own_factors), each * kPixelLanes))
+          is_finite = false;
+      }
       if (totals) std::fill_n(totals + task * each, each, Pixel{});
       const Range bands = Range::Part(to_.batch * bands_, slices, task / vectors_);
       for (int64_t band = bands.begin; band < bands.end; ++band) {
@@ -193,8 +197,8 @@ class Narrow {
           Pixel* const results = plane.Place(pixels.begin, copy);
           Convolve(padded, own_factors, results, pixels.size(), ahead);
           finisher_.only_shifts() ? plane.Write(pixels.begin, pixels.size(), results)
-                                  : finisher_.Write(out, image, vector, pixels.begin, pixels.size(),
-                                                    results, copy + copy_size_ / 2);
+                                  : finisher_.Write(out, image, channels, pixels.begin,
+                                                    pixels.size(), results, copy + copy_size_ / 2);
         }
         if (!totals) continue;
         const Pixel* x =
@@ -202,7 +206,7 @@ class Narrow {
         AddGradients(padded, x, pixels.size(), copy + copy_size_ / 2, totals + task * each);
       }
     });
-    if (!totals) return true;
+    if (!totals || !is_finite) return is_finite;
     for (int64_t slice = 1; slice < slices; ++slice) {
       for (int64_t i = 0; i < vectors_ * each; ++i)
         totals[i] += totals[slice * vectors_ * each + i];
@@ -272,22 +276,16 @@ class Narrow {
     }
   }
 
-  // The bias follows them.
   void PackWeights(int64_t vector, Pixel* factors) const {
-    std::fill_n(factors, lanes_ * args_.taps() + 1, Pixel{});
-    if (lanes_ == 1 && !is_turned_ && (vector + 1) * kPixelLanes <= args_.groups) {
-      float* rows[kPixelLanes];
-      for (int lane = 0; lane < kPixelLanes; ++lane) {
-        rows[lane] =
-            const_cast<float*>(args_.weight) + (vector * kPixelLanes + lane) * args_.taps();
-      }
-      Plane(rows).Read(0, args_.taps(), factors);
+    std::fill_n(factors, lanes_ * args_.taps(), Pixel{});
+    if (lanes_ == 1 && !is_turned_) {
+      const int64_t first = vector * kPixelLanes, taps = args_.taps();
+      TransposeRows(args_.weight + first * taps, taps, args_.groups - first, taps, factors);
     } else {
       ForEachWeight(vector, [&](int64_t index, int64_t packed, int lane) {
         factors[packed][lane] = args_.weight[index];
       });
     }
-    if (finisher_.only_shifts()) factors[lanes_ * args_.taps()] = finisher_.Shift(vector);
   }
 
   // Copies a band's inputs between the zeros at the sides. Returns where the next band's are likely
@@ -302,10 +300,12 @@ class Narrow {
     const int64_t left = std::min(-columns_.least, pitch_), kept = std::min(width, pitch_ - left);
     for (int64_t row = top; row < top + height; ++row, padded += pitch_) {
       if (row < first || row >= last) {
-        std::fill_n(padded + left, kept, Pixel{});
+        std::fill_n(padded, pitch_, Pixel{});
       } else {
         const Pixel* const line = pixels + (row - first) * width;
-        for (int64_t i = 0; i < kept; ++i) padded[left + i] = line[i] + 0;  // or it calls memmove
+        for (int64_t i = 0; i < pitch_; ++i) {
+          padded[i] = uint64_t(i - left) < uint64_t(kept) ? line[i - left] : Pixel{};
+        }
       }
     }
     const bool is_last = band + 1 == bands_;
@@ -379,7 +379,7 @@ void NarrowConvolution::Run(const Args& args, cpu::Context& context) {
   const Narrow narrow(args, context);
   // Until dweight is known to be finite, nothing may be added to dx.
   const bool is_in_two = out.adds && args.dweight.wanted();
-  *args.has_given_up = !AreFinite(args.weight, args.weight_size()) ||
+  *args.has_given_up = (out.adds && !AreFinite(args.weight, args.weight_size())) ||
                        !(is_in_two ? narrow.Run({}, args.dweight) && narrow.Run(out, {})
                                    : narrow.Run(out, args.dweight));
 }

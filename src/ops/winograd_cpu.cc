@@ -17,6 +17,9 @@ namespace {
 
 constexpr int64_t kDepth = 64;  // input channels in one multiplication
 
+// Transforming a vector of filters takes as long as so many steps of a product.
+constexpr int64_t kStepsOfAFilter = 4, kTransformSteps = kStepsOfAFilter * kDepth * kTileVectors;
+
 // Transformed weights are up to four times as large. Up to this many bytes of them are made once,
 // and shared. More would not stay in the cache, so each thread makes them as it needs them, and
 // then takes larger blocks to pay for it.
@@ -50,13 +53,14 @@ struct Tile {
 };
 
 // What a thread has to itself.
-struct Scratch {
+struct alignas(64) Scratch {
   Tile* tiles;
-  Pixel* data;      // transformed, as (vector, tile)
-  Pixel* weights;   // transformed, as (input channel, vector)
-  Pixel* products;  // as (tile, vector)
-  Pixel* taps;      // the weights of one vector, as (input channel, tap)
-  Pixel* patch;     // one tile's inputs, as (vector, pixel)
+  Pixel* data;         // transformed, as (vector, tile)
+  Pixel* weights;      // transformed, as (input channel, vector)
+  Pixel* products;     // as (tile, vector)
+  Pixel* taps;         // the weights of one vector, as (input channel, tap)
+  Pixel* patch;        // one tile's inputs, as (vector, pixel)
+  int64_t block = -1;  // whose tiles it holds
 };
 
 template <int kOutputs>
@@ -96,12 +100,15 @@ class Convolver {
 
   // False if a weight is not finite.
   bool Run() {
-    ForEachTask(shared_weights_ ? args_.groups * panels_ * chunks_ : 0, threads_,
-                [&](int64_t task, int thread) {
-                  const int64_t panel = task / chunks_;
-                  TransformWeights(panel / panels_, panel % panels_, task % chunks_,
-                                   scratch_[thread].taps, shared_weights_ + task * chunk_size_);
-                });
+    ForEachTask(
+        shared_weights_ ? args_.groups * panels_ * chunks_ : 0, threads_,
+        [&](int64_t task, int thread) {
+          const int64_t panel = task / chunks_;
+          Prefetcher ahead =
+              WeightsAfter(panel / panels_, panel % panels_, task % chunks_, kTransformSteps);
+          TransformWeights(panel / panels_, panel % panels_, task % chunks_, scratch_[thread].taps,
+                           shared_weights_ + task * chunk_size_, ahead);
+        });
     for (int64_t first = 0; first < args_.x.batch; first += at_once_) {
       const Range images{first, std::min(first + at_once_, args_.x.batch)};
       from_ = input_.Read(images), to_ = output_.Place(images);
@@ -109,11 +116,13 @@ class Convolver {
       const int64_t tiles = images.size() * tiling_.per_image();
       int64_t blocks = DivideUp(tiles, most_tiles_);
       if (shared_weights_) blocks = std::min(RoundUp(blocks, threads_), DivideUp(tiles, kTileRows));
-      const int64_t parts = PartsToFill(args_.groups * blocks, threads_, panels_);
-      ForEachTask(blocks * args_.groups * parts, threads_, [&](int64_t task, int thread) {
-        RunBlock(task / parts % args_.groups,
-                 Range::Part(tiles, blocks, task / parts / args_.groups),
-                 Range::Part(panels_, parts, task % parts), scratch_[thread]);
+      for (Scratch& each : scratch_) each.block = -1;
+      ForEachTask(blocks * args_.groups * panels_, threads_, [&](int64_t task, int thread) {
+        const int64_t block = task / panels_, group = block % args_.groups;
+        const Range own = Range::Part(tiles, blocks, block / args_.groups);
+        Scratch& scratch = scratch_[thread];
+        if (std::exchange(scratch.block, block) != block) ReadBlock(group, own, scratch);
+        if (!has_bad_weight_) RunPanel(group, task % panels_, own.size(), scratch);
       });
       output_.Write(images);
     }
@@ -139,35 +148,56 @@ class Convolver {
   // For one vector of output channels, as (input channel, tap).
   void ReadTaps(int64_t group, int64_t vector, Range inputs, Pixel* taps) const {
     const int64_t width = output_.grouping.width, first = vector * kPixelLanes;
-    float* const of_group = const_cast<float*>(args_.weight) + group * width * depth_ * kWindow;
-    float* rows[kPixelLanes];
-    for (int lane = 0; lane < kPixelLanes; ++lane) {
-      const int64_t step = is_forward_ ? depth_ * kWindow : kWindow;
-      rows[lane] = first + lane < width ? of_group + (first + lane) * step : nullptr;
+    const float* const of_group = args_.weight + group * width * depth_ * kWindow;
+    if (is_forward_) {
+      return TransposeRows(of_group + (first * depth_ + inputs.begin) * kWindow, depth_ * kWindow,
+                           width - first, inputs.size() * kWindow, taps);
     }
-    const Plane plane(rows);
-    if (is_forward_) return void(plane.Read(inputs.begin * kWindow, inputs.size() * kWindow, taps));
     for (int64_t c = inputs.begin; c < inputs.end; ++c, taps += kWindow) {
+      const float* const from = of_group + (c * width + first) * kWindow;
       // These few lines of each row are too far apart for the processor to foresee.
-      const float* const later = rows[0] + (c + 4) * width * kWindow;
+      const float* const later = from + 4 * width * kWindow;
       for (int at = 0; at < kPixelLanes * kWindow; at += 16) __builtin_prefetch(later + at);
-      plane.Read(c * width * kWindow, kWindow, taps);
-      std::reverse(taps, taps + kWindow);
+      TransposeRows(from, kWindow, width - first, kWindow, taps + kWindow - 1, -1);
     }
   }
 
-  void TransformWeights(int64_t group, int64_t panel, int64_t chunk, Pixel* taps, Pixel* to) const {
+  void TransformWeights(int64_t group, int64_t panel, int64_t chunk, Pixel* taps, Pixel* to,
+                        Prefetcher& ahead) const {
     const Range inputs = ChunkAt(chunk);
     const Transformed weights(to, std::min(depth_, kDepth) * kTileVectors);
-    for (int vector = 0; vector < VectorsOf(panel); ++vector) {
-      ReadTaps(group, panel * kTileVectors + vector, inputs, taps);
-      for (int64_t c = 0; c < inputs.size(); ++c) {
-        TransformSquare<F::Weight>(
-            [&](int row, int column)
-                MXOP_INLINE_LAMBDA { return taps[c * kWindow + row * kTaps + column]; },
-            weights.Writer(vector * inputs.size() + c));
+    // A few input channels at a time, whose taps then stay in the nearest cache.
+    const int vectors = VectorsOf(panel);
+    for (int64_t first = inputs.begin; first < inputs.end; first += kPixelLanes) {
+      const Range few{first, std::min(first + kPixelLanes, inputs.end)};
+      for (int vector = 0; vector < vectors; ++vector) {
+        ReadTaps(group, panel * kTileVectors + vector, few, taps + vector * kPixelLanes * kWindow);
+      }
+      for (int64_t c = 0; c < few.size(); ++c) {
+        for (int vector = 0; vector < vectors; ++vector) {
+          Prefetcher::Piece piece = ahead.Take(kStepsOfAFilter);
+          Unrolled<kStepsOfAFilter>([&](int) MXOP_INLINE_LAMBDA { piece.Step(); });
+          const Pixel* const filter = taps + (vector * kPixelLanes + c) * kWindow;
+          TransformSquare<F::Weight>(
+              [&](int row, int column) MXOP_INLINE_LAMBDA { return filter[row * kTaps + column]; },
+              weights.Writer((first - inputs.begin + c) * kTileVectors + vector));
+        }
       }
     }
+  }
+
+  // Those that are transformed next.
+  Prefetcher WeightsAfter(int64_t group, int64_t panel, int64_t chunk, int64_t steps) const {
+    if (++chunk == chunks_) chunk = 0, ++panel;
+    constexpr int64_t kBytes = kWindow * sizeof(float);
+    const int64_t width = output_.grouping.width, inputs = ChunkAt(chunk).size();
+    const int64_t output = panel * kPanelLanes, input = chunk * kDepth;
+    const float* const of_group = args_.weight + group * width * depth_ * kWindow;
+    if (panel == panels_) return {};
+    return is_forward_ ? Prefetcher(of_group + (output * depth_ + input) * kWindow, kPanelLanes,
+                                    inputs * kBytes, depth_ * kBytes, steps)
+                       : Prefetcher(of_group + (input * width + output) * kWindow, inputs,
+                                    kPanelLanes * kBytes, width * kBytes, steps);
   }
 
   // ---- Inputs
@@ -184,6 +214,7 @@ class Convolver {
         Tile& tile = tiles[t];
         if (t == 0 || tile.inputs.image != tiles[t - 1].inputs.image)
           plane = InputPlane(group, tile, vector);
+        PrefetchLaterTile<kInputs, kOutputs>(plane, tile.inputs);
         VisitSquare<kInputs>(plane, tile.inputs, [&](auto read) MXOP_INLINE_LAMBDA {
           Sizes largest = tile.largest;
           const auto measure = [&](int row, int column) MXOP_INLINE_LAMBDA {
@@ -262,17 +293,17 @@ class Convolver {
     const int count = std::size(outputs);
     Multiply(TileProduct<float>{
         {first, offsets.data(), count, offsets.data() + count, inputs.size() * kWindow},
-        {reinterpret_cast<const float*>(taps), kPixelLanes, 0},
+        {reinterpret_cast<const float*>(taps), kPixelLanes},
         {reinterpret_cast<float*>(outputs), kPixelLanes, 0},
         1,
-        inputs.begin > 0,
-        {taps}});
+        inputs.begin > 0});
   }
 
   void WriteOutputs(int64_t group, int64_t vector, const Transformed& products, int64_t count,
                     const Scratch& scratch) {
     const int64_t among_all = group * out_vectors_ + vector;
-    const Pixel bias = finisher_.only_shifts() ? finisher_.Shift(among_all) : Pixel{};
+    const Finisher::Channels channels = finisher_.ChannelsOf(among_all);
+    const Pixel bias = finisher_.only_shifts() ? channels.shift : Pixel{};
     float *plane = nullptr, *addend_plane = nullptr;
     int64_t chunk_in_taps = -1;
     for (int64_t t = 0; t < count; ++t) {
@@ -305,6 +336,7 @@ class Convolver {
         plane = to_.At(square.image, among_all * kPixelLanes);
         if (addend_) addend_plane = addends_.At(square.image, among_all * kPixelLanes);
       }
+      PrefetchLaterTile<kOutputs, kOutputs>(plane, square);
       Outputs addends;
       if (addend_) {
         VisitSquare<kOutputs>(addend_plane, tile.addends, [&](auto read) MXOP_INLINE_LAMBDA {
@@ -313,7 +345,7 @@ class Convolver {
         });
       }
       if (!finisher_.only_shifts())
-        finisher_.Apply(among_all, outputs, addends, outputs, std::size(outputs));
+        finisher_.Apply(channels, outputs, addends, outputs, std::size(outputs));
       const bool adds = to_.adds;
       Unrolled<kOutputs * kOutputs>([&](int i) MXOP_INLINE_LAMBDA {
         if (i / kOutputs >= square.rows.end || i % kOutputs >= square.columns.end) return;
@@ -323,7 +355,7 @@ class Convolver {
     }
   }
 
-  void RunBlock(int64_t group, Range tiles, Range panels, const Scratch& scratch) {
+  void ReadBlock(int64_t group, Range tiles, const Scratch& scratch) const {
     const int64_t count = tiles.size();
     for (int64_t t = 0; t < count; ++t) {
       Tile& tile = scratch.tiles[t] = Tile();
@@ -336,45 +368,36 @@ class Convolver {
                 : TransformInputs<false>(group, scratch.tiles, count, data);
     for (int64_t t = 0; is_forward_ && t < count; ++t)
       Judge(group, scratch.tiles[t], scratch.patch);
+  }
 
+  void RunPanel(int64_t group, int64_t panel, int64_t count, const Scratch& scratch) {
+    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
     const Transformed products(scratch.products, count * kTileVectors);
-    for (int64_t panel = panels.begin; panel < panels.end && !has_bad_weight_; ++panel) {
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        Pixel* at = scratch.weights;
-        if (shared_weights_) {
-          at = shared_weights_ + ((group * panels_ + panel) * chunks_ + chunk) * chunk_size_;
-        } else {
-          TransformWeights(group, panel, chunk, scratch.taps, at);
-        }
-        const Transformed weights(at, std::min(depth_, kDepth) * kTileVectors);
-        const int64_t first = chunk * kDepth / kPixelLanes * most_tiles_,
-                      depth = ChunkAt(chunk).size();
-        const bool is_last = chunk + 1 == chunks_;
-        const int64_t next_filter =
-            group * output_.grouping.width + (panel + is_last) * kPanelLanes;
-        for (int point = 0; point < kPoints; ++point) {
-          const float* ahead =
-              shared_weights_ ? weights.Point(point + 1) : data.Point(point + 1, first);
-          int64_t bytes = 1 << 20;
-          // The weights that are transformed next, a filter for each point.
-          if (!shared_weights_ && is_forward_ && point < kPanelLanes) {
-            ahead = args_.weight +
-                    ((next_filter + point) * depth_ + !is_last * (chunk + 1) * kDepth) * kWindow;
-            bytes = kDepth * kWindow * sizeof(float);
-          }
-          Multiply(
-              TileProduct<float>{{data.Point(point, first), tile_offsets_.data(), count,
-                                  channel_offsets_.data(), depth},
-                                 {weights.Point(point), kPixelLanes, depth * kPixelLanes},
-                                 {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes},
-                                 VectorsOf(panel),
-                                 chunk > 0,
-                                 {ahead, bytes}});
-        }
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      const int64_t first = chunk * kDepth / kPixelLanes * most_tiles_,
+                    depth = ChunkAt(chunk).size();
+      const int64_t steps = kPoints * StepsOf(count, depth);
+      Pixel* const at =
+          shared_weights_
+              ? shared_weights_ + ((group * panels_ + panel) * chunks_ + chunk) * chunk_size_
+              : scratch.weights;
+      const Transformed weights(at, std::min(depth_, kDepth) * kTileVectors);
+      Prefetcher ahead =
+          shared_weights_ ? Prefetcher(weights.Point(1), 1, chunk_size_ * sizeof(Pixel), 0, steps)
+                          : WeightsAfter(group, panel, chunk, steps + kTransformSteps);
+      if (!shared_weights_) TransformWeights(group, panel, chunk, scratch.taps, at, ahead);
+      for (int point = 0; point < kPoints; ++point) {
+        Multiply(TileProduct<float>{
+            {data.Point(point, first), tile_offsets_.data(), count, channel_offsets_.data(), depth},
+            {weights.Point(point), kPanelLanes},
+            {products.Point(point), kPanelLanes, kPixelLanes},
+            VectorsOf(panel),
+            chunk > 0,
+            &ahead});
       }
-      for (int vector = 0; vector < VectorsOf(panel); ++vector) {
-        WriteOutputs(group, panel * kTileVectors + vector, products, count, scratch);
-      }
+    }
+    for (int vector = 0; vector < VectorsOf(panel); ++vector) {
+      WriteOutputs(group, panel * kTileVectors + vector, products, count, scratch);
     }
   }
 

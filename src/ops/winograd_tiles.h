@@ -1,7 +1,6 @@
 // How Winograd's passes cut images into tiles, and hold the transformed ones.
 #pragma once
 
-#include <numeric>
 #include <vector>
 
 #include "cpu/gemm/gemm.h"
@@ -107,6 +106,17 @@ MXOP_INLINE void VisitSquare(const float* plane, const Square& given, Visitor&& 
             MXOP_INLINE_LAMBDA { return Load<float>(plane + square.Offset(row, column)); });
 }
 
+// The columns that the third tile to the right adds. A tile takes too long for the processor to
+// look that far ahead by itself.
+template <int kRows, int kColumns>
+MXOP_INLINE void PrefetchLaterTile(const float* plane, const Square& square) {
+  constexpr int kInALine = 64 / sizeof(Pixel);
+  Unrolled<kRows * kColumns>([&](int i) MXOP_INLINE_LAMBDA {
+    if (i % kInALine == 0)
+      __builtin_prefetch(plane + square.Offset(i / kColumns, 3 * kColumns + i % kColumns));
+  });
+}
+
 // For each point of a transformed tile, a matrix of vectors.
 template <int kInputs>
 struct TransformedTiles {
@@ -210,11 +220,6 @@ class StagedImages {
   const int threads_;
   Pixel* copy_ = nullptr;
 };
-
-// Into how many parts to cut each of `tasks`, so that all threads get the same share.
-inline int64_t PartsToFill(int64_t tasks, int threads, int64_t most) {
-  return tasks >= 4 * threads ? 1 : std::min(threads / std::gcd(tasks, int64_t{threads}), most);
-}
 
 // A multiplication is so much cheaper than an element of memory.
 inline int ThreadsForTiles(const ConvolutionArgs& args, int64_t tiles, int threads) {

@@ -4,6 +4,7 @@
 // The tiles are cut into slices by the shape alone. Each slice has sums of its own, and those are
 // added in order, so the thread count changes no bit.
 #include <atomic>
+#include <numeric>
 
 #include "ops/winograd_tiles.h"
 
@@ -16,9 +17,14 @@ constexpr int64_t kMostSlices = 16, kMostElementsOfSums = 1 << 20;
 struct Scratch {
   Square *inputs, *outputs;
   Pixel* data;       // transformed, as (vector, tile)
-  Pixel* gradients;  // the same, for one panel
+  Pixel* gradients;  // the same for one panel, as (tile, vector)
   Pixel* products;   // as (input channel, vector)
 };
+
+// Into how many parts to cut each of `tasks`, so that all threads get the same share.
+int64_t PartsToFill(int64_t tasks, int threads, int64_t most) {
+  return tasks >= 4 * threads ? 1 : std::min(threads / std::gcd(tasks, int64_t{threads}), most);
+}
 
 template <int kOutputs>
 class WeightGradient {
@@ -87,15 +93,17 @@ class WeightGradient {
  private:
   template <auto transform>
   void TransformTiles(const Image& image, int64_t first_vector, int64_t vectors,
-                      const Square* squares, int64_t count, const Transformed& to) const {
+                      const Square* squares, int64_t count, const Transformed& to,
+                      int64_t vector_step, int64_t tile_step) const {
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const float* plane = nullptr;
       for (int64_t t = 0; t < count; ++t) {
         if (t == 0 || squares[t].image != squares[t - 1].image) {
           plane = image.At(squares[t].image, (first_vector + vector) * kPixelLanes);
         }
+        PrefetchLaterTile<SidesOf(transform).first, kOutputs>(plane, squares[t]);
         VisitSquare<SidesOf(transform).first>(plane, squares[t], [&](auto read) MXOP_INLINE_LAMBDA {
-          TransformSquare<transform>(read, to.Writer(vector * most_tiles_ + t));
+          TransformSquare<transform>(read, to.Writer(vector * vector_step + t * tile_step));
         });
       }
     }
@@ -111,22 +119,26 @@ class WeightGradient {
     const Transformed data(scratch.data, in_vectors_ * most_tiles_);
     const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
     const Transformed products(scratch.products, kRows * kTileVectors);
-    TransformTiles<F::Data>(x, group * in_vectors_, in_vectors_, scratch.inputs, count, data);
+    TransformTiles<F::Data>(x, group * in_vectors_, in_vectors_, scratch.inputs, count, data,
+                            most_tiles_, 1);
     Pixel all = {};
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t first = group * out_vectors_ + panel * kTileVectors;
       const int vectors = std::min<int64_t>(kTileVectors, out_vectors_ - panel * kTileVectors);
-      TransformTiles<F::Gradient>(dy, first, vectors, scratch.outputs, count, gradients);
+      TransformTiles<F::Gradient>(dy, first, vectors, scratch.outputs, count, gradients, 1,
+                                  kTileVectors);
       for (int64_t row = 0; row < depth_; row += kRows) {
         const int64_t rows = std::min(kRows, depth_ - row);
         for (int point = 0; point < kPoints; ++point) {
+          Prefetcher ahead(gradients.Point(point + 1), 1, count * kTileVectors * sizeof(Pixel), 0,
+                           StepsOf(rows, count));
           Multiply(TileProduct<float>{
               {data.Point(point), channel_offsets_.data() + row, rows, tile_offsets_.data(), count},
-              {gradients.Point(point), kPixelLanes, most_tiles_ * kPixelLanes},
+              {gradients.Point(point), kPanelLanes},
               {products.Point(point), kTileVectors * kPixelLanes, kPixelLanes},
               vectors,
               false,
-              {data.Point(point + 1) + channel_offsets_[row]}});
+              &ahead});
         }
         for (int64_t c = 0; c < rows; ++c) {
           for (int vector = 0; vector < vectors; ++vector) {

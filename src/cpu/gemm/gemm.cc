@@ -5,8 +5,6 @@
 namespace mxop::cpu {
 namespace {
 
-constexpr int kUnroll = 4, kPrefetchedPerRow = 32;
-
 // Left to itself, GCC moves the sums from register to register, and then has to spill some.
 template <class V>
 MXOP_INLINE V AddProduct(V sum, V a, V b) {
@@ -40,29 +38,28 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
     each([&](int i, int j) MXOP_INLINE_LAMBDA {
       if ((i + j) % 2) __builtin_prefetch(at(out, i, j));
     });
-    // Each tile takes its turn at what lies ahead. After that they fetch what they already have.
-    const int64_t fetched = row / kTileRows * a.column_count * kPrefetchedPerRow;
-    const char* next = fetched < ahead.bytes ? static_cast<const char*>(ahead.data) + fetched
-                                             : reinterpret_cast<const char*>(whole_b.data);
-    const T *b = whole_b.data, *second = b + whole_b.vector_step;
+    const T* b = whole_b.data;
+    Prefetcher::Piece piece =
+        ahead ? ahead->Take(a.column_count / kTermsInAStep) : Prefetcher::Piece::Idle(b);
     const int64_t* column = a.columns;
     for (bool has_sums = adds;; has_sums = true) {
       Vec<T> sums[kRows][kVectors];
       each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = Vec<T>{}; });
       const auto add_terms = [&](int64_t offset) MXOP_INLINE_LAMBDA {
-        const Vec<T> of_b[] = {Load<T>(b), Load<T>(kVectors > 1 ? second : b)};
-        b += b_step, second += b_step;
+        Vec<T> of_b[kVectors];
+        Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { of_b[j] = Load<T>(b + j * kLanes<T>); });
+        b += b_step;
         each([&](int i, int j) MXOP_INLINE_LAMBDA {
           sums[i][j] = AddProduct(sums[i][j], Broadcast(rows[i][offset]), of_b[j]);
         });
       };
       const int64_t* const end = column + std::min(last - column, a.terms_in_a_sum);
-      for (; end - column >= kUnroll; column += kUnroll, next += kUnroll * kPrefetchedPerRow) {
-        __builtin_prefetch(next), __builtin_prefetch(next + 64);
+      for (; end - column >= kTermsInAStep; column += kTermsInAStep) {
+        piece.Step();
         const int64_t below = *column + to_next_tile;
         Unrolled<kRows / 2>(
             [&](int i) MXOP_INLINE_LAMBDA { __builtin_prefetch(rows[2 * i + 1] + below); });
-        Unrolled<kUnroll>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
+        Unrolled<kTermsInAStep>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
       }
       for (; column < end; ++column) add_terms(*column);
       const VectorRows<T> own_c = c;
@@ -80,6 +77,8 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
         if (f.clips)
           each([&](int i, int j)
                    MXOP_INLINE_LAMBDA { sums[i][j] = Clip(sums[i][j], f.low, f.high); });
+        if (f.leaks)
+          each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = Leak(sums[i][j], f.slope[j]); });
       }
       const VectorRows<T> to = column == last ? out : own_c;
       each([&](int i, int j) MXOP_INLINE_LAMBDA { Store<T>(at(to, i, j), sums[i][j]); });

@@ -5,12 +5,15 @@
 #pragma once
 
 #include "cpu/parallel.h"
+#include "cpu/prefetcher.h"
 #include "cpu/simd.h"
 
 namespace mxop::cpu {
 
-// A tile has 12 vectors, which with two of B and one of A take 15 of AVX2's 16 registers.
+// A tile has 12 vectors, which with two of B and one of A take 15 of AVX2's 16 registers. One that
+// fills AVX-512's 32 is no faster.
 inline constexpr int kTileRows = 6, kTileVectors = 2;
+inline constexpr int kTermsInAStep = 4;  // of its unrolled loop
 inline constexpr int kPanelLanes = kTileVectors * kLanes<float>;
 
 // A panel is the columns of B that one tile takes. With so many rows it stays in the nearest cache
@@ -65,29 +68,36 @@ MXOP_INLINE V Clip(V value, V low, V high) {
   return high < value ? high : value;
 }
 
-// out = sum * scale + shift + addend, between two bounds: the start of core/epilogue.h.
+template <class V>
+MXOP_INLINE V Leak(V value, V slope) {
+  return value > 0 ? value : value * slope;
+}
+
+// out = sum * scale + shift + addend, with a simple activation: the start of core/epilogue.h.
 template <class T>
 struct Finish {
-  Vec<T> scale[kTileVectors], shift[kTileVectors], low, high;
-  bool nan_is_low, clips;
+  Vec<T> scale[kTileVectors], shift[kTileVectors], slope[kTileVectors], low, high;
+  bool nan_is_low, clips, leaks;
   VectorRows<const T> addend;  // it may have no data
   VectorRows<T> out;
 };
 
+// The steps of a product, for a Prefetcher.
+inline int64_t StepsOf(int64_t rows, int64_t terms) {
+  return DivideUp(rows, kTileRows) * (terms / kTermsInAStep);
+}
+
 template <class T>
 struct TileProduct {
   IndexedMatrix<T> a;
-  VectorRows<const T> b;
+  struct {
+    const T* data;
+    int64_t row_step;
+  } b;  // the vectors of a row lie side by side
   VectorRows<T> c;
   int vectors;  // in each row of B and C, at most kTileVectors
   bool adds;
-
-  // What to prefetch meanwhile, at 32 bytes for each row of B and tile of C.
-  struct {
-    const void* data = nullptr;
-    int64_t bytes = data ? 1 << 20 : 0;
-  } ahead = {};
-
+  Prefetcher* ahead = nullptr;
   const Finish<T>* finish = nullptr;  // if there is one, C is only read
 };
 

@@ -89,39 +89,39 @@ class Share {
       const bool suits = height_ <= 2 * kTileRows || b.row_step * depth * sizeof(T) <= kPanelBytes;
       if (p.packed_b) {
         const T* const panel = p.packed_b + column * p.b.rows + k * kWidth;
-        MultiplyPanel(a, {panel, kWidth, kLanes<T>}, c, addend, panel + p.b.rows * kWidth);
+        MultiplyPanel(a, panel, kWidth, c, addend, panel + p.b.rows * kWidth);
       } else if (suits && b.column_step == 1 && width % kLanes<T> == 0 && p.scale == 1) {
-        MultiplyPanel(a, {b.data, b.row_step, kLanes<T>}, c, addend, nullptr);
+        MultiplyPanel(a, b.data, b.row_step, c, addend, nullptr);
       } else {
         T* const panel = panels_ + (keeps_b_ ? (column - columns.begin) * depth : 0);
         if (row == rows_.begin) PackPanel(b, p.scale, panel);
-        MultiplyPanel(a, {panel, kWidth, kLanes<T>}, c, addend,
-                      keeps_b_ ? panel + depth * kWidth : nullptr);
+        MultiplyPanel(a, panel, kWidth, c, addend, keeps_b_ ? panel + depth * kWidth : nullptr);
       }
     }
   }
 
-  void MultiplyPanel(const IndexedMatrix<T>& a, VectorRows<const T> b, const Matrix<T>& c,
+  void MultiplyPanel(const IndexedMatrix<T>& a, const T* b, int64_t b_step, const Matrix<T>& c,
                      const Matrix<const T>& addend, const T* next_panel) {
     const bool is_in_vectors = c.column_step == 1 && c.columns % kLanes<T> == 0;
     const Matrix<T> to = is_in_vectors ? c : Matrix<T>{tile_, c.rows, c.columns, kWidth};
     if (addend.data && addend.data != to.data) {
       is_in_vectors ? Copy(addend, to) : PackPanel<T>(addend, 1, tile_);
     }
-    const int64_t ahead = next_panel ? a.column_count * kWidth * sizeof(T) : 0;
+    Prefetcher ahead(next_panel, 1, a.column_count * kWidth * sizeof(T), 0,
+                     StepsOf(a.row_count, a.column_count));
     Multiply(TileProduct<T>{a,
-                            b,
+                            {b, b_step},
                             {to.data, to.row_step, kLanes<T>},
                             int(DivideUp(c.columns, kLanes<T>)),
                             addend.data != nullptr,
-                            {next_panel, ahead}});
+                            next_panel ? &ahead : nullptr});
     if (!is_in_vectors) Copy<T>(to, c);
   }
 
   const Gemm<T>& p_;
   const Range rows_, columns_;
   const int64_t height_ = EvenPart(rows_.size(), kBlockRows, kTileRows);
-  const int64_t depth_ = EvenPart(p_.a.columns, kMostDepth, 4);
+  const int64_t depth_ = EvenPart(p_.a.columns, kMostDepth, kTermsInAStep);
   // Long steps between its columns would fall on few of the cache's sets.
   const bool copies_a_ = p_.a.column_step > kBlockRows&& columns_.size() > kWidth;
   const bool keeps_b_ = rows_.size() > height_ && !p_.packed_b;

@@ -14,7 +14,7 @@ enum Input { kData, kWeight, kBias };
 
 // `data` is the index of the data among the call's inputs.
 ConvolutionShape ShapeIn(const Call& call, int data) {
-  return {call.attrs, call.Input(data).shape, call.Input(data + kWeight).shape,
+  return {Windows(call.attrs), call.Input(data).shape, call.Input(data + kWeight).shape,
           data ? call.Input(0).shape : call.Result(0).shape, data == 0};
 }
 
@@ -98,7 +98,7 @@ bool Convolve(Call& call, const ConvolutionShape& shape, Algorithm algorithm,
   args.has_given_up = &has_given_up;
   args.tile = algorithm == Algorithm::kLargeTiles ? 4 : 2;
   if (algorithm == Algorithm::kDirect) {
-    call.Run<DirectConvolution>(args, WidestSetFor({args.y}));
+    call.Run<DirectConvolution>(args);
   } else {
     const cpu::InstructionSet widest = WidestSetFor({args.x, args.y, args.dx});
     algorithm == Algorithm::kNarrow ? call.Run<NarrowConvolution>(args, widest)

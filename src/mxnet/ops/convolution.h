@@ -9,20 +9,27 @@ namespace mxop {
 // The direct kernel has no backward pass.
 enum class Algorithm { kDirect, kNarrow, kSmallTiles, kLargeTiles };
 
-struct ConvolutionShape {
-  ConvolutionShape(const nnvm::NodeAttrs& attrs, const mxnet::TShape& x,
-                   const mxnet::TShape& weight, const mxnet::TShape& y, bool is_forward)
-      : is_forward(is_forward),
-        x(x),
-        y(y),
-        inputs(weight[1]),
-        groups(x[1] / std::max<int64_t>(inputs, 1)),
-        outputs(y[1] / std::max<int64_t>(groups, 1)) {
+struct Windows {
+  explicit Windows(const nnvm::NodeAttrs& attrs) {
     const auto size = PairOf(attrs, "kernel", 1), stride = PairOf(attrs, "stride", 1);
     const auto pad = PairOf(attrs, "pad", 0), dilation = PairOf(attrs, "dilate", 1);
     rows = {size[0], stride[0], pad[0], dilation[0]};
     columns = {size[1], stride[1], pad[1], dilation[1]};
   }
+
+  Window rows, columns;
+};
+
+struct ConvolutionShape : Windows {
+  ConvolutionShape(const Windows& windows, const mxnet::TShape& x, const mxnet::TShape& weight,
+                   const mxnet::TShape& y, bool is_forward)
+      : Windows(windows),
+        is_forward(is_forward),
+        x(x),
+        y(y),
+        inputs(weight[1]),
+        groups(x[1] / std::max<int64_t>(inputs, 1)),
+        outputs(y[1] / std::max<int64_t>(groups, 1)) {}
 
   // MXNet lets users pass any array to backward().
   bool Fits(int64_t filters) const {
@@ -99,7 +106,6 @@ struct ConvolutionShape {
   const bool is_forward;
   const mxnet::TShape &x, &y;
   const int64_t inputs, groups, outputs;  // the channels are those of one group
-  Window rows, columns;
 };
 
 // Of one or two dimensions, with its channels first.

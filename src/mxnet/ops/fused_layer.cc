@@ -22,6 +22,10 @@ std::string_view LeakyKind(const NodeAttrs& attrs) {
 struct Layer {
   explicit Layer(const NodeAttrs& attrs) : steps(StepsOf(attrs)), inputs(InputCount(attrs)) {
     has_norm = steps.size() > 1 && RoleOf(steps[1].node->attrs) == Role::kNorm;
+    if (has_norm) {
+      fixes_gamma = Flag(steps[1].node->attrs, "fix_gamma", true);
+      eps = Epsilon(steps[1].node->attrs, 1e-3f);
+    }
     size_t next = 1 + has_norm;
     for (size_t i = next; i < steps.size(); ++i) {
       const bool is_prelu = LeakyKind(steps[i].node->attrs) == "prelu";
@@ -38,6 +42,11 @@ struct Layer {
       if (low <= high) epilogue.low = low, epilogue.high = high, ++next;
     } else if (function == &elementwise::kRelu || function == &elementwise::kQuietRelu) {
       epilogue.low = 0, epilogue.nan_is_low = function == &elementwise::kQuietRelu, ++next;
+    } else if (IsLastToRead(next) && steps[next].operands[0] == int(inputs + next - 1)) {
+      const NodeAttrs& step = steps[next].node->attrs;
+      if (LeakyKind(step) == "leaky" && slopes < 0) epilogue.slope = Float(step, "slope", 0.25);
+      epilogue.leaks = LeakyKind(step) == "prelu" || epilogue.slope != 0;
+      next += epilogue.leaks;
     }
     if (next == steps.size()) return;
     std::vector<Value> values(inputs + next, program.Input(0));
@@ -55,12 +64,17 @@ struct Layer {
     return std::count(steps[step].operands.begin(), steps[step].operands.end(), value);
   }
 
-  // Of an elementwise step, if it is the last to read the result of the step before.
-  const elementwise::Function* FunctionAt(size_t step) const {
-    if (step == steps.size() || !Reads(step, inputs + step - 1)) return nullptr;
+  // Of the result of the step before.
+  bool IsLastToRead(size_t step) const {
     for (size_t later = step + 1; later < steps.size(); ++later) {
-      if (Reads(later, inputs + step - 1)) return nullptr;
+      if (Reads(later, inputs + step - 1)) return false;
     }
+    return step < steps.size() && Reads(step, inputs + step - 1);
+  }
+
+  // Of an elementwise step, if it is that.
+  const elementwise::Function* FunctionAt(size_t step) const {
+    if (!IsLastToRead(step)) return nullptr;
     const std::optional<Elementwise> found = Elementwise::Of(steps[step].node->attrs);
     return found ? &found->function : nullptr;
   }
@@ -77,7 +91,9 @@ struct Layer {
 
   const std::vector<Step> steps;
   const int inputs;
-  bool has_norm;
+  const Windows windows{steps[0].node->attrs};
+  bool has_norm, fixes_gamma;
+  float eps;
   int addend = -1, slopes = -1;  // among the inputs
   Program program;
   Epilogue epilogue;  // but for its arrays
@@ -115,8 +131,8 @@ void RunDense(Call& call, const Layer& layer, ConvolutionArgs args) {
 }
 
 void RunConvolution(Call& call, const Layer& layer, ConvolutionArgs args, bool hides_output) {
-  const auto& [node, own] = layer.steps[0];
-  const ConvolutionShape shape(node->attrs, call.Input(own[0]).shape, call.Input(own[1]).shape,
+  const std::vector<int>& own = layer.steps[0].operands;
+  const ConvolutionShape shape(layer.windows, call.Input(own[0]).shape, call.Input(own[1]).shape,
                                call.Result(0).shape, true);
   int64_t block = hides_output ? WidestBlock() : shape.BlockInStock();
   while (shape.y[1] % block) block = block > 8 ? block / 2 : 1;
@@ -163,14 +179,15 @@ void RunFusedLayer(const NodeAttrs& fused, Call& call, bool hides_output) {
   if (call.IsBlocked(own[1])) ArraysOf(call).inputs[own[1]].Reorder2DefaultAsync();
   if (own.size() > 2) epilogue.bias = call.ReadFloats(own[2]);
   if (layer.has_norm) {
-    const auto& [norm, given] = layer.steps[1];
-    epilogue.norm = {Flag(norm->attrs, "fix_gamma", true) ? nullptr : call.ReadFloats(given[1]),
+    const std::vector<int>& given = layer.steps[1].operands;
+    epilogue.norm = {layer.fixes_gamma ? nullptr : call.ReadFloats(given[1]),
                      call.ReadFloats(given[2]), call.ReadFloats(given[3]),
-                     call.ReadFloats(given[4]), float(Epsilon(norm->attrs, 1e-3f))};
+                     call.ReadFloats(given[4]), layer.eps};
   }
   if (layer.slopes >= 0) {
     epilogue.slopes = call.ReadFloats(layer.slopes);
-    epilogue.slope_count = call.Input(layer.slopes).shape.Size();
+    if (call.Input(layer.slopes).shape.Size() == 1)
+      epilogue.slope = *std::exchange(epilogue.slopes, nullptr);
   }
   IsDense(node->attrs) ? RunDense(call, layer, args)
                        : RunConvolution(call, layer, args, hides_output);
