@@ -1,6 +1,6 @@
 """What MXNet's Python does for each call of an operator, without ctypes."""
 
-from ctypes import c_void_p
+from ctypes import c_void_p, cast
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
@@ -8,6 +8,8 @@ from libc.stdint cimport uintptr_t
 ctypedef int (*Invoke)(
     void*, int, void**, int*, void***, int, const char**, const char**, const int**
 ) noexcept nogil
+ctypedef int (*InvokeGraph)(void*, int, void**, int*, void***, const int**) noexcept nogil
+ctypedef int (*GetShape)(void*, int*, const int**) noexcept nogil
 ctypedef int (*Free)(void*) noexcept nogil
 
 
@@ -15,15 +17,24 @@ cdef void* address_of(handle) except? NULL:
     return <void*> <uintptr_t> (handle.value or 0)
 
 
+cdef void* function_at(function) except? NULL:
+    return address_of(cast(function, c_void_p))
+
+
 cdef class Calls:
-    """Its methods stand for the functions of mxnet.ndarray.register that have their names."""
+    """Its functions stand for those of MXNet's that have their names."""
 
     cdef Invoke invoke
+    cdef InvokeGraph invoke_graph
+    cdef GetShape get_shape
     cdef Free free
     cdef object check_call, array_type, base_type, makers, verify
 
-    def __init__(self, uintptr_t invoke, uintptr_t free, mx):
-        self.invoke, self.free = <Invoke> invoke, <Free> free
+    def __init__(self, mx):
+        self.invoke = <Invoke> function_at(mx.base._LIB.MXImperativeInvokeEx)
+        self.invoke_graph = <InvokeGraph> function_at(mx.base._LIB.MXInvokeCachedOpEx)
+        self.get_shape = <GetShape> function_at(mx.base._LIB.MXNDArrayGetShapeEx)
+        self.free = <Free> function_at(mx.base._LIB.MXNDArrayFree)
         self.check_call, self.makers = mx.base.check_call, mx._global_var
         self.array_type, self.base_type = mx.nd.NDArray, mx.nd._internal.NDArrayBase
         self.verify = mx.nd.register._verify_all_legacy_ndarrays
@@ -60,10 +71,46 @@ cdef class Calls:
             self.check_call(status)
         if out is not None:
             return out
+        return self.wrap_all(outputs, storages, count, is_np_op, output_is_list)
+
+    def shape(self, array):
+        cdef int rank, axis
+        cdef const int* lengths
+        if self.get_shape(address_of(array.handle), &rank, &lengths):
+            self.check_call(-1)
+        return None if rank == -1 else tuple([lengths[axis] for axis in range(rank)])
+
+    def graph_caller(self, stock):
+        """For a CachedOp's __call__."""
+
+        def __call__(graph, *arrays, **options):
+            if options:
+                return stock(graph, *arrays, **options)
+            cdef int inputs = len(arrays), count = 0, status, index
+            cdef void* op = address_of(graph.handle)
+            cdef void** outputs = NULL
+            cdef const int* storages = NULL
+            cdef void** handles = <void**> PyMem_Malloc((inputs + 1) * sizeof(void*))
+            if handles == NULL:
+                raise MemoryError()
+            try:
+                for index in range(inputs):
+                    handles[index] = address_of(arrays[index].handle)
+                with nogil:
+                    status = self.invoke_graph(op, inputs, handles, &count, &outputs, &storages)
+            finally:
+                PyMem_Free(handles)
+            if status:
+                self.check_call(status)
+            return self.wrap_all(outputs, storages, count, graph.is_np_sym, False)
+
+        return __call__
+
+    cdef wrap_all(self, void** outputs, const int* storages, int count, bint is_numpy, bint as_list):
         cdef list results = [
-            self.wrap(<uintptr_t> outputs[index], storages[index], is_np_op) for index in range(count)
+            self.wrap(<uintptr_t> outputs[index], storages[index], is_numpy) for index in range(count)
         ]
-        return results[0] if count == 1 and not output_is_list else results
+        return results[0] if count == 1 and not as_list else results
 
     cdef wrap(self, uintptr_t address, int storage, bint is_numpy):
         handle = c_void_p(address)
@@ -86,3 +133,16 @@ cdef class Calls:
                 self.check_call(status)
 
         return __del__
+
+
+def data_getter(stock):
+    """For Parameter.data, which a hybridized block calls on all its parameters each time."""
+
+    def data(parameter, ctx=None):
+        arrays = parameter._data
+        if ctx is None and arrays is not None and len(arrays) == 1 and parameter._stype == "default":
+            return arrays[0]
+        return stock(parameter, ctx)
+
+    data.__doc__ = stock.__doc__
+    return data

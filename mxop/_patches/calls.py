@@ -1,20 +1,39 @@
-"""Shortens the Python that runs for each call of an operator in imperative code."""
+"""Shortens the Python that runs for each call of an operator or of a hybridized block."""
 
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 import mxnet as mx
-from mxnet.base import _LIB
+import numpy as np
+from mxnet.base import _LIB, check_call
+from mxnet.gluon import Parameter
+from mxnet.ndarray import NDArray, ndarray
 
-from mxop._invoke import Calls
+from mxop._invoke import Calls, data_getter
 
 
 def install() -> None:
-    functions = _LIB.MXImperativeInvokeEx, _LIB.MXNDArrayFree
-    invoke, free = (ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)
-    calls = Calls(invoke, free, mx)
+    calls = Calls(mx)
     # The functions of mx.nd and mx.np look these two up in that module at each call.
     mx.nd.register._imperative_invoke = calls._imperative_invoke
     mx.nd.register._verify_all_legacy_ndarrays = calls._verify_all_legacy_ndarrays
     mx.nd._internal.NDArrayBase.__del__ = calls.finalizer()
+    mx.nd._internal.CachedOp.__call__ = calls.graph_caller(mx.nd._internal.CachedOp.__call__)
+    NDArray.shape = property(calls.shape, doc=NDArray.shape.__doc__)
+    Parameter.data = data_getter(Parameter.data)
+    mx.nd.utils._array = _array
+
+
+def _array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
+    """For mx.nd.array. Stock goes through indexing, and then waits for a turn of the engine."""
+    is_on_cpu = (ctx or mx.current_context()) == mx.cpu()
+    if type(source) is not np.ndarray or not (source.ndim and source.size and is_on_cpu):
+        return ndarray.array(source, ctx=ctx, dtype=dtype)
+    array, address = ndarray.empty(source.shape, ctx, dtype), ctypes.c_void_p()
+    source = np.asarray(source, array.dtype, order="C")
+    # Nothing else knows the new array yet.
+    check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    ctypes.memmove(address, source.ctypes.data, source.nbytes)
+    return array

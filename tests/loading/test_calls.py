@@ -28,6 +28,33 @@ CALLS = """
     show(lambda: mx.nd.sin([1]))
     show(lambda: mx.nd.sum(x, axis="é"))
     show(lambda: mx.nd.dot(x, mx.nd.ones(3)))
+
+    grid = np.arange(12.5, 0, -1)[:12].reshape(3, 4)
+    for source in grid, grid.T, grid[::-2, 1:], grid.astype(">i4"), grid > 4, grid[:0], np.array(2):
+        for dtype in None, "float16", np.uint8, "float64", "complex64":
+            show(lambda: mx.nd.array(source, dtype=dtype))
+    show(lambda: mx.nd.array(np.array(["a"])))
+    show(lambda: mx.nd.array(np.ma.masked_less(grid, 3)))
+    show(lambda: mx.nd.array(grid, "cpu"))
+    with mx.cpu(1):
+        print(mx.nd.array(grid).ctx, mx.nd.array(grid, mx.cpu()).ctx)
+    with mx.np_shape():
+        print(x.shape, x.tostype("csr").shape, mx.np.array(1).shape, mx.np.ones((0, 2)).shape)
+
+    a = mx.sym.var("a")
+    both = mx.nd.CachedOp(mx.sym.Group([a + 1, mx.sym.cast_storage(a, "csr")]))
+    show(lambda: both(x))
+    show(lambda: both(x, x))
+    show(lambda: both(x, wrong=1))
+    show(lambda: mx.nd.CachedOp(a * 2)(x, out=out))
+    show(lambda: mx.nd.CachedOp(a.as_np_ndarray() * 2)(x.as_np_ndarray()))
+
+    for stype, devices in ("default", [0]), ("default", [1, 2]), ("row_sparse", [0]):
+        weight = mx.gluon.Parameter("weight", shape=(2, 2), stype=stype)
+        show(weight.data)
+        weight.initialize("ones", [mx.cpu(each) for each in devices])
+        show(weight.data)
+        show(lambda: weight.data(mx.cpu(1)))
 """
 
 
