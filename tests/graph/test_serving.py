@@ -27,6 +27,10 @@ ENDINGS = {
         lambda y, s: mx.sym.LeakyReLU(y, mx.sym.var("slopes"), act_type="prelu"),
         lambda y, s, slopes: np.where(y > 0, y, slopes * y),
     ),
+    "residual and one slope": (
+        lambda y, s: mx.sym.LeakyReLU(y + s, mx.sym.var("slopes", shape=(1,)), act_type="prelu"),
+        lambda y, s, slopes: np.where(y + s > 0, y + s, slopes * (y + s)),
+    ),
     "hard-swish": (
         lambda y, s: y * (y + 3).clip(0, 6) / 6,
         lambda y, s, _: y * (y + 3).clip(0, 6) / 6,
@@ -58,6 +62,12 @@ LAYERS = {
     "one axis": ((2, 8, 19), {"kernel": (3,), "pad": (1,), "num_filter": 8}),
     "dense": ((5, 20), None),
     "one row": ((1, 70), None),
+    "three rows": ((3, 530), None),
+    "one pixel": ((2, 48, 1, 1), {"kernel": (1, 1), "num_filter": 48}),
+    # These are cut into several tasks, with their sums in several parts.
+    "deep": ((1, 600, 9, 13), {"kernel": (1, 1), "num_filter": 600}),
+    "many rows": ((3, 144, 30, 31), {"kernel": (1, 1), "num_filter": 144}),
+    "deep winograd": ((1, 168, 7, 9), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
 }
 
 
@@ -123,7 +133,9 @@ def convolve(x, weight, kernel, num_filter, pad=None, stride=None, dilate=None, 
     pixels = windows.shape[2 : x.ndim]
     windows = windows.reshape(len(x), num_group, -1, np.prod(pixels), np.prod(kernel))
     weight = weight.reshape(num_group, num_filter // num_group, -1, np.prod(kernel))
-    return np.einsum("ngcpk,gfck->ngfp", windows, weight).reshape(len(x), -1, *pixels)
+    return np.einsum("ngcpk,gfck->ngfp", windows, weight, optimize=True).reshape(
+        len(x), -1, *pixels
+    )
 
 
 # ---- Each way of serving returns a function that predicts, and one that takes new parameters.
@@ -229,6 +241,33 @@ def test_new_parameters_are_used_at_once(layer, way):
         model.check(predict)
         model.draw()
         load()
+
+
+@pytest.mark.parametrize("layer", ["winograd", "pointwise", "depthwise", "dense"])
+def test_a_weight_changed_behind_mxnets_back_is_used_at_once(layer):
+    model = Model(layer)
+    weight = model.values["layer_weight"].asnumpy()
+    model.values["layer_weight"] = mx.nd.from_numpy(weight, zero_copy=True)
+    weight.flags.writeable = True
+    weights, states = model.split()
+    weights["data"] = mx.nd.zeros(model.shape)
+    executor = model.symbol.bind(mx.cpu(), weights, grad_req="null", aux_states=states)
+    for index in 0, 7, -1:
+        weight.flat[index] += 1
+        model.check(lambda x: executor.forward(data=x)[0].asnumpy())
+
+
+def test_the_thread_count_changes_no_bit():
+    code = """
+        import hashlib
+        import mxop; mxop.load()
+        from graph.test_serving import LAYERS, WAYS, Model
+        for layer in LAYERS:
+            model = Model(layer, "relu")
+            print(hashlib.sha1(WAYS["hybridize"](model)[0](model.request())).hexdigest())
+        assert mxop.status()["ran"]["fused layer"] == len(LAYERS)
+    """
+    assert len({run_python(code, OMP_NUM_THREADS=count).stdout for count in "138"}) == 1
 
 
 @pytest.mark.parametrize("way", ["hybridize", "static", "optimize_for", "module"])
