@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -34,11 +35,12 @@ int64_t ResidentBytes() {
 // when anything else grows, be it other arrays or numpy's, and also when they stay unused.
 class MemoryPool {
  public:
-  static constexpr size_t kLeastBytes = 1 << 20;
   static constexpr int64_t kMostIdleBytes = 512 << 20;
   static constexpr std::chrono::seconds kLongestIdleTime{2};
   // Other code can fill some tens of MB in this time.
   static constexpr std::chrono::milliseconds kWatchInterval{4};
+  // So few idle bytes are not worth interrupting the kernels for that often.
+  static constexpr int64_t kFewBytes = 8 << 20;
 
   // Returns the block to use: an idle one that fits, in place of the fresh one, or else that.
   void* Exchange(void* fresh, int64_t bytes) {
@@ -74,6 +76,7 @@ class MemoryPool {
     if (bytes > kMostIdleBytes) return false;
     TrimTo(kMostIdleBytes - bytes);
     idle_.push_back({address, bytes, Clock::now()});
+    if (idle_bytes_ <= kFewBytes && idle_bytes_ + bytes > kFewBytes) has_grown_.notify_one();
     idle_bytes_ += bytes;
     most_idle_bytes_ = std::max(most_idle_bytes_, idle_bytes_);
     return true;
@@ -106,7 +109,8 @@ class MemoryPool {
   void Watch() {
     for (bool goes_on = true; goes_on;) {
       std::this_thread::sleep_for(kWatchInterval);
-      const std::lock_guard lock(mutex_);
+      std::unique_lock lock(mutex_);
+      if (idle_bytes_ <= kFewBytes) has_grown_.wait_for(lock, kLongestIdleTime / 8.0);
       Measure();
       const Clock::time_point oldest = Clock::now() - kLongestIdleTime;
       while (!idle_.empty() && idle_.front().idle_since < oldest) TrimTo(idle_bytes_ - 1);
@@ -130,6 +134,7 @@ class MemoryPool {
   }
 
   std::mutex mutex_;
+  std::condition_variable has_grown_;
   std::vector<Block> idle_;  // oldest first
   std::map<void*, int64_t> used_;
   int64_t idle_bytes_ = 0, most_idle_bytes_ = 0, used_bytes_ = 0;
@@ -158,15 +163,14 @@ bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context
 // until it is touched.
 void AllocateFromPool(Storage* storage, Storage::Handle* handle) {
   stock_storage.allocate(storage, handle);
-  if (IsOnCpu(handle->ctx) && handle->size >= MemoryPool::kLeastBytes) {
+  if (IsOnCpu(handle->ctx) && handle->size >= kLeastPooledBytes) {
     handle->dptr = memory_pool->Exchange(handle->dptr, handle->size);
   }
 }
 
 template <auto kFree>
 void FreeToPool(Storage* storage, Storage::Handle handle) {
-  if (IsOnCpu(handle.ctx) && handle.size >= MemoryPool::kLeastBytes &&
-      memory_pool->Keep(handle.dptr)) {
+  if (IsOnCpu(handle.ctx) && handle.size >= kLeastPooledBytes && memory_pool->Keep(handle.dptr)) {
     handle.dptr = std::malloc(1);
   }
   (stock_storage.*kFree)(storage, handle);
