@@ -132,7 +132,8 @@ void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, in
     return {start + first * array.block, array.block,
             array.At(image, (vector + 1) * kPixelLanes) - start};
   };
-  Finish<float> finish{};
+  Finish<float> finish;
+  finish.addend = {};
   for (int j = 0; j < product.vectors; ++j) {
     finish.scale[j] = channels[j].scale, finish.shift[j] = channels[j].shift;
     finish.slope[j] = channels[j].slope;

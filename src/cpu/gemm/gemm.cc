@@ -1,6 +1,7 @@
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <array>
 
 namespace mxop::cpu {
 namespace {
@@ -87,16 +88,19 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
   }
 }
 
-template <class T, int kVectors>
-constexpr decltype(&MultiplyTiles<T, 1, 1>) kByRows[kTileRows] = {
-    MultiplyTiles<T, 1, kVectors>, MultiplyTiles<T, 2, kVectors>, MultiplyTiles<T, 3, kVectors>,
-    MultiplyTiles<T, 4, kVectors>, MultiplyTiles<T, 5, kVectors>, MultiplyTiles<T, 6, kVectors>};
+// For each count of vectors, and within that for each count of rows.
+template <class T, int... kIndex>
+constexpr auto ByShape(std::integer_sequence<int, kIndex...>) {
+  return std::array{MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+}
 
 }  // namespace
 
 template <class T>
 void Multiply(const TileProduct<T>& product) {
-  const auto* by_rows = product.vectors == 1 ? kByRows<T, 1> : kByRows<T, kTileVectors>;
+  static constexpr auto kAll =
+      ByShape<T>(std::make_integer_sequence<int, kMostVectors * kTileRows>());
+  const auto* by_rows = &kAll[(product.vectors - 1) * kTileRows];
   // A tile of under four rows waits for its own sums, so the last two tiles share their rows.
   const int64_t rows = product.a.row_count, rest = rows % kTileRows;
   const int64_t whole = rows / kTileRows - (rest && rows > kTileRows);

@@ -10,9 +10,11 @@
 
 namespace mxop::cpu {
 
-// A tile has 12 vectors, which with two of B and one of A take 15 of AVX2's 16 registers. One that
-// fills AVX-512's 32 is no faster.
+// A tile has 12 vectors, which with two of B and one of A take 15 of AVX2's 16 registers.
 inline constexpr int kTileRows = 6, kTileVectors = 2;
+// AVX-512 has room for twice as many. That reads A half as often, which helps large products.
+// Convolutions gain more from narrow panels, which share out better.
+inline constexpr int kMostVectors = kVectorBytes == 64 ? 4 : 2;
 inline constexpr int kTermsInAStep = 4;  // of its unrolled loop
 inline constexpr int kPanelLanes = kTileVectors * kLanes<float>;
 
@@ -76,7 +78,7 @@ MXOP_INLINE V Leak(V value, V slope) {
 // out = sum * scale + shift + addend, with a simple activation: the start of core/epilogue.h.
 template <class T>
 struct Finish {
-  Vec<T> scale[kTileVectors], shift[kTileVectors], slope[kTileVectors], low, high;
+  Vec<T> scale[kMostVectors], shift[kMostVectors], slope[kMostVectors], low, high;
   bool nan_is_low, clips, leaks;
   VectorRows<const T> addend;  // it may have no data
   VectorRows<T> out;
@@ -95,7 +97,7 @@ struct TileProduct {
     int64_t row_step;
   } b;  // the vectors of a row lie side by side
   VectorRows<T> c;
-  int vectors;  // in each row of B and C, at most kTileVectors
+  int vectors;  // in each row of B and C, at most kMostVectors
   bool adds;
   Prefetcher* ahead = nullptr;
   const Finish<T>* finish = nullptr;  // if there is one, C is only read

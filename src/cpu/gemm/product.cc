@@ -8,10 +8,10 @@ namespace {
 
 // A block of A stays in the second cache. The panels of a block of B are kept for the other blocks.
 constexpr int64_t kBlockRows = 24 * kTileRows, kBlockColumns = 1024;
-constexpr int64_t kParallelMultiplications = 1 << 17;
+constexpr int64_t kParallelMultiplications = 1 << 17, kTaskMultiplications = 1 << 26;
 
 template <class T>
-constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
+constexpr int64_t kPanelWidth = kMostVectors * kLanes<T>;
 
 template <class T>
 void Copy(const Matrix<const T>& from, const Matrix<T>& to) {
@@ -165,23 +165,25 @@ void Multiply(const Gemm<T>& given, int threads) {
   turned.c = given.c.Transposed(), turned.addend = given.addend.Transposed();
   const Gemm<T>& p = !given.packed_b && Cost(turned) < Cost(given) ? turned : given;
   const int64_t rows = p.c.rows, panels = DivideUp(p.c.columns, kPanelWidth<T>);
-  const int64_t work = p.batch * std::max<int64_t>(rows, 4) * panels * kPanelWidth<T> * p.a.columns;
+  const int64_t work =
+      p.batch * std::max<int64_t>(rows, 4) * RoundUp(p.c.columns, kLanes<T>) * p.a.columns;
   if (work < kParallelMultiplications) threads = 1;
-  const int64_t parts = p.batch >= 4 * threads || p.batch % threads == 0 ? 1 : threads;
+  // Several tasks for each thread, if each is worth the operands that it then has to copy again.
+  const int64_t least = p.packed_b ? kTaskMultiplications / 64 : kTaskMultiplications;
+  const int64_t tasks =
+      threads > 1 ? threads * std::clamp<int64_t>(work / threads / least, 1, 8) : 1;
+  const int64_t parts = p.batch >= 4 * threads || p.batch % tasks == 0 ? 1 : tasks;
   const int64_t down = PartsOfRows(rows, panels, parts);
-  ParallelFor(parts * p.batch, threads, [&](int64_t task, int64_t end) {
-    while (task < end) {
-      const int64_t part = task / p.batch, last = std::min(end, (part + 1) * p.batch);
-      const Range own_rows = Range::Part(rows, down, part % down);
-      const Range own = Range::Part(panels, parts / down, part / down);
-      if (own_rows.size() && own.size()) {
-        Share<T> share(
-            p, own_rows,
-            {own.begin * kPanelWidth<T>, std::min(own.end * kPanelWidth<T>, p.c.columns)});
-        for (; task < last; ++task) share.Run(task - part * p.batch);
-      }
-      task = last;
-    }
+  const int64_t slices = std::min<int64_t>(p.batch, threads > 1 ? 4 * threads : 1);  // of the batch
+  ForEachTask(slices * parts, threads, [&](int64_t task, int) {
+    const int64_t part = task % parts;
+    const Range own_rows = Range::Part(rows, down, part % down);
+    const Range own = Range::Part(panels, parts / down, part / down);
+    if (!own_rows.size() || !own.size()) return;
+    Share<T> share(p, own_rows,
+                   {own.begin * kPanelWidth<T>, std::min(own.end * kPanelWidth<T>, p.c.columns)});
+    const Range items = Range::Part(p.batch, slices, task / parts);
+    for (int64_t item = items.begin; item < items.end; ++item) share.Run(item);
   });
 }
 
