@@ -6,6 +6,7 @@ import contextlib
 import gc
 import re
 import tempfile
+import warnings
 from typing import Any, Callable, Iterator
 
 from mxop._cli.bench.cases import Case
@@ -59,7 +60,8 @@ def _exported(case: Case) -> Iterator[tuple[str, str, Any]]:
 def serve(case: Case, optimizes: bool) -> Step:
     import mxnet as mx
 
-    with _exported(case) as (symbol, parameters, request):
+    with _exported(case) as (symbol, parameters, request), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # MXNet warns that it cannot tell the dtype of the data
         net = mx.gluon.SymbolBlock.imports(symbol, ["data"], parameters)
     flags = {"static_alloc": True, "static_shape": True}
     if optimizes:
