@@ -169,6 +169,29 @@ def an_input_that_is_overwritten_between_the_passes():
 
 
 @corner
+def a_graphs_output_that_is_overwritten_between_the_passes():
+    data = mx.sym.var("data")
+    hidden = 2 * data
+    for name, read in ("itself", hidden), ("a view", hidden.reshape((1, 2))):
+        graph = mx.sym.Group([hidden, mx.sym.L2Normalization(read)])
+        for static in False, True:
+            net = mx.gluon.SymbolBlock(graph, data)
+            net.hybridize(static_alloc=static, inline_limit=0)
+            x = mx.nd.array([[3, -4]])
+            x.attach_grad()
+            with autograd.record():
+                features, y = net(x)
+            features[:] = mx.nd.array([[-1, 2]])
+            y.backward(mx.nd.array([[1, 0]]))
+            yield (name, static), x.grad
+        executor = graph.simple_bind(mx.cpu(), data=x.shape)
+        features, _ = executor.forward(is_train=True, data=x)
+        features[:] = mx.nd.array([[-1, 2]])
+        executor.backward([mx.nd.zeros(x.shape), mx.nd.array([[1, 0]])])
+        yield (name, "executor"), executor.grad_dict["data"]
+
+
+@corner
 def the_norm_that_clipping_returns():
     norm = mx.gluon.utils.clip_global_norm([mx.nd.array([3, 4])], 1)
     yield "norm", (norm.item(), norm.astype(int), norm.shape)

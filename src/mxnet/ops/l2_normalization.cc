@@ -20,8 +20,7 @@ constexpr const char* kName = "L2Normalization";
 constexpr const char* kBackwardName = "_backward_L2Normalization";
 constexpr double kDefaultEps = 1e-10;
 
-// Stock's backward node has the first three inputs. Ours has all four if it may have to fall back
-// on stock's kernel, and otherwise only dy and x.
+// Stock's backward node has the first three inputs. Ours keeps them to fall back on stock's kernel.
 enum BackwardInput { kDy, kY, kNorm, kX };
 constexpr int kStockBackwardInputs = kX;
 
@@ -112,13 +111,12 @@ void Backward(const StockKernels& stock, Call& call) {
     call.Decline("its graph was set up before mxop was loaded");
     return call.RunStock(stock, kStockBackwardInputs);
   }
-  const int x = call.input_count - 1;
-  call.CheckGradient(call.Input(x).shape, call.Input(x).dtype);
-  if (x == kX && DataWasOverwritten(call)) {
+  call.CheckGradient(call.Input(kX).shape, call.Input(kX).dtype);
+  if (DataWasOverwritten(call)) {
     call.Decline("its input was overwritten after the forward pass");
     return call.RunStock(stock, kStockBackwardInputs);
   }
-  call.Run<L2NormalizationBackward>(ArgsOf(call, x, 0, nullptr));
+  call.Run<L2NormalizationBackward>(ArgsOf(call, kX, kDy, nullptr));
 }
 
 // Only stock's forward pass leaves a state in autograd's record, and it does not keep x.
@@ -127,26 +125,20 @@ bool RecordedBeforeLoading(const abi::NodeLinks& forward) {
 }
 
 void Define(Definition& definition) {
-  const bool has_gpu = abi::HasFeature("CUDA");
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
   definition.forward = Forward;
 
-  definition.gradient = [has_gpu, stock = definition.gradient](const nnvm::ObjectPtr& node,
-                                                               const auto& output_gradients) {
+  definition.gradient = [stock = definition.gradient](const nnvm::ObjectPtr& node,
+                                                      const auto& output_gradients) {
     if (RecordedBeforeLoading(abi::LinksOf(*node))) RefuseLateLoad(kName);
     std::vector<nnvm::NodeEntry> gradients = stock(node, output_gradients);
-    std::vector<nnvm::NodeEntry>& inputs = abi::LinksOf(*gradients[0].node).inputs;
-    // Autograd first asks with an x that has no node, to learn which arrays it must keep.
-    const nnvm::NodeEntry& x = abi::LinksOf(*node).inputs[0];
-    const bool user_holds_x = !x.node || x.node->is_variable() || !abi::LinksOf(*node).info.empty();
-    if (!has_gpu && !user_holds_x) inputs.resize(1);
-    inputs.push_back(x);
+    abi::LinksOf(*gradients[0].node).inputs.push_back(abi::LinksOf(*node).inputs[0]);
     return gradients;
   };
 
   StockKernels stock{StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<cpu>"), nullptr};
-  if (has_gpu) {
+  if (abi::HasFeature("CUDA")) {
     stock.gpu = StockStatefulKernel(kName, kBackwardName, "FStatefulCompute<gpu>");
     definition.stock_gpu_forward = StockStatefulKernel(kName, kName, "FStatefulCompute<gpu>");
     definition.stock_gpu_backward = [stock](const auto& attrs, const auto& context,
