@@ -144,13 +144,13 @@ void Forward(Call& call, void* variance) {
   if (is_recorded) records.Write(call.MemoryOfResult(kMean), record);
 
   const void* used = args.uses_batch() ? args.variance : args.moving_var;
-  if (variance && used != variance) {
+  if (variance && used != variance && !call.on_gpu()) {
     std::memcpy(variance, used,
                 args.operands.view.channels() * SizeOf(ComputeDType(args.operands.dtype)));
   }
 }
 
-void Backward(Call& call) {
+void Backward(Call& call, void* variance) {
   constexpr int kX = kForwardInputs + kData;
   const auto [shape, dtype] = call.Input(kX);
   call.CheckGradient(shape, dtype);
@@ -162,6 +162,7 @@ void Backward(Call& call) {
   args.frozen = record.frozen;
   args.mean = call.Read(kSavedMean).data;
   args.invstd = call.Read(kSavedInvstd).data;
+  args.variance = variance;
   args.dgamma = call.Write(kGamma);
   args.dbeta = call.Write(kBeta);
   args.operands = OperandsByAxis(call, AxisOf(call.attrs, shape), kX, kDy);
@@ -194,7 +195,7 @@ void DefineBatchNorm(Definition& definition) {
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
   definition.forward = BatchNormGivingVariance(nullptr);
-  definition.backward = Backward;
+  definition.backward = BatchNormGivenVariance(nullptr);
   definition.backward_data = kForwardInputs;
   definition.supports = Supports;
   definition.capture = Capture::kOnlyStocks;  // since the host keeps `records`
@@ -203,6 +204,10 @@ void DefineBatchNorm(Definition& definition) {
 
 Pass BatchNormGivingVariance(void* variance) {
   return [=](Call& call) { Forward(call, variance); };
+}
+
+Pass BatchNormGivenVariance(void* variance) {
+  return [=](Call& call) { Backward(call, variance); };
 }
 
 void UpdateMovingStatistics(Call& call, int mean) {

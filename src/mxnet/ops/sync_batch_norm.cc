@@ -240,7 +240,7 @@ void RunOnCpu(Call& call, bool is_forward) {
 // One GPU runs mxop_batch_norm's kernels, and the hidden variance is then invstd.
 class GpuReplica : public State {
  public:
-  explicit GpuReplica(const NodeAttrs& attrs) {
+  GpuReplica(const NodeAttrs& attrs, const NDArray& variance) : variance_(variance) {
     abi::Arguments arguments = abi::ArgumentsOf(attrs);
     arguments.erase("ndev"), arguments.erase("key");  // which its parser would refuse
     arguments["cudnn_off"] = "True";
@@ -251,19 +251,20 @@ class GpuReplica : public State {
                 const std::vector<OpReqType>& requests,
                 const std::vector<TBlob>& outputs) override {
     if (!is_forward) {
-      return PerformOnGpu(BatchNorm().backward, node_->attrs, context, WithBeta(inputs), requests,
-                          outputs);
+      return PerformOnGpu(BatchNormGivenVariance(DataOf(variance_)), node_->attrs, context,
+                          WithBeta(inputs), requests, outputs);
     }
-    PerformOnGpu(BatchNorm().forward, node_->attrs, context, inputs, FillingGamma(requests),
-                 outputs);
+    PerformOnGpu(BatchNormGivingVariance(DataOf(variance_)), node_->attrs, context, inputs,
+                 FillingGamma(requests), outputs);
   }
 
  private:
   nnvm::ObjectPtr node_;
+  const NDArray variance_;  // the batch's, until the backward pass
 };
 
-StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context, const mxnet::ShapeVector&,
-                        const std::vector<int>& dtypes) {
+StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context,
+                        const mxnet::ShapeVector& shapes, const std::vector<int>& dtypes) {
   if (context.dev_mask() != mshadow::gpu::kDevMask) {
     if (ContextCount(attrs) > 1) SeparateCpuResources();
     return {std::make_shared<Replica>()};
@@ -275,7 +276,8 @@ StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context, const mx
   if (dtype == DType::kBfloat16) return {nullptr, "no GPU kernel takes bfloat16"};
   const auto passes = [&](cuda::Gpu& gpu) { return cuda::BatchNormPasses(gpu, dtype); };
   if (const char* reason = WhyStockServes(context, passes)) return {nullptr, reason};
-  return {std::make_shared<GpuReplica>(attrs)};
+  const NDArray variance(shapes.at(kGamma), context, false, dtypes.at(kGamma));
+  return {std::make_shared<GpuReplica>(attrs, variance)};
 }
 
 void LetContextsWait(const Op& op) {
