@@ -125,8 +125,9 @@ class L2Normalization(Record):
                 yield self.spec(scaled_at((3, 5, 40), (1, 2, 3), poison), mode=mode)
         # The norm is above 65504, and the gradient still far from zero.
         yield self.spec(uniform(-6e4, 6e4, (3, 5000)), "float16", dy=normal(0, 1e4, (3, 5000)))
-        # Every dx is denormal, and must be right to its last place.
-        yield self.spec(normal(0, 1e30, (3000, 4)), dy=normal(0, 1e-12, (3000, 4)))
+        # Every dx is denormal, and must be right to its last place, on the fast and the slow path.
+        for size in 1e15, 1e30:
+            yield self.spec(normal(0, size, (3000, 4)), dy=normal(0, size * 1e-42, (3000, 4)))
         for given in extreme_gradients():
             yield self.spec(*given, eps=0, mode="spatial")
 
