@@ -194,19 +194,19 @@ bool BatchNormIsBlockedInStock(const Call& call, int data) {
 void DefineBatchNorm(Definition& definition) {
   definition.infer_shape = InferShape;
   definition.infer_type = InferType;
-  definition.forward = BatchNormGivingVariance(nullptr);
-  definition.backward = BatchNormGivenVariance(nullptr);
+  definition.forward = BatchNormForwardPass(nullptr);
+  definition.backward = BatchNormBackwardPass(nullptr);
   definition.backward_data = kForwardInputs;
   definition.supports = Supports;
   definition.capture = Capture::kOnlyStocks;  // since the host keeps `records`
   definition.blocked_in_stock = BatchNormIsBlockedInStock;
 }
 
-Pass BatchNormGivingVariance(void* variance) {
+Pass BatchNormForwardPass(void* variance) {
   return [=](Call& call) { Forward(call, variance); };
 }
 
-Pass BatchNormGivenVariance(void* variance) {
+Pass BatchNormBackwardPass(void* variance) {
   return [=](Call& call) { Backward(call, variance); };
 }
 

@@ -11,10 +11,10 @@ bool BatchNormIsBlockedInStock(const Call& call, int data);
 
 // A forward pass that also writes the variance that it used, in the dtype of the mean. On a GPU it
 // writes only a batch's, and not through cuDNN.
-Pass BatchNormGivingVariance(void* variance);
+Pass BatchNormForwardPass(void* variance);
 
 // A backward pass that updates the moving variance from that one, since invstd has lost digits.
-Pass BatchNormGivenVariance(void* variance);
+Pass BatchNormBackwardPass(void* variance);
 
 // Makes the update that a training pass on a CPU left for later, unless another node has already
 // done so in this backward pass. `mean` is the index of that pass's hidden mean among the call's

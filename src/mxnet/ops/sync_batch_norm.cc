@@ -78,7 +78,7 @@ void Forward(Replica& replica, const NodeAttrs& attrs, const OpContext& context,
   replica.invstd = arrays.outputs[kInvstd] =
       NDArray(variance.shape(), variance.ctx(), false, variance.dtype());
   arrays.requests = FillingGamma(arrays.requests);
-  PerformOnCpu(BatchNormGivingVariance(PlainOutput(variance, mxnet::kWriteTo).data), attrs, context,
+  PerformOnCpu(BatchNormForwardPass(PlainOutput(variance, mxnet::kWriteTo).data), attrs, context,
                arrays);
 }
 
@@ -251,10 +251,10 @@ class GpuReplica : public State {
                 const std::vector<OpReqType>& requests,
                 const std::vector<TBlob>& outputs) override {
     if (!is_forward) {
-      return PerformOnGpu(BatchNormGivenVariance(DataOf(variance_)), node_->attrs, context,
+      return PerformOnGpu(BatchNormBackwardPass(DataOf(variance_)), node_->attrs, context,
                           WithBeta(inputs), requests, outputs);
     }
-    PerformOnGpu(BatchNormGivingVariance(DataOf(variance_)), node_->attrs, context, inputs,
+    PerformOnGpu(BatchNormForwardPass(DataOf(variance_)), node_->attrs, context, inputs,
                  FillingGamma(requests), outputs);
   }
 
