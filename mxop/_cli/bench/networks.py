@@ -31,7 +31,7 @@ def task_for(name: str, shape: tuple[int, ...]) -> Task:
 
 def served_network(name: str) -> Any:
     if name == "face":
-        return gluon.SymbolBlock(face_resnet(), mx.sym.var("data"))
+        return gluon.SymbolBlock(face_resnet(), mx.sym.var("data", dtype="float32"))
     if name == "encoder":
         return _sequence(*(_EncoderLayer(384, 6) for _ in range(4)))
     return gluon.model_zoo.vision.get_model(name)
