@@ -5,6 +5,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "3")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
 os.environ.setdefault("MXOP_GPU", "all")
+# Memory that mxop hands out holds NaN, which shows any result that a kernel does not write.
+os.environ.setdefault("_MXOP_POISON", "1")
 # These two shorten MXNet's import, which many tests pay for again in a process of their own.
 os.environ.setdefault("MXNET_USE_OPERATOR_TUNING", "0")
 os.environ.setdefault("SETUPTOOLS_USE_DISTUTILS", "stdlib")

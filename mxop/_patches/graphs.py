@@ -11,7 +11,15 @@ from mxnet.executor import Executor
 from mxnet.gluon import HybridBlock
 from mxnet.symbol import Symbol
 
-from mxop._patches.rewriting import TRACKER, Input, count_if_rewritable, rewrite, undo_rewrites
+from mxop._patches.rewriting import (
+    TRACKER,
+    Input,
+    Rewritten,
+    accepts,
+    count_if_rewritable,
+    rewrite,
+    undo_rewrites,
+)
 
 StockCachedOp: Any = mx.nd.CachedOp
 _stock_bind = Symbol.bind
@@ -30,7 +38,8 @@ def _is_cpu(context: Any) -> bool:
 
 
 def _inputs_of(named: Iterable[tuple[str, Any]]) -> dict[str, Input]:
-    return {name: Input(a.shape, a.dtype) for name, a in named if isinstance(a, mx.nd.NDArray)}
+    arrays = ((name, array) for name, array in named if isinstance(array, mx.nd.NDArray))
+    return {name: Input(array.shape, array.dtype, array.stype) for name, array in arrays}
 
 
 def _without_trackers(callback: Callable[..., None]) -> Callable[..., None]:
@@ -51,8 +60,9 @@ class CachedOp(StockCachedOp):
         super().__init__(sym, flags)
         self.constants: set[str] = set()  # the parameters that can never have a gradient
         self._hook: tuple[Any, ...] = ()
-        # By whether it only predicts. Each is made at its first call on a CPU, and may be None.
-        self._rewritten: dict[bool, Any] = {}
+        # By whether it only predicts, and by the inputs' classes, which tell their storage types.
+        # Each is made at its first call on a CPU.
+        self._rewritten: dict[tuple[Any, ...], Rewritten] = {}
         operators = count_if_rewritable(sym)
         self._symbol: Any = sym.__deepcopy__(None) if operators else None
         # Autograd sees inside a small graph, and so treats its unused outputs differently. That
@@ -61,40 +71,48 @@ class CachedOp(StockCachedOp):
         self._flags = list({**dict(flags), "inline_limit": 2**30 * self._is_inlined}.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A rewrite serves new shapes too, until it refuses one. It is then made again.
+        if self._symbol is None or not args or not _is_cpu(args[0].ctx):
+            return super().__call__(*args, **kwargs)
+        predicts = not (mx.autograd.is_recording() or mx.autograd.is_training())
+        key = predicts, *map(type, args)
+        # A rewrite serves new shapes and dtypes too, until it refuses one. It is then made again.
         for _ in range(2):
-            if self._symbol is None or not args or not _is_cpu(args[0].ctx):
-                break
-            predicts = not (mx.autograd.is_recording() or mx.autograd.is_training())
-            if predicts not in self._rewritten:
-                self._rewrite(args, predicts)
-            if (rewritten := self._rewritten[predicts]) is None:
+            rewritten = self._rewritten.get(key) or self._rewrite(args, key)
+            if rewritten.symbol is None:
                 break
             try:
-                return rewritten(*args, **kwargs)
-            except mx.MXNetError as error:
-                # That is how inference words its errors, before any operator has run.
-                if "Error in operator" not in str(error):
+                return rewritten.bound(*args, **kwargs)
+            except mx.MXNetError:
+                if accepts(rewritten.symbol, self._inputs(args)):
                     raise
-                self._rewritten.clear()
-        return super().__call__(*args, **kwargs)
+                del self._rewritten[key]
+        try:
+            return super().__call__(*args, **kwargs)
+        except mx.MXNetError:
+            self._rewritten.clear()  # what was decided for a bad call says nothing of the next
+            raise
 
-    def _rewrite(self, args: Any, predicts: bool) -> None:
-        symbol, depends_on_mode = rewrite(
+    def _inputs(self, args: Any) -> dict[str, Input]:
+        return _inputs_of(zip(self._symbol.list_inputs(), args))
+
+    def _rewrite(self, args: Any, key: tuple[Any, ...]) -> Rewritten:
+        predicts, *classes = key
+        rewritten = rewrite(
             self._symbol,
-            _inputs_of(zip(self._symbol.list_inputs(), args)),
+            self._inputs(args),
             self.constants,
+            lambda symbol: StockCachedOp(symbol, self._flags),
             is_executor=False,
             is_monitored=bool(self._hook),
             only_predicts=predicts,
             is_inlined=self._is_inlined,
         )
-        rewritten = None if symbol is None else StockCachedOp(symbol, self._flags)
-        if rewritten and self._hook:
-            rewritten._register_op_hook(*self._hook)
+        if rewritten.bound and self._hook:
+            rewritten.bound._register_op_hook(*self._hook)
         # With static_alloc, a second graph would hold memory of its own.
-        modes = [predicts] if depends_on_mode else [False, True]
-        self._rewritten.update(dict.fromkeys(modes, rewritten))
+        for mode in [predicts] if rewritten.depends_on_mode else [False, True]:
+            self._rewritten[(mode, *classes)] = rewritten
+        return rewritten
 
     def _register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
         """A hook must see every output, so it ends fusion. Gluon registers it at each call."""
@@ -102,8 +120,9 @@ class CachedOp(StockCachedOp):
         if not self._hook:
             self._rewritten.clear()
         self._hook = callback and _without_trackers(callback), monitor_all
-        for rewritten in filter(None, self._rewritten.values()):
-            rewritten._register_op_hook(*self._hook)
+        for rewritten in self._rewritten.values():
+            if rewritten.bound:
+                rewritten.bound._register_op_hook(*self._hook)
 
 
 def _rewrite_hybridized_blocks() -> None:
@@ -133,51 +152,63 @@ def _rewriting(stock: Any) -> Any:
 
     @functools.wraps(stock)
     def bind(self: Any, *args: Any, **kwargs: Any) -> Any:
-        symbol = None
+        executor = None
         if count_if_rewritable(self):
             call = signature.bind(self, *args, **kwargs)
             call.apply_defaults()
-            symbol = _rewritten_for(self, call.arguments)
-        if symbol is None:
-            return stock(self, *args, **kwargs)
-        executor = stock(symbol, *args, **kwargs)
-        executor._symbol, executor._mxop_is_fused = self.__deepcopy__(None), True
-        return executor
+            executor = _bind_rewritten(self, call.arguments, lambda s: stock(s, *args, **kwargs))
+        return stock(self, *args, **kwargs) if executor is None else executor
 
     return bind
 
 
-def _rewritten_for(symbol: Any, given: dict[str, Any], is_monitored: bool = False) -> Any:
-    """`given` are the arguments of bind or simple_bind."""
+def _bind_rewritten(
+    symbol: Any, given: dict[str, Any], bind: Callable[[Any], Any], is_monitored: bool = False
+) -> Any:
+    """`given` are the arguments of bind or simple_bind. None if the symbol stays as it is."""
     if not _is_cpu(given["ctx"]) or given.get("group2ctx"):
         return None
     names = symbol.list_arguments()
-
-    def by_name(values: Any) -> dict[str, Any]:
-        if isinstance(values, (list, tuple)):
-            return dict(zip(names, values))
-        return values if isinstance(values, dict) else dict.fromkeys(names, values)
-
     if "args" in given:
-        arrays = by_name(given["args"])
-        inputs = _inputs_of((name, arrays.get(name)) for name in names)
+        arrays = _by_name(names, given["args"])
+        states = _by_name(symbol.list_auxiliary_states(), given["aux_states"])
+        inputs = _inputs_of((n, states.get(n, arrays.get(n))) for n in symbol.list_inputs())
     else:
-        dtypes = given["type_dict"] or {}
-        inputs = {
-            name: Input(tuple(shape), dtypes.get(name, None if dtypes else "float32"))
-            for name, shape in given["kwargs"].items()
-            if isinstance(shape, (list, tuple))
-        }
-    requests, gradients = by_name(given["grad_req"]), by_name(given.get("args_grad", True))
+        inputs = _inputs_to_allocate(symbol, given)
+    requests = _by_name(names, given["grad_req"])
+    gradients = _by_name(names, given.get("args_grad", True))
     constants = {n for n in names if requests.get(n) in (None, "null") or gradients.get(n) is None}
-    return rewrite(
+    # Without gradients it most likely predicts. `forward` sees whether it does.
+    predicts = constants == set(names)
+    _, executor, depends_on_mode = rewrite(
         symbol,
         inputs,
         constants,
+        bind,
         is_executor=True,
         is_monitored=is_monitored,
-        only_predicts=len(constants) == len(set(names)),
-    ).symbol
+        only_predicts=predicts,
+    )
+    if executor is not None:
+        executor._symbol, executor._mxop_is_fused = symbol.__deepcopy__(None), not is_monitored
+        executor._mxop_only_predicts = predicts and depends_on_mode
+    return executor
+
+
+def _by_name(names: list[str], values: Any) -> dict[str, Any]:
+    if isinstance(values, (list, tuple)):
+        return dict(zip(names, values))
+    return values if isinstance(values, dict) else dict.fromkeys(names, values)
+
+
+def _inputs_to_allocate(symbol: Any, given: dict[str, Any]) -> dict[str, Input]:
+    """As simple_bind reads its arguments."""
+    shapes = {name: shape for name, shape in given["kwargs"].items() if isinstance(shape, tuple)}
+    dtypes, stypes = given["type_dict"], given["stype_dict"] or {}
+    if dtypes is None:
+        declared = {name for name, each in symbol.attr_dict().items() if "__dtype__" in each}
+        dtypes = dict.fromkeys(set(symbol.list_arguments()) - declared, "float32")
+    return {n: Input(shapes.get(n), dtypes.get(n), stypes.get(n)) for n in symbol.list_inputs()}
 
 
 def _is_fused(executor: Any) -> bool:
@@ -193,12 +224,11 @@ def _unfused(fused: Any, keeps_trackers: bool = True) -> Any:
         "args": fused.arg_arrays,
         "args_grad": {name: array for name, array in pairs if array is not None} or None,
         "grad_req": fused._grad_req or "null",
+        "aux_states": fused.aux_arrays,
     }
-    tracked = _rewritten_for(symbol, given, is_monitored=True) if keeps_trackers else None
-    bound = symbol if tracked is None else tracked
-    executor = _stock_bind(bound, **given, aux_states=fused.aux_arrays, shared_exec=fused)
-    executor._symbol = symbol
-    return executor
+    bind = functools.partial(_stock_bind, **given, shared_exec=fused)
+    tracked = _bind_rewritten(symbol, given, bind, is_monitored=True) if keeps_trackers else None
+    return bind(symbol) if tracked is None else tracked
 
 
 def _unfuse_executors_on_demand() -> None:
@@ -215,8 +245,7 @@ def _unfuse_executors_on_demand() -> None:
 
         An executor that has no gradients was fused for prediction, but may be asked to train.
         """
-        is_misjudged = is_train and all(each is None for each in self.grad_arrays or ())
-        if (self._monitor_callback or is_misjudged) and _is_fused(self):
+        if _is_fused(self) and (self._monitor_callback or (is_train and self._mxop_only_predicts)):
             twin = _unfused(self)
             for own, other in zip([self, *self.outputs], [twin, *twin.outputs]):
                 own.handle, other.handle = other.handle, own.handle
@@ -232,6 +261,7 @@ def _unfuse_executors_on_demand() -> None:
             try:
                 executor = stock_reshape(self, *args, **kwargs)
                 executor._mxop_is_fused = True
+                executor._mxop_only_predicts = self._mxop_only_predicts
                 return executor
             except mx.MXNetError:  # an addition may have to broadcast now
                 pass

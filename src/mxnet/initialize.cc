@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "mxnet/abi/memory_pool.h"
+#include "mxnet/abi/spin_count.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/ops/fused_chain.h"
@@ -62,6 +63,7 @@ bool RegisterOnce() {
   if (IsReplaced("serving")) ServeMkldnnSubgraphs();
   RegisterStatisticsTracker();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
+  if (IsReplaced("spin_count")) ManageSpinCount();
   return registered = true;
 }
 

@@ -12,7 +12,7 @@
 
 namespace mxop {
 
-inline constexpr int kMostDims = 12, kMostArrays = 20;
+inline constexpr int kMostDims = 12, kMostArrays = 20, kMostInstructions = 256;
 
 using Strides = std::array<int64_t, kMostDims>;  // in elements
 

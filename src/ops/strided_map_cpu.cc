@@ -14,7 +14,6 @@ using namespace cpu;
 using Result = StridedMap::Result;
 
 constexpr int64_t kTileElements = 512;
-constexpr int kMostInstructions = 256;
 constexpr int64_t kLeastTasks = 32, kLeastTilesInATask = 16;  // where a few long sums are shared
 
 bool IsSummed(const Space& space, const Result& result) {

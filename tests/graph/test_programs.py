@@ -3,11 +3,14 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 from mxop._operators import REPLACEABLE_NAMES
 
+import graphs
 import programs
+from outcomes import load_outcome
 from support import run_python
 
 SEEDS = range(int(os.environ.get("EXAMPLES", programs.ROUND)))
@@ -15,20 +18,21 @@ PARTS = 4  # so that several processes can share the work
 TOLERANCE = 2e-4  # for stock's errors, relative to an array's largest element or else to 1
 
 
-def run_programs(folder, seeds, attempt, replace):
+def run_programs(module, folder, seeds, attempt, replace):
     """Returns the outcomes by seed, and what mxop did. With `replace=None` it is not loaded."""
     folder.mkdir()
     code = f"""
-        import json, mxop, programs
+        import json, mxop, outcomes
+        from {module.__name__} import Program
         if {replace is not None}:
             mxop.load()
-        programs.save_outcomes({list(seeds)}, {attempt}, sys.argv[1])
+        outcomes.save_outcomes(Program, {list(seeds)}, {attempt}, sys.argv[1])
         print(json.dumps(mxop._status.read_status()))
     """
     # The arrays are too small for mxop's threads, and stock's would only wait for each other.
     printed = run_python(code, folder, MXOP_REPLACE=replace or "", OMP_NUM_THREADS="1").stdout
     status = json.loads(printed.splitlines()[-1])
-    return {seed: programs.load_outcome(seed, folder) for seed in seeds}, status
+    return {seed: load_outcome(seed, folder) for seed in seeds}, status
 
 
 def may_differ(outcome, number, kind, name):
@@ -51,26 +55,36 @@ def may_differ(outcome, number, kind, name):
 def faults(stock, ours):
     if len(ours.passes) < len(stock.passes):
         return [ours.error]
-    return [f"{key} is blocked" for key in (ours.blocked & stock.arrays.keys()) - stock.blocked]
+    changed = [f"{k} is {ours.types[k]}" for k, own in stock.types.items() if ours.types[k] != own]
+    blocked = (ours.blocked & stock.arrays.keys()) - stock.blocked
+    return changed + [f"{key} is blocked" for key in blocked]
+
+
+def largest(values, where):
+    return abs(values).max(initial=0, where=where)
 
 
 def size_of_terms(outcome, number, kind, name):
     """Before a norm, a bias's gradient is 0, as a sum of terms like those of its weight's."""
     weight = number, kind, name.replace("_bias", "_weight")
-    return max(1, *(abs(outcome.arrays[key]).max() for key in [(number, kind, name), weight]))
+    arrays = (outcome.arrays.get(key, np.zeros(1)) for key in [(number, kind, name), weight])
+    return max(1, *(largest(each, np.isfinite(each)) for each in arrays))
 
 
+@np.errstate(invalid="ignore")
 def differences(stock, ours):
+    """Where stock multiplies an infinite derivative by zero, it has no value to compare with."""
     return [
         key
         for key, expected in stock.arrays.items()
         if not may_differ(stock, *key)
         if ours.arrays[key].shape != expected.shape
-        or not abs(ours.arrays[key] - expected).max() <= TOLERANCE * size_of_terms(stock, *key)
+        or not largest(ours.arrays[key] - expected, np.isfinite(expected))
+        <= TOLERANCE * size_of_terms(stock, *key)
     ]
 
 
-def compare(folder, seeds, replace):
+def compare(module, folder, seeds, replace):
     """Returns the failures, and mxop's status.
 
     Among millions of values a few are within rounding of a kink, such as ReLU's, where either side
@@ -78,10 +92,12 @@ def compare(folder, seeds, replace):
     """
     failures, statuses = [], []
     for attempt in range(2):
-        expected, _ = run_programs(folder / f"stock {attempt}", seeds, attempt, None)
+        expected, _ = run_programs(module, folder / f"stock {attempt}", seeds, attempt, None)
         accepted = [seed for seed in seeds if expected[seed].passes]
         assert attempt or sum(not expected[seed].error for seed in seeds) > 0.75 * len(seeds)
-        outcomes, status = run_programs(folder / f"mxop {attempt}", accepted, attempt, replace)
+        outcomes, status = run_programs(
+            module, folder / f"mxop {attempt}", accepted, attempt, replace
+        )
         statuses.append(status)
         seeds = []
         for seed, ours in outcomes.items():
@@ -100,7 +116,7 @@ def compare(folder, seeds, replace):
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
 def test_programs_agree_with_stock(tmp_path, part):
-    failures, status = compare(tmp_path, SEEDS[part::PARTS], "all")
+    failures, status = compare(programs, tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
     assert not set(REPLACEABLE_NAMES) - status["ran"].keys()
     # Each norm and ending, but for GroupNorm with PReLU, the elementwise chains, and the layers.
@@ -108,7 +124,17 @@ def test_programs_agree_with_stock(tmp_path, part):
 
 
 @pytest.mark.slow
+def test_graphs_agree_with_stock(tmp_path):
+    seeds = range(int(os.environ.get("EXAMPLES", graphs.ROUND)))
+    failures, status = compare(graphs, tmp_path, seeds, "all")
+    assert not failures, "\n".join(failures)
+    rewrites = {"elementwise chain", "layer in prediction", "BatchNorm + relu"}
+    assert status["fused"].keys() >= rewrites
+    assert "fusion" not in status["stock"]  # which would hide a faulty rewrite
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", ["-fusion", "-copies,-elementwise,-sums"])
 def test_no_part_needs_another(tmp_path, replace):
-    failures, _ = compare(tmp_path, SEEDS[::11], replace)
+    failures, _ = compare(programs, tmp_path, SEEDS[::11], replace)
     assert not failures, "\n".join(failures)

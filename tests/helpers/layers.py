@@ -142,6 +142,13 @@ def embedding(F, x):
     return F.broadcast_add(x, F.cast(rows, "float32").sum() / 64)
 
 
+def aligned_regions(F, x):
+    """None is padding, with which stock is wrong."""
+    regions = F.concat(*(F.full((2, 1), each) for each in (0, 0, 0, 1, 2)))
+    pooled = F.contrib.ROIAlign(x.reshape((0, 0, -1, 1)), regions, (2, 1), 1, sample_ratio=2)
+    return F.broadcast_add(x, pooled.mean())
+
+
 def product(F, x):
     """Only a product that underflows is zero and yet has a right gradient in stock."""
     return F.stack(*[(F.tanh(x) + 2) * 1e-30] * 2).prod(0) + x * F.ones_like(x)
@@ -209,6 +216,7 @@ STRIDED = {
         lambda F, x: F.SoftmaxOutput(x, detached(x.max(1) > 1), multi_output=True)
     ),
     "Embedding": formula(embedding),
+    "ROIAlign": formula(aligned_regions),
     "hard-swish": formula(
         lambda F, x, first, then: then((y := first(x)) * F.clip(y + 3, 0, 6) / 6),
         convolution,

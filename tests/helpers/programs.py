@@ -5,19 +5,14 @@ draw longer networks from both, and later ones start again with other choices.
 """
 
 import itertools
-import os
-import pickle
 import random
 import re
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import nn
 
 from layers import REPLACED, STOCK, convolution, detached
-from support import is_blocked
 from update_steps import UPDATES, run_operator
 
 ROUND = len(REPLACED) * len(STOCK) + 150
@@ -69,18 +64,6 @@ class Network(nn.HybridBlock):
             for _ in range(repeats):
                 y = layer(y)
         return [y, self.unused(x)] if self.unused else [y]
-
-
-@dataclass
-class Outcome:
-    """What a program gave, in as many passes as it finished."""
-
-    description: str = ""
-    passes: list = field(default_factory=list)
-    arrays: dict = field(default_factory=dict)  # by (pass, kind, name)
-    blocked: set = field(default_factory=set)  # the outputs and gradients in an MKLDNN layout
-    idle_states: set = field(default_factory=set)  # of the layers that have nothing to learn
-    error: str = "the process was killed"
 
 
 class Program:
@@ -142,14 +125,11 @@ class Program:
         one_pass = self.with_module() if self.front_end == "module" else self.with_gluon()
         for number, how in enumerate(self.passes):
             x = mx.nd.array(self.rng.normal(number, 1 + number, self.shape))
-            results = {(number, kind, name): array for kind, name, array in one_pass(x, *how)}
-            if (number, "gradient", "x") in results:
-                updated = run_operator(self.update, x, results[number, "gradient", "x"])
-                results[number, "gradient", self.update] = updated
-            mx.nd.waitall()  # executors do not tell the engine that they write auxiliary states
-            outcome.blocked |= {k for k in results if k[1] != "state" and is_blocked(results[k])}
-            outcome.arrays.update({key: array.asnumpy() for key, array in results.items()})
-            outcome.passes.append(how)
+            results = {(kind, name): array for kind, name, array in one_pass(x, *how)}
+            if ("gradient", "x") in results:
+                updated = run_operator(self.update, x, results["gradient", "x"])
+                results["gradient", self.update] = updated
+            outcome.add(number, how, ((*key, array) for key, array in results.items()))
             yield
 
     def head_gradient(self, y):
@@ -220,35 +200,3 @@ class Program:
 
 def as_array(handle):
     return mx.nd.NDArray(mx.base.ctypes.cast(handle, mx.base.NDArrayHandle), writable=False)
-
-
-def save_outcome(seed, attempt, path):
-    """Returns whether the program ran to its end."""
-    outcome = Outcome()
-    path.write_bytes(pickle.dumps(outcome))
-    try:
-        with mx.name.NameManager():  # so that names do not depend on the programs before
-            for _ in Program(seed, attempt).run(outcome):
-                path.write_bytes(pickle.dumps(outcome))
-        outcome.error = ""
-    except Exception as error:
-        outcome.error = repr(error)
-    path.write_bytes(pickle.dumps(outcome))
-    return not outcome.error
-
-
-def save_outcomes(seeds, attempt, folder):
-    """The programs run in a fork. Another takes over where one fails, or where stock ends it."""
-    paths = {seed: Path(folder, str(seed)) for seed in seeds}
-    while left := [seed for seed in seeds if not paths[seed].exists()]:
-        if child := os.fork():
-            os.waitpid(child, 0)
-            continue
-        for seed in left:
-            if not save_outcome(seed, attempt, paths[seed]):
-                break
-        os._exit(0)
-
-
-def load_outcome(seed, folder):
-    return pickle.loads(Path(folder, str(seed)).read_bytes())

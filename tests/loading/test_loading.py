@@ -11,7 +11,7 @@ import mxop
 from mxop._library import open_library
 from mxop._operators import REPLACEABLE_NAMES
 from mxop._patches.optimizers import ModelStep
-from mxop._patches.rewriting import Rewriting
+from mxop._patches.rewriting import GraphUse
 
 from support import run_python
 from table import RECORDS
@@ -272,7 +272,7 @@ def test_a_graph_that_was_differentiated_before_the_load_goes_on_working(operato
 
 
 def test_pythons_copies_of_the_librarys_structs_have_their_sizes():
-    for name, copy in ("model_step", ModelStep), ("rewriting", Rewriting):
+    for name, copy in ("model_step", ModelStep), ("graph_use", GraphUse):
         size = ctypes.c_size_t.in_dll(open_library(), f"mxop_size_of_{name}")
         assert ctypes.sizeof(copy) == size.value
 

@@ -68,7 +68,9 @@ UNKNOWN = {"-argsort": "argsort", "BatchNorm;LayerNorm": "BatchNorm;LayerNorm", 
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return json.loads(run_python(TRY_EACH, json.dumps([*ALL_BUT, *ONLY, *UNKNOWN])).stdout)
+    return json.loads(
+        run_python(TRY_EACH, json.dumps([*ALL_BUT, *ONLY, *UNKNOWN, "-copies"])).stdout
+    )
 
 
 def test_each_value_turns_off_what_it_says(outcomes):
@@ -79,6 +81,10 @@ def test_each_value_turns_off_what_it_says(outcomes):
         assert outcomes[value]["turned_off"] == sorted(turned_off), value
         ran = {"L2Normalization", "clip_global_norm"} - set(turned_off)
         assert outcomes[value]["ran"].keys() & {"L2Normalization", "clip_global_norm"} == ran, value
+
+
+def test_a_group_holds_what_the_manual_lists(outcomes):
+    assert {"zeros_like", "ones_like", "Concat", "slice"} < set(outcomes["-copies"]["turned_off"])
 
 
 def test_none_leaves_a_program_to_stock(outcomes):

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <mxnet/c_api.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -144,6 +145,7 @@ nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Argu
     texts.push_back(text.c_str());
   }
   SymbolHandle symbol = nullptr;
+  errno = 0;  // stock's parser refuses "inf" if a kernel on this thread has left ERANGE there
   if (MXSymbolCreateAtomicSymbol(const_cast<nnvm::Op*>(&op), keys.size(), keys.data(), texts.data(),
                                  &symbol) != 0) {
     throw dmlc::Error(MXGetLastError());

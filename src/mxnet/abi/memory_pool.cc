@@ -9,6 +9,7 @@
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -156,6 +157,10 @@ struct StorageFunctions {
 };
 
 StorageFunctions stock_storage;
+thread_local size_t overwritten_bytes = 0;
+
+// For the tests: every block counts as a used one that holds NaN, in any floating-point dtype.
+const bool kIsPoisoned = dmlc::GetEnv("_MXOP_POISON", false);
 
 bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context::kCPU; }
 
@@ -163,8 +168,13 @@ bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context
 // until it is touched.
 void AllocateFromPool(Storage* storage, Storage::Handle* handle) {
   stock_storage.allocate(storage, handle);
-  if (IsOnCpu(handle->ctx) && handle->size >= kLeastPooledBytes) {
-    handle->dptr = memory_pool->Exchange(handle->dptr, handle->size);
+  void* const fresh = handle->dptr;
+  const size_t bytes = handle->size;
+  if (!IsOnCpu(handle->ctx) || !fresh) return;
+  if (bytes >= kLeastPooledBytes) handle->dptr = memory_pool->Exchange(fresh, bytes);
+  if (kIsPoisoned) std::memset(handle->dptr, 0xff, bytes);
+  if ((kIsPoisoned || handle->dptr != fresh) && overwritten_bytes < bytes) {
+    std::memset(static_cast<char*>(handle->dptr) + overwritten_bytes, 0, bytes - overwritten_bytes);
   }
 }
 
@@ -182,6 +192,10 @@ void EmptyPool(Storage* storage, mxnet::Context context) {
 }
 
 }  // namespace
+
+Overwriting::Overwriting(size_t bytes) { overwritten_bytes = bytes; }
+
+Overwriting::~Overwriting() { overwritten_bytes = 0; }
 
 void PoolCpuMemory() {
   memory_pool = new MemoryPool;

@@ -4,6 +4,7 @@
 #include <locale.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -26,6 +27,7 @@ std::vector<double> ParseNumbers(const NodeAttrs& attrs, std::string_view name,
   for (const char* at = text.c_str(); *(at += std::strspn(at, kPunctuation));) {
     char* end = nullptr;
     numbers.push_back(strtod_l(at, &end, c_locale));
+    errno = 0;  // or stock's parser would refuse the next "inf" that it meets
     const bool is_number = end != at;
     at = end + std::strspn(end, kSuffixes);
     if (!is_number || !std::strchr(kPunctuation, *at)) {
@@ -95,7 +97,8 @@ double AnyNumber(const NodeAttrs& attrs, std::string_view name, double fallback)
 
 float Float(const NodeAttrs& attrs, std::string_view name, float fallback) {
   const std::string* text = FindArgument(attrs, name);
-  return text ? dmlc::stof(*text) : fallback;
+  // Not dmlc::stof, which refuses "inf" if an earlier call on this thread left ERANGE in errno.
+  return text ? dmlc::strtof(text->c_str(), nullptr) : fallback;
 }
 
 std::vector<int64_t> Integers(const NodeAttrs& attrs, std::string_view name) {

@@ -3,6 +3,7 @@
 #include <mxnet/storage.h>
 
 #include "mxnet/abi/memory_pool.h"
+#include "mxnet/abi/spin_count.h"
 #include "mxnet/binding/arguments.h"
 
 namespace mxop {
@@ -10,10 +11,13 @@ namespace mxop {
 using mxnet::TShape;
 
 cpu::Context CpuContext() {
-  return cpu::Context(abi::ThreadCount(), [](size_t bytes) {
+  const int threads = abi::ThreadCount();
+  AdaptSpinCount(threads);
+  return cpu::Context(threads, [](size_t bytes) {
     // malloc may hand a block of this size back to Linux after each call, and fresh pages are slow.
     // The pool keeps it instead. What is never touched takes no memory.
     if (bytes >= 128 << 10) bytes = std::max(bytes, kLeastPooledBytes);
+    const Overwriting workspace(bytes);
     mxnet::Storage* const storage = mxnet::Storage::Get();
     const mxnet::Storage::Handle block = storage->Alloc(bytes, mxnet::Context::CPU());
     return std::shared_ptr<void>(block.dptr, [=](void*) { storage->Free(block); });

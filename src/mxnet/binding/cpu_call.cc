@@ -5,6 +5,7 @@
 #include <list>
 
 #include "core/overlap.h"
+#include "mxnet/abi/memory_pool.h"
 #include "mxnet/binding/stock.h"
 
 namespace mxop {
@@ -21,6 +22,14 @@ bool ShareMemory(const NDArray& a, const NDArray& b) {
   return of_a && of_b && Overlap(of_a, BytesOf(a), of_b, BytesOf(b));
 }
 
+// False if the array had its memory already, or is not the start of it.
+bool AllocateToOverwrite(const NDArray& array) {
+  if (abi::MemoryOf(array).address || array.byte_offset() || BytesOf(array) == 0) return false;
+  const Overwriting overwriting(BytesOf(array));
+  array.CheckAndAlloc();
+  return true;
+}
+
 Tensor TensorOf(const NDArray& array, Output memory, const Layout& layout) {
   return {memory, DTypeOf(array), ShapeOf(array.shape()), layout};
 }
@@ -35,6 +44,12 @@ class CpuCall final : public Call {
         inputs_(inputs),
         outputs_(outputs),
         are_temporary_(are_temporary) {}
+
+  // An output that was never finished must not show what its memory held before.
+  ~CpuCall() {
+    if (!has_given_up() && !std::uncaught_exceptions()) return;
+    for (const NDArray* output : allocated_) std::memset(DataOf(*output), 0, BytesOf(*output));
+  }
 
   CpuArrays Arrays() const { return {inputs_, requests, outputs_, are_temporary_}; }
 
@@ -79,6 +94,7 @@ class CpuCall final : public Call {
   Tensor Take(int output, OpReqType request, const Layout& wanted) override {
     const NDArray& out = outputs_[output];
     if (request == mxnet::kNullOp) return TensorOf(out, {}, wanted);
+    if (request != mxnet::kAddTo && AllocateToOverwrite(out)) allocated_.push_back(&out);
     const Layout layout = may_write_blocked ? wanted : Layout();
     if (LayoutOf(out) != layout) {
       if (HoldsData(out, request)) return TensorOf(out, PlainOutput(out, request), {});
@@ -102,7 +118,8 @@ class CpuCall final : public Call {
 
     NDArray target = out;
     if (!in_place || HoldsData(out, requests[0]) || std::exchange(output_holds_input_, true)) {
-      target = copies_.emplace_back(input.shape(), input.ctx(), false, input.dtype());
+      target = copies_.emplace_back(input.shape(), input.ctx(), true, input.dtype());
+      AllocateToOverwrite(target);
       SetLayout(target, layout);
     }
     if (own == layout) return std::memcpy(DataOf(target), DataOf(input), BytesOf(input));
@@ -118,6 +135,7 @@ class CpuCall final : public Call {
   const bool are_temporary_;
   std::optional<NDArray> gradient_;
   std::list<NDArray> copies_;
+  std::vector<const NDArray*> allocated_;
   bool output_holds_input_ = false;
 };
 

@@ -19,10 +19,11 @@ void PerformOnCpu(const Pass& pass, const nnvm::NodeAttrs& attrs, const mxnet::O
                   const CpuArrays& arrays, const Fused& fused = {}, bool may_write_blocked = false);
 
 // Performs the service's pass, or returns false with nothing done. Either way the call is counted.
-bool ServeOnCpu(const Service& service, const Usage& usage, const nnvm::NodeAttrs& attrs,
-                const mxnet::OpStatePtr* state, const mxnet::OpContext& context,
-                const std::vector<mxnet::NDArray>& inputs,
-                const std::vector<mxnet::OpReqType>& requests,
-                const std::vector<mxnet::NDArray>& outputs, bool are_temporary);
+[[nodiscard]] bool ServeOnCpu(const Service& service, const Usage& usage,
+                              const nnvm::NodeAttrs& attrs, const mxnet::OpStatePtr* state,
+                              const mxnet::OpContext& context,
+                              const std::vector<mxnet::NDArray>& inputs,
+                              const std::vector<mxnet::OpReqType>& requests,
+                              const std::vector<mxnet::NDArray>& outputs, bool are_temporary);
 
 }  // namespace mxop

@@ -1,4 +1,5 @@
 // How a pass becomes an operator's CPU kernel.
+#include "mxnet/binding/arguments.h"
 #include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/state.h"
 #include "mxnet/binding/stock.h"
@@ -76,6 +77,13 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
       abi::GetAttribute<mxnet::FStatefulComputeEx>(op, "FStatefulComputeEx<cpu>");
   const bool may_finish_later = bool(abi::GetAttribute<mxnet::FExecType>(op, "FExecType"));
   const Usage usage = service.UsageFor(op);
+  // The state is ours, so there is no way back to stock, whose kernels take no sparse array either.
+  const auto serve = [=](const OpStatePtr& state, const auto&... call) {
+    const NodeAttrs& attrs = NodeState::In(state)->attrs();
+    if (!ServeOnCpu(service, usage, attrs, &state, call...)) {
+      Refuse(attrs, "its inputs and gradients must be dense, but one is sparse");
+    }
+  };
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
       [=, &op](const OpStatePtr& state, const OpContext& context, const auto&... arrays) {
@@ -85,10 +93,7 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
         if (!node)
           return RunOnBlobs(nullptr, arrays...,
                             Bound(on_blobs, *CountIfStocks(state, usage), context));
-        if (node->own) {
-          ServeOnCpu(service, usage, node->attrs(), &state, context, arrays..., false);
-          return;
-        }
+        if (node->own) return serve(state, context, arrays..., false);
         usage.Count(node->stock_reason);
         stock.Run(node->attrs(), arrays..., Bound(on_blobs, node->stock, context),
                   Bound(on_arrays, node->stock, context));
@@ -100,8 +105,7 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
         if (const OpStatePtr* of_stock = CountIfStocks(state, usage)) {
           return on_blobs(*of_stock, context, in, requests, out);
         }
-        ServeOnCpu(service, usage, NodeState::In(state)->attrs(), &state, context, AsArrays(in),
-                   requests, AsArrays(out), true);
+        serve(state, context, AsArrays(in), requests, AsArrays(out), true);
       });
   TakeBlockedArrays(op, stock);
 }

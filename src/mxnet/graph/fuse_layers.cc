@@ -18,12 +18,13 @@ constexpr size_t kMostSteps = 12;
 
 bool IsOn() { return IsReplaced("serving") && IsReplaced("fusion"); }
 
-// An output must stay an array of its own, with its own name.
+// An output must stay an array of its own, with its own name. BlockGrad stays too, since even a
+// block that only predicts makes its gradient's graph, and what lies before may have none.
 bool OnlyCopies(const Graph& graph, const ObjectPtr& node) {
   const auto& readers = graph.ReadersOf(node);
   const auto is_operator = [](const Graph::Reader& reader) { return bool(reader.node); };
-  return IsOneOf(OperatorOf(node), {"Dropout", "_copy", "BlockGrad"}) &&
-         Text(node->attrs, "mode") != "always" && !InputsOf(node)[0].node->is_variable() &&
+  return IsOneOf(OperatorOf(node), {"Dropout", "_copy"}) && Text(node->attrs, "mode") != "always" &&
+         !InputsOf(node)[0].node->is_variable() &&
          std::all_of(readers.begin(), readers.end(), is_operator);
 }
 
@@ -34,29 +35,13 @@ bool MayApply(const Graph& graph, const ObjectPtr& node) {
 
 class Finder {
  public:
-  Finder(const Graph& graph, const GraphUse& use) : graph_(graph) {
-    std::vector<NodeEntry> entries;  // each node's output, and then its inputs
-    std::vector<ObjectPtr> nodes;
+  Finder(const Graph& graph, const Gate& gate) : graph_(graph), gate_(gate) {
     for (const ObjectPtr& node : graph.nodes()) {
       order_.emplace(node, order_.size());
-      if (RoleOf(node->attrs) == Role::kNone || !abi::LinksOf(*node).control_deps.empty() ||
-          Flag(node->attrs, "output_mean_var", false)) {
-        continue;
+      if (RoleOf(node->attrs) != Role::kNone && !Flag(node->attrs, "output_mean_var", false) &&
+          gate.AdmitsForPrediction(node) && gate.IsAllFloat32(node)) {
+        free_.insert(node);
       }
-      nodes.push_back(node), entries.emplace_back(node, 0, 0);
-      entries.insert(entries.end(), InputsOf(node).begin(), InputsOf(node).end());
-    }
-    const std::vector<ShapeAndDType> found = use.infer(entries);
-    auto next = found.begin();
-    for (size_t i = 0; i < nodes.size() && !found.empty(); ++i) {
-      mxnet::ShapeVector shapes;
-      bool suits = true;
-      for (size_t left = 1 + InputsOf(nodes[i]).size(); left--; ++next) {
-        const mxnet::TShape& shape = shapes.emplace_back(next->shape);
-        suits &= next->dtype == mshadow::kFloat32 && shape.ndim() > 0 &&
-                 *std::min_element(shape.begin(), shape.end()) > 0;
-      }
-      if (suits) free_[nodes[i]] = {shapes[0], {shapes.begin() + 1, shapes.end()}};
     }
   }
 
@@ -99,45 +84,41 @@ class Finder {
                                 InputsOf(node)[0].node != layer)) {
       return false;
     }
-    return SuitsLayer(node->attrs, free_.at(node).operands, layer->attrs, free_.at(layer).output);
-  }
-
-  struct Shapes {
-    mxnet::TShape output;
     mxnet::ShapeVector operands;
-  };
+    for (const NodeEntry& input : InputsOf(node)) operands.push_back(gate_.Of(input).shape);
+    return SuitsLayer(node->attrs, operands, layer->attrs, gate_.Of({layer, 0, 0}).shape);
+  }
 
   const Graph& graph_;
+  const Gate& gate_;
   std::unordered_map<ObjectPtr, size_t> order_;
-  std::unordered_map<ObjectPtr, Shapes> free_;  // the nodes that may still become steps
+  Nodes free_;  // the nodes that may still become steps
 };
 
-bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
+bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
+  if (gate.use().keeps_every_node || !gate.OnlyPredicts()) return false;
   const Graph given(symbol);
-  const auto may_apply = [&](const ObjectPtr& node) { return MayApply(given, node); };
-  if (use.keeps_every_node || std::none_of(given.nodes().begin(), given.nodes().end(), may_apply) ||
-      !use.only_predicts()) {
-    return false;
-  }
-  ReplaceNodes(symbol, [&](const ObjectPtr& node) {
-    return OnlyCopies(given, node) ? InputsOf(node)[0] : NodeEntry();
+  bool has_changed = false;
+  gate.Replace(symbol, [&](const ObjectPtr& node) {
+    if (!OnlyCopies(given, node) || !gate.AdmitsForPrediction(node)) return NodeEntry();
+    return has_changed = true, InputsOf(node)[0];
   });
-  if (!HasWideVectors()) return true;
+  if (!HasWideVectors()) return has_changed;
   const Graph graph(symbol);
-  Finder finder(graph, use);
+  Finder finder(graph, gate);
   std::unordered_map<ObjectPtr, Nodes> by_last;
   for (const ObjectPtr& node : graph.nodes()) {
     const std::vector<ObjectPtr> steps = finder.Take(node);
     if (!steps.empty()) by_last[steps.back()] = {steps.begin(), steps.end()};
   }
-  ReplaceNodes(symbol, [&](const ObjectPtr& node) {
+  gate.Replace(symbol, [&](const ObjectPtr& node) {
     if (!by_last.count(node)) return NodeEntry();
     mxop_count_fused("layer in prediction");
     return Gather(kFusedLayer, node,
                   [&](const ObjectPtr& other) { return by_last[node].count(other); });
   });
   FindHiddenLayouts(symbol);
-  return true;
+  return has_changed || !by_last.empty();
 }
 
 }  // namespace layers

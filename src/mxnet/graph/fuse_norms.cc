@@ -59,19 +59,17 @@ struct Chain {
   ObjectPtr addition;  // or null
   ObjectPtr activation;
 
-  // The two arrays whose shapes decide whether it can be fused, or none if it always can.
-  std::vector<NodeEntry> OperandsThatMayBroadcast() const {
-    if (addition && OperatorOf(addition) != "elemwise_add") return InputsOf(addition);
-    return ActivationOf(activation) == "prelu" ? InputsOf(activation) : std::vector<NodeEntry>();
-  }
-
-  bool Fits(const ShapeAndDType& first, const ShapeAndDType& second) const {
-    const auto is_known = [](const mxnet::TShape& shape) {
-      return shape.ndim() > 0 && *std::min_element(shape.begin(), shape.end()) > 0;
-    };
-    if (!is_known(first.shape) || !is_known(second.shape) || first.dtype != second.dtype) {
+  bool IsAdmitted(const Gate& gate) const {
+    if (!gate.Admits(norm) || !gate.Admits(activation) || (addition && !gate.Admits(addition))) {
       return false;
     }
+    // The addition or the slopes may broadcast in a way that the fused operator does not.
+    if (addition ? OperatorOf(addition) == "elemwise_add" : ActivationOf(activation) != "prelu") {
+      return true;
+    }
+    const std::vector<NodeEntry>& operands = InputsOf(addition ? addition : activation);
+    const Gate::Facts &first = gate.Of(operands[0]), &second = gate.Of(operands[1]);
+    if (!first.has_shape() || !second.has_shape() || first.dtype != second.dtype) return false;
     if (addition) return first.shape == second.shape;
     return FusedSlopesFit(norm->attrs, first.shape, second.shape);
   }
@@ -125,27 +123,16 @@ bool EndsAChain(const Graph& graph, const ObjectPtr& node) {
   return ChainTo(graph, node) && IsReplaced("fusion");
 }
 
-bool Fuse(nnvm::Symbol& symbol, const GraphUse& use) {
-  if (use.keeps_every_node || !IsReplaced("fusion")) return false;
+bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   const Graph graph(symbol);
   std::unordered_map<ObjectPtr, Chain> by_last_node;
-  std::vector<Chain> doubtful;
-  std::vector<NodeEntry> operands;
   for (const ObjectPtr& node : graph.nodes()) {
     const std::optional<Chain> chain = ChainTo(graph, node);
-    if (!chain) continue;
-    const std::vector<NodeEntry> own = chain->OperandsThatMayBroadcast();
-    operands.insert(operands.end(), own.begin(), own.end());
-    own.empty() ? void(by_last_node.emplace(node, *chain)) : doubtful.push_back(*chain);
-  }
-  const auto found = operands.empty() ? std::vector<ShapeAndDType>() : use.infer(operands);
-  for (size_t i = 0; i < found.size() / 2; ++i) {
-    const Chain& chain = doubtful[i];
-    if (chain.Fits(found[2 * i], found[2 * i + 1])) by_last_node.emplace(chain.activation, chain);
+    if (chain && chain->IsAdmitted(gate)) by_last_node.emplace(node, *chain);
   }
   if (by_last_node.empty()) return false;
 
-  ReplaceNodes(symbol, [&](const ObjectPtr& node) {
+  gate.Replace(symbol, [&](const ObjectPtr& node) {
     const auto chain = by_last_node.find(node);
     if (chain == by_last_node.end()) return NodeEntry();
     mxop_count_fused(chain->second.Description().c_str());

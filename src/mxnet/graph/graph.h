@@ -21,6 +21,11 @@ inline std::string_view OperatorOf(const nnvm::ObjectPtr& node) {
   return node->is_variable() ? std::string_view() : node->op()->name;
 }
 
+// With the hidden ones.
+inline uint32_t OutputCount(const nnvm::NodeAttrs& attrs) {
+  return attrs.op->get_num_outputs ? attrs.op->get_num_outputs(attrs) : attrs.op->num_outputs;
+}
+
 inline bool IsOneOf(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }

@@ -4,15 +4,13 @@
 #include <array>
 #include <optional>
 
-#include "mxnet/binding/arguments.h"
 #include "mxnet/graph/graph.h"
 
 namespace mxop {
 
 // Whether the entry is a node's first output, and nothing else reads any.
 inline bool IsPrivate(const Graph& graph, const nnvm::NodeEntry& entry) {
-  return entry.index == 0 && graph.ReadersOf(entry.node).size() == 1 &&
-         !FindArgument(entry.node->attrs, "__force_mirroring__");
+  return entry.index == 0 && graph.ReadersOf(entry.node).size() == 1;
 }
 
 // One node of a pattern. It reads the node before it through its first input.

@@ -10,7 +10,6 @@
 namespace mxop {
 namespace {
 
-using nnvm::NodeAttrs;
 using nnvm::NodeEntry;
 using nnvm::ObjectPtr;
 
@@ -23,14 +22,14 @@ bool HasWeight(const ObjectPtr& node) {
 }
 
 // The first layers with a weight on each path from the norm along which a gradient comes back.
-std::vector<ObjectPtr> LayersThatRead(const Graph& graph, const ObjectPtr& norm) {
+std::vector<ObjectPtr> LayersThatRead(const Graph& graph, const Gate& gate, const ObjectPtr& norm) {
   std::vector<ObjectPtr> layers, pending{norm};
   std::unordered_set<ObjectPtr> seen;
   while (!pending.empty()) {
     const ObjectPtr source = pending.back();
     pending.pop_back();
     for (const auto& [node, input] : graph.ReadersOf(source)) {
-      if (!node || OperatorOf(node) == "BlockGrad" || (HasWeight(node) && input != 0)) continue;
+      if (!gate.PassesGradient({node, input}) || (HasWeight(node) && input != 0)) continue;
       if (seen.insert(node).second) (HasWeight(node) ? layers : pending).push_back(node);
     }
   }
@@ -43,11 +42,11 @@ bool ComesFromOneInput(const NodeEntry& data) {
   return before.ListInputs(nnvm::Symbol::kAll).size() == 1;
 }
 
-// A tracker would make a sparse weight dense, and stock's Deconvolution ends the process when it
-// differentiates a weight that is computed.
-bool CanTrack(const ObjectPtr& layer) {
-  const NodeAttrs& weight = InputsOf(layer)[kWeight].node->attrs;
-  return IsOneOf(Text(weight, "__storage_type__"), {"", "0", "-1"}) &&
+// A tracker would make a sparse weight or gradient dense, and stock's Deconvolution ends the
+// process when it differentiates a weight that is computed.
+bool CanTrack(const Gate& gate, const ObjectPtr& layer) {
+  const Gate::Facts& weight = gate.Of(InputsOf(layer)[kWeight]);
+  return weight.is_dense() && !weight.may_get_sparse_gradient &&
          OperatorOf(layer) != "Deconvolution";
 }
 
@@ -58,7 +57,7 @@ bool MayNeedTracker(const Graph&, const ObjectPtr& node) {
          !Flag(node->attrs, "use_global_stats", false);
 }
 
-bool AddTrackers(nnvm::Symbol& symbol, const GraphUse& use) {
+bool AddTrackers(nnvm::Symbol& symbol, Gate& gate) {
   const Graph graph(symbol);
   int count = 0;
   for (const ObjectPtr& norm : graph.nodes()) {
@@ -66,16 +65,17 @@ bool AddTrackers(nnvm::Symbol& symbol, const GraphUse& use) {
     const std::vector<NodeEntry>& inputs = InputsOf(norm);
     // An executor's constants may be frozen, so a layer with a weight before it may be a
     // backbone's.
-    if (!inputs[kBeta].node->is_variable() ||
-        !use.constants.count(inputs[kBeta].node->attrs.name) ||
-        (use.is_executor && !ComesFromOneInput(inputs[kData])) || use.only_predicts()) {
+    if (!gate.IsConstant(inputs[kBeta].node) ||
+        (gate.use().is_executor && !ComesFromOneInput(inputs[kData])) || gate.OnlyPredicts()) {
       continue;
     }
-    for (const ObjectPtr& layer : LayersThatRead(graph, norm)) {
-      if (!CanTrack(layer)) continue;
+    for (const ObjectPtr& layer : LayersThatRead(graph, gate, norm)) {
+      if (!CanTrack(gate, layer)) continue;
       NodeEntry& weight = InputsOf(layer)[kWeight];
-      weight = MakeEntry(kTracker, kTracker + std::to_string(count++), {},
-                         {weight, {norm, kMeanOutput, 0}, inputs[kMovingMean], inputs[kMovingVar]});
+      const NodeEntry tracked =
+          MakeEntry(kTracker, kTracker + std::to_string(count++), {},
+                    {weight, {norm, kMeanOutput, 0}, inputs[kMovingMean], inputs[kMovingVar]});
+      gate.Equate(tracked, std::exchange(weight, tracked));
     }
   }
   return count > 0;

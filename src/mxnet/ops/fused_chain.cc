@@ -34,7 +34,7 @@ struct Chain {
     y = values.back();
     for (int i = steps.size() - 1; i >= 0; --i) {
       const Elementwise step = *Elementwise::Of(steps[i].node->attrs);
-      terms[i].dy = sums[inputs + i].value_or(program.Constant(0));
+      terms[i].dy = sums[inputs + i].value();  // the gate admits no step that gets no gradient
       const elementwise::Gradients own = step.function.backward(terms[i]);
       for (size_t k = 0; k < step.operands.size(); ++k) {
         if (step.operands[k] == 'c') continue;
@@ -43,9 +43,11 @@ struct Chain {
         sum = sum ? *sum + term : term;
       }
     }
-    for (int k = 0; k < inputs; ++k) gradients.push_back(sums[k].value_or(program.Constant(0)));
+    for (int k = 0; k < inputs; ++k) {
+      if (sums[k]) gradients.emplace(k, *sums[k]);
+    }
     std::vector<bool> is_needed(program.instructions.size());
-    for (const Value gradient : gradients) is_needed[gradient.index] = true;
+    for (const auto& [input, gradient] : gradients) is_needed[gradient.index] = true;
     program.MarkOperands(is_needed);
     for (int k = 0; k < inputs; ++k) {
       if (is_needed[k]) saved.push_back(k);
@@ -55,7 +57,8 @@ struct Chain {
   const std::vector<Step> steps;
   Program program;
   Value y;
-  std::vector<Value> gradients;
+  // The backward node's outputs, by input. An input that is only a condition has none.
+  std::map<int, Value> gradients;
   std::vector<int> saved;  // the inputs that the backward node has, after dy
 };
 
@@ -70,7 +73,7 @@ bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVect
     }
   }
   const int rank = out->front().ndim();
-  if (rank < 1 || rank > 5) Refuse(attrs, "it takes one to five axes");
+  if (rank < 1 || rank > kMostChainRank) Refuse(attrs, "it takes one to five axes");
   return true;
 }
 
@@ -106,19 +109,22 @@ void Backward(Call& call) {
   const Chain& chain = Parsed<Chain>(call.attrs);
   TShape shape(0, 0);
   for (size_t k = 0; k < call.requests.size(); ++k) shape = Broadcast(shape, call.Result(k).shape);
+  for (int k = 1; k < call.input_count; ++k) shape = Broadcast(shape, call.Input(k).shape);
   call.CheckGradient(shape, mshadow::kFloat32);
   if (shape.Size() == 0) {
     for (size_t k = 0; k < call.requests.size(); ++k) Zeroed(call, k);
     return;
   }
   Map map(call, shape);
-  std::vector<int> places(chain.gradients.size() + 1, -1);
+  std::vector<int> places(InputCount(call.attrs) + 1, -1);
   for (size_t i = 0; i < chain.saved.size(); ++i) places[chain.saved[i]] = 1 + i;
   places.back() = 0;
   Adopt(map, chain, places);
   const std::string_view hides = Text(call.attrs, "hides_gradients");
-  for (size_t k = 0; k < chain.gradients.size(); ++k)
-    map.Output(k, chain.gradients[k], nullptr, 1, hides[k] == '1');
+  int output = 0;
+  for (const auto& [input, gradient] : chain.gradients) {
+    map.Output(output++, gradient, nullptr, 1, hides[input] == '1');
+  }
   map.Run();
 }
 
@@ -129,17 +135,36 @@ std::vector<NodeEntry> Gradient(const Op& backward, const nnvm::ObjectPtr& node,
   const NodeEntry made = MakeEntry(backward.name, node->attrs.name + "_backward",
                                    abi::ArgumentsOf(node->attrs), inputs);
   abi::LinksOf(*made.node).control_deps.push_back(node);
-  for (uint32_t k = 0; k < InputCount(node->attrs); ++k) gradients.emplace_back(made.node, k, 0);
+  for (uint32_t k = 0, output = 0; k < InputCount(node->attrs); ++k) {
+    // MXNet knows a gradient to be zero by this operator, and then skips what lies before it.
+    gradients.push_back(Parsed<Chain>(node->attrs).gradients.count(k)
+                            ? NodeEntry(made.node, output++, 0)
+                            : MakeEntry("zeros_like", made.node->attrs.name + std::to_string(k), {},
+                                        {InputsOf(node)[k]}));
+  }
   return gradients;
 }
 
 }  // namespace
 
+size_t InstructionsOfStep(const NodeAttrs& attrs) {
+  Program program;
+  const Value input = program.Input(0), operands[] = {input, input, input};
+  const Elementwise step = Elementwise::Of(attrs).value();
+  elementwise::Terms terms = step.TermsOf(operands);
+  terms.dy = input;
+  step.function.backward(terms);
+  // The gradient of each operand may be added to another.
+  return program.instructions.size() - 1 + step.operands.size();
+}
+
 void RegisterFusedChain() {
   Op& forward = dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(kFusedChain);
   Op& backward =
       dmlc::Registry<Op>::Get()->__REGISTER_OR_GET__(std::string("_backward") + kFusedChain);
-  forward.get_num_inputs = backward.get_num_outputs = abi::ForMxnet(std::function(InputCount));
+  forward.get_num_inputs = abi::ForMxnet(std::function(InputCount));
+  backward.get_num_outputs = abi::ForMxnet(std::function(
+      [](const NodeAttrs& attrs) -> uint32_t { return Parsed<Chain>(attrs).gradients.size(); }));
   backward.get_num_inputs = abi::ForMxnet(std::function(
       [](const NodeAttrs& attrs) -> uint32_t { return 1 + Parsed<Chain>(attrs).saved.size(); }));
   abi::SetAttribute<mxnet::FInferShape>(forward, "FInferShape", InferShape);

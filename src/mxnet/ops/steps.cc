@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "mxnet/graph/graph.h"
+
 namespace mxop {
 
 using mxnet::TShape;
@@ -56,7 +58,7 @@ std::optional<mxnet::ShapeVector> InferSteps(const std::vector<Step>& steps, mxn
   const auto infer = [&](size_t i) {
     const NodeAttrs& own = steps[i].node->attrs;
     mxnet::ShapeVector operands, results{shapes[in->size() + i]};
-    results.resize(own.op->get_num_outputs ? own.op->get_num_outputs(own) : own.op->num_outputs);
+    results.resize(OutputCount(own));
     for (const int operand : steps[i].operands) operands.push_back(shapes[operand]);
     abi::GetAttribute<mxnet::FInferShape>(*own.op, "FInferShape")(own, &operands, &results);
     for (size_t k = 0; k < operands.size(); ++k) shapes[steps[i].operands[k]] = operands[k];

@@ -168,8 +168,9 @@ void DefineOnesLike(Definition& definition) {
   definition.on_gpus = false;
 }
 
-const Registrar kZerosLike({"zeros_like", nullptr, nullptr, nullptr, DefineZerosLike});
-const Registrar kOnesLike({"ones_like", nullptr, nullptr, nullptr, DefineOnesLike});
+const Registrar kZerosLike({"zeros_like", nullptr, nullptr, nullptr, DefineZerosLike, true,
+                            "copies"});
+const Registrar kOnesLike({"ones_like", nullptr, nullptr, nullptr, DefineOnesLike, true, "copies"});
 
 // Its gradient is the same swap.
 void DefineSwapAxis(Definition& definition) {
