@@ -375,6 +375,17 @@ MXOP_INLINE bool AnyIsNotFinite(Vec<float> values) {
 #endif
 }
 
+// The number of lanes in which a < b.
+MXOP_INLINE int CountLess(Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(__AVX512F__)
+  return __builtin_popcount(_mm512_cmplt_epi32_mask(__m512i(a), __m512i(b)));
+#elif defined(__AVX2__)
+  return __builtin_popcount(_mm256_movemask_ps(__m256(a < b)));
+#else
+  return __builtin_popcount(_mm_movemask_ps(__m128(a < b)));
+#endif
+}
+
 inline bool AreFinite(const float* values, int64_t count) {
   Bits32 all = {};  // of zeros, or else of NaN
   ForEachVector<float>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {

@@ -9,7 +9,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/huge_pages.h"
 #include "dispatch/cpu_kernel.h"
-#include "ops/winograd_tiles.h"
+#include "ops/winograd_guard.h"
 
 namespace mxop {
 namespace winograd {
@@ -26,48 +26,32 @@ constexpr int64_t kStepsOfAFilter = 4, kTransformSteps = kStepsOfAFilter * kDept
 constexpr int64_t kMostSharedBytes = 3 << 20;
 constexpr int64_t kTilesWithShared = 30, kTilesWithOwn = 72;
 
-// A tile's rounding errors are relative to its largest input. So it is summed directly if that is
-// over this many times the largest in one of its windows.
-constexpr float kMostContrast = 16;
-
-using Sizes = Vec<int32_t>;  // magnitudes as integers, among which NaN is the largest
-
-MXOP_INLINE Sizes Larger(Sizes sizes, Pixel pixel) {
-  const Sizes own = Sizes(pixel) & 0x7fffffff;
-  return own > sizes ? own : sizes;
-}
-
-float Largest(Sizes sizes) {
-  int32_t largest = 0;
-  for (int lane = 0; lane < kPixelLanes; ++lane) largest = std::max(largest, sizes[lane]);
-  return BitCast<float>(largest);
-}
-
-struct Tile {
-  Square inputs, outputs, addends;
-  // Over all channels: the tile's largest input, and those of four pixels near its centre. Every
-  // window has one of the four, so they mostly show that no window is faint.
-  Sizes largest, central[4];
-  bool is_summed_directly;
-  uint16_t empty_windows;  // a bit for each output whose window is all zeros
-};
-
-// What a thread has to itself.
-struct alignas(64) Scratch {
-  Tile* tiles;
-  Pixel* data;         // transformed, as (vector, tile)
-  Pixel* weights;      // transformed, as (input channel, vector)
-  Pixel* products;     // as (tile, vector)
-  Pixel* taps;         // the weights of one vector, as (input channel, tap)
-  Pixel* patch;        // one tile's inputs, as (vector, pixel)
-  int64_t block = -1;  // whose tiles it holds
-};
-
 template <int kOutputs>
 class Convolver {
   using F = Transforms<kOutputs>;
   static constexpr int kInputs = kOutputs + 2, kPoints = kInputs * kInputs;
   using Transformed = TransformedTiles<kInputs>;
+  using Outputs = Pixel[kOutputs * kOutputs];
+
+  struct Tile {
+    Square inputs, outputs, addends;
+    Contrast<kOutputs> contrast;
+    uint16_t computed;  // a bit for each output that is in the image, and has an input
+    bool has_patch;
+    bool is_summed_directly[kTileVectors];  // in the current panel
+  };
+
+  // What a thread has to itself.
+  struct alignas(64) Scratch {
+    Tile* tiles;
+    Pixel* data;         // transformed, as (vector, tile)
+    Pixel* weights;      // transformed, as (input channel, vector)
+    Pixel* products;     // as (tile, vector); of direct sums, as (tile, output, vector)
+    Pixel* taps;         // some weights as they are, with a filter in each lane
+    Pixel* patches;      // the inputs as they are, as (tile, vector, pixel), where they were needed
+    int64_t block = -1;  // whose tiles it holds
+    std::vector<int64_t> transformed_rows = {}, direct_rows = {};  // of the products
+  };
 
  public:
   Convolver(const ConvolutionArgs& args, Context& context)
@@ -85,15 +69,14 @@ class Convolver {
                         args.x.batch * tiling_.per_image() > kTilesWithOwn;
     most_tiles_ =
         std::min(shares ? kTilesWithShared : kTilesWithOwn, at_once_ * tiling_.per_image());
-    tile_offsets_ = Steps(most_tiles_, kPixelLanes);
     channel_offsets_ = ChannelOffsets(std::min(depth_, kDepth), most_tiles_);
     for (int thread = 0; thread < threads_; ++thread) {
       scratch_.push_back({context.Allocate<Tile>(most_tiles_),
                           context.Allocate<Pixel>(Transformed::Size(in_vectors_ * most_tiles_)),
                           shares ? nullptr : context.Allocate<Pixel>(chunk_size_),
                           context.Allocate<Pixel>(Transformed::Size(most_tiles_ * kTileVectors)),
-                          context.Allocate<Pixel>(kDepth * kWindow),
-                          context.Allocate<Pixel>(in_vectors_ * kPoints)});
+                          context.Allocate<Pixel>(kPanelLanes * kWindow),
+                          context.Allocate<Pixel>(most_tiles_ * in_vectors_ * kPoints)});
     }
     if (shares) shared_weights_ = context.Allocate<Pixel>(all_shared);
   }
@@ -145,20 +128,20 @@ class Convolver {
 
   // ---- Weights
 
-  // For one vector of output channels, as (input channel, tap).
-  void ReadTaps(int64_t group, int64_t vector, Range inputs, Pixel* taps) const {
+  // For one vector of output channels, as (input channel, tap), and `step` apart.
+  void ReadTaps(int64_t group, int64_t vector, Range inputs, Pixel* taps, int step = 1) const {
     const int64_t width = output_.grouping.width, first = vector * kPixelLanes;
     const float* const of_group = args_.weight + group * width * depth_ * kWindow;
     if (is_forward_) {
       return TransposeRows(of_group + (first * depth_ + inputs.begin) * kWindow, depth_ * kWindow,
-                           width - first, inputs.size() * kWindow, taps);
+                           width - first, inputs.size() * kWindow, taps, step);
     }
-    for (int64_t c = inputs.begin; c < inputs.end; ++c, taps += kWindow) {
+    for (int64_t c = inputs.begin; c < inputs.end; ++c, taps += kWindow * step) {
       const float* const from = of_group + (c * width + first) * kWindow;
       // These few lines of each row are too far apart for the processor to foresee.
       const float* const later = from + 4 * width * kWindow;
       for (int at = 0; at < kPixelLanes * kWindow; at += 16) __builtin_prefetch(later + at);
-      TransposeRows(from, kWindow, width - first, kWindow, taps + kWindow - 1, -1);
+      TransposeRows(from, kWindow, width - first, kWindow, taps + (kWindow - 1) * step, -step);
     }
   }
 
@@ -206,7 +189,6 @@ class Convolver {
     return from_.At(tile.inputs.image, (group * in_vectors_ + vector) * kPixelLanes);
   }
 
-  template <bool kMeasures>
   void TransformInputs(int64_t group, Tile* tiles, int64_t count, const Transformed& data) const {
     for (int64_t vector = 0; vector < in_vectors_; ++vector) {
       const float* plane = nullptr;
@@ -216,125 +198,77 @@ class Convolver {
           plane = InputPlane(group, tile, vector);
         PrefetchLaterTile<kInputs, kOutputs>(plane, tile.inputs);
         VisitSquare<kInputs>(plane, tile.inputs, [&](auto read) MXOP_INLINE_LAMBDA {
-          Sizes largest = tile.largest;
+          Sizes largest = tile.contrast.largest;
           const auto measure = [&](int row, int column) MXOP_INLINE_LAMBDA {
             const Pixel pixel = read(row, column);
-            if (kMeasures) largest = Larger(largest, pixel);
+            largest = Larger(largest, pixel);
             return pixel;
           };
           TransformSquare<F::Data>(measure, data.Writer(vector * most_tiles_ + t));
-          if (!kMeasures) return;
-          tile.largest = largest;
-          const auto central = [](Range outputs, int second) {
-            return outputs.end == kOutputs ? kOutputs / 2 + second
-                                           : std::min<int>(outputs.end, kOutputs / 2);
-          };
-          Unrolled<4>([&](int i) MXOP_INLINE_LAMBDA {
-            const Pixel pixel =
-                read(central(tile.outputs.rows, i / 2), central(tile.outputs.columns, i % 2));
-            tile.central[i] = Larger(tile.central[i], pixel);
-          });
+          tile.contrast.largest = largest;
+          tile.contrast.MeasureCentre(read, tile.outputs);
         });
       }
     }
   }
 
-  void ReadPatch(int64_t group, const Tile& tile, Pixel* patch) const {
-    for (int64_t vector = 0; vector < in_vectors_; ++vector, patch += kPoints) {
-      VisitSquare<kInputs>(InputPlane(group, tile, vector), tile.inputs, [&](auto read) {
-        for (int i = 0; i < kPoints; ++i) patch[i] = read(i / kInputs, i % kInputs);
-      });
+  const Pixel* PatchOf(int64_t group, int64_t t, const Scratch& scratch) const {
+    Tile& tile = scratch.tiles[t];
+    Pixel* const patch = scratch.patches + t * in_vectors_ * kPoints;
+    for (int64_t vector = 0; !tile.has_patch && vector < in_vectors_; ++vector) {
+      VisitSquare<kInputs>(InputPlane(group, tile, vector), tile.inputs,
+                           [&](auto read) MXOP_INLINE_LAMBDA {
+                             Unrolled<kPoints>([&](int i) MXOP_INLINE_LAMBDA {
+                               patch[vector * kPoints + i] = read(i / kInputs, i % kInputs);
+                             });
+                           });
     }
+    tile.has_patch = true;
+    return patch;
   }
 
-  // So that an output is as accurate as its own window allows, whatever lies beside that.
-  void Judge(int64_t group, Tile& tile, Pixel* patch) const {
-    const float faint = Largest(tile.largest) / kMostContrast;
-    const auto is_clear = [&](Sizes sizes) { return Largest(sizes) >= faint; };
-    if (std::all_of(tile.central, tile.central + 4, is_clear)) return;
-    ReadPatch(group, tile, patch);
-    Sizes sizes[kPoints] = {};
-    for (int64_t i = 0; i < in_vectors_ * kPoints; ++i)
-      sizes[i % kPoints] = Larger(sizes[i % kPoints], patch[i]);
-    for (int row = 0; row < tile.outputs.rows.end; ++row) {
-      for (int column = 0; column < tile.outputs.columns.end; ++column) {
-        Sizes window = {};
-        for (int tap = 0; tap < kWindow; ++tap) {
-          window =
-              Larger(window, Pixel(sizes[(row + tap / kTaps) * kInputs + column + tap % kTaps]));
-        }
-        const bool is_empty = Largest(window) == 0;
-        tile.empty_windows |= is_empty << (row * kOutputs + column);
-        tile.is_summed_directly |= !is_empty && !is_clear(window);
+  void ReadBlock(int64_t group, Range tiles, Scratch& scratch) const {
+    const int64_t count = tiles.size();
+    for (int64_t t = 0; t < count; ++t) {
+      Tile& tile = scratch.tiles[t] = Tile();
+      tile.inputs = tiling_.Inputs(from_, tiles.begin + t);
+      tile.outputs = tiling_.Outputs(to_, tiles.begin + t);
+      if (addend_) tile.addends = tiling_.Outputs(addends_, tiles.begin + t);
+    }
+    TransformInputs(group, scratch.tiles, count, {scratch.data, in_vectors_ * most_tiles_});
+    scratch.transformed_rows.clear();
+    for (int64_t t = 0; t < count; ++t) {
+      Tile& tile = scratch.tiles[t];
+      tile.contrast.Judge(tile.outputs, in_vectors_, [&] { return PatchOf(group, t, scratch); });
+      if (!tile.contrast.is_too_high) scratch.transformed_rows.push_back(t * kPixelLanes);
+      for (int row = 0; row < tile.outputs.rows.end; ++row) {
+        tile.computed |= ((1 << tile.outputs.columns.end) - 1) << row * kOutputs;
       }
+      tile.computed &= ~tile.contrast.empty_windows;
     }
   }
 
   // ---- Outputs
 
-  using Outputs = Pixel[kOutputs * kOutputs];
-
-  // `taps` holds the weights of one chunk.
-  void SumDirectly(Range inputs, const Pixel* patch, const Pixel* taps, Outputs& outputs) const {
-    static const auto& offsets = *[] {
-      auto* made = new std::vector<int64_t>;
-      for (int i = 0; i < kOutputs * kOutputs; ++i)
-        made->push_back((i / kOutputs * kInputs + i % kOutputs) * kPixelLanes);
-      for (int64_t c = 0; c < kDepth; ++c) {
-        for (int tap = 0; tap < kWindow; ++tap) {
-          const int64_t pixel = c / kPixelLanes * kPoints + tap / kTaps * kInputs + tap % kTaps;
-          made->push_back(pixel * kPixelLanes + c % kPixelLanes);
-        }
-      }
-      return made;
-    }();
-    const float* const first =
-        reinterpret_cast<const float*>(patch + inputs.begin / kPixelLanes * kPoints);
-    const int count = std::size(outputs);
-    Multiply(TileProduct<float>{
-        {first, offsets.data(), count, offsets.data() + count, inputs.size() * kWindow},
-        {reinterpret_cast<const float*>(taps), kPixelLanes},
-        {reinterpret_cast<float*>(outputs), kPixelLanes, 0},
-        1,
-        inputs.begin > 0});
-  }
-
-  void WriteOutputs(int64_t group, int64_t vector, const Transformed& products, int64_t count,
-                    const Scratch& scratch) {
+  // find(tile, outputs) gives the sums of one vector, or false if it has none for that tile.
+  template <class Finder>
+  void WriteOutputs(int64_t group, int64_t vector, Tile* tiles, int64_t count,
+                    Finder&& find) const {
     const int64_t among_all = group * out_vectors_ + vector;
     const Finisher::Channels channels = finisher_.ChannelsOf(among_all);
     const Pixel bias = finisher_.only_shifts() ? channels.shift : Pixel{};
     float *plane = nullptr, *addend_plane = nullptr;
-    int64_t chunk_in_taps = -1;
-    for (int64_t t = 0; t < count; ++t) {
-      const Tile& tile = scratch.tiles[t];
+    for (int64_t t = 0, image = -1; t < count; ++t) {
+      Tile& tile = tiles[t];
       const Square square = tile.outputs;
       Outputs outputs;
-      Pixel sum = {};
-      TransformSquare<F::Output>(products.Reader(t * kTileVectors + vector % kTileVectors),
-                                 [&](int row, int column, Pixel value) MXOP_INLINE_LAMBDA {
-                                   sum += outputs[row * kOutputs + column] = value;
-                                 });
-      // NaN and infinity spread over a whole tile, and a transform may overflow.
-      if (tile.is_summed_directly || AnyIsNotFinite(sum)) {
-        ReadPatch(group, tile, scratch.patch);
-        for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-          if (std::exchange(chunk_in_taps, chunk) != chunk) {
-            ReadTaps(group, vector, ChunkAt(chunk), scratch.taps);
-            if (!AreFinite(reinterpret_cast<float*>(scratch.taps),
-                           ChunkAt(chunk).size() * kWindow * kPixelLanes)) {
-              has_bad_weight_ = true;
-            }
-          }
-          SumDirectly(ChunkAt(chunk), scratch.patch, scratch.taps, outputs);
-        }
+      if (!find(tile, outputs)) continue;
+      for (int i = 0; tile.contrast.empty_windows >> i; ++i) {
+        if (tile.contrast.empty_windows >> i & 1) outputs[i] = Pixel{};
       }
-      for (int i = 0; tile.empty_windows >> i; ++i) {
-        if (tile.empty_windows >> i & 1) outputs[i] = Pixel{};
-      }
-      if (t == 0 || square.image != scratch.tiles[t - 1].outputs.image) {
-        plane = to_.At(square.image, among_all * kPixelLanes);
-        if (addend_) addend_plane = addends_.At(square.image, among_all * kPixelLanes);
+      if (std::exchange(image, square.image) != square.image) {
+        plane = to_.At(image, among_all * kPixelLanes);
+        if (addend_) addend_plane = addends_.At(image, among_all * kPixelLanes);
       }
       PrefetchLaterTile<kOutputs, kOutputs>(plane, square);
       Outputs addends;
@@ -355,25 +289,11 @@ class Convolver {
     }
   }
 
-  void ReadBlock(int64_t group, Range tiles, const Scratch& scratch) const {
-    const int64_t count = tiles.size();
-    for (int64_t t = 0; t < count; ++t) {
-      Tile& tile = scratch.tiles[t] = Tile();
-      tile.inputs = tiling_.Inputs(from_, tiles.begin + t);
-      tile.outputs = tiling_.Outputs(to_, tiles.begin + t);
-      if (addend_) tile.addends = tiling_.Outputs(addends_, tiles.begin + t);
-    }
+  void MultiplyTransformed(int64_t group, int64_t panel, const Transformed& products,
+                           const Scratch& scratch) const {
     const Transformed data(scratch.data, in_vectors_ * most_tiles_);
-    is_forward_ ? TransformInputs<true>(group, scratch.tiles, count, data)
-                : TransformInputs<false>(group, scratch.tiles, count, data);
-    for (int64_t t = 0; is_forward_ && t < count; ++t)
-      Judge(group, scratch.tiles[t], scratch.patch);
-  }
-
-  void RunPanel(int64_t group, int64_t panel, int64_t count, const Scratch& scratch) {
-    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
-    const Transformed products(scratch.products, count * kTileVectors);
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+    const int64_t count = scratch.transformed_rows.size();
+    for (int64_t chunk = 0; count && chunk < chunks_; ++chunk) {
       const int64_t first = chunk * kDepth / kPixelLanes * most_tiles_,
                     depth = ChunkAt(chunk).size();
       const int64_t steps = kPoints * StepsOf(count, depth);
@@ -387,17 +307,90 @@ class Convolver {
                           : WeightsAfter(group, panel, chunk, steps + kTransformSteps);
       if (!shared_weights_) TransformWeights(group, panel, chunk, scratch.taps, at, ahead);
       for (int point = 0; point < kPoints; ++point) {
-        Multiply(TileProduct<float>{
-            {data.Point(point, first), tile_offsets_.data(), count, channel_offsets_.data(), depth},
-            {weights.Point(point), kPanelLanes},
-            {products.Point(point), kPanelLanes, kPixelLanes},
-            VectorsOf(panel),
-            chunk > 0,
-            &ahead});
+        Multiply(TileProduct<float>{{data.Point(point, first), scratch.transformed_rows.data(),
+                                     count, channel_offsets_.data(), depth},
+                                    {weights.Point(point), kPanelLanes},
+                                    {products.Point(point), kPanelLanes, kPixelLanes},
+                                    VectorsOf(panel),
+                                    chunk > 0,
+                                    &ahead});
       }
     }
-    for (int vector = 0; vector < VectorsOf(panel); ++vector) {
-      WriteOutputs(group, panel * kTileVectors + vector, products, count, scratch);
+  }
+
+  void RunPanel(int64_t group, int64_t panel, int64_t count, Scratch& scratch) {
+    const Transformed products(scratch.products, count * kTileVectors);
+    MultiplyTransformed(group, panel, products, scratch);
+    for (int j = 0; j < VectorsOf(panel); ++j) {
+      const int64_t vector = panel * kTileVectors + j;
+      const int lanes =
+          std::min<int64_t>(output_.grouping.width - vector * kPixelLanes, kPixelLanes);
+      int64_t row = 0;
+      const auto transform = [&](Tile& tile, Outputs& outputs) MXOP_INLINE_LAMBDA {
+        if ((tile.is_summed_directly[j] = tile.contrast.is_too_high)) return false;
+        Sizes sizes = {};
+        Pixel sum = {};
+        TransformSquare<F::Output>(
+            Measuring<kInputs>(products.Reader(row++ * kTileVectors + j), sizes),
+            [&](int r, int s, Pixel value)
+                MXOP_INLINE_LAMBDA { sum += outputs[r * kOutputs + s] = value; });
+        // NaN and infinity spread over a whole tile, and a transform may overflow.
+        tile.is_summed_directly[j] =
+            AnyIsNotFinite(sum) || (FaintOutputs(outputs, sizes, lanes) & tile.computed);
+        return !tile.is_summed_directly[j];
+      };
+      WriteOutputs(group, vector, scratch.tiles, count, transform);
+    }
+    SumDirectly(group, panel, count, scratch);
+  }
+
+  // For the tiles that the guard has set aside. The rows of the product are their outputs.
+  void SumDirectly(int64_t group, int64_t panel, int64_t count, Scratch& scratch) {
+    const int vectors = VectorsOf(panel);
+    const auto is_wanted = [&](const Tile& tile) {
+      return std::count(tile.is_summed_directly, tile.is_summed_directly + vectors, true) > 0;
+    };
+    const auto offset_of = [](int row, int column) {
+      return (row * kInputs + column) * kPixelLanes;
+    };
+    std::vector<int64_t>& rows = scratch.direct_rows;
+    rows.clear();
+    for (int64_t t = 0; t < count; ++t) {
+      for (int i = 0; is_wanted(scratch.tiles[t]) && i < kOutputs * kOutputs; ++i) {
+        const Pixel* const patch = PatchOf(group, t, scratch);
+        rows.push_back((patch - scratch.patches) * kPixelLanes +
+                       offset_of(i / kOutputs, i % kOutputs));
+      }
+    }
+    if (rows.empty()) return;
+    int64_t columns[kPixelLanes * kWindow];
+    for (int i = 0; i < kPixelLanes * kWindow; ++i) {
+      columns[i] = i / kWindow + offset_of(i % kWindow / kTaps, i % kTaps);
+    }
+    for (int64_t first = 0; first < depth_; first += kPixelLanes) {
+      const Range inputs{first, std::min(first + kPixelLanes, depth_)};
+      const int64_t terms = inputs.size() * kWindow;
+      for (int j = 0; j < vectors; ++j) {
+        ReadTaps(group, panel * kTileVectors + j, inputs, scratch.taps + j, vectors);
+      }
+      const float* const taps = reinterpret_cast<float*>(scratch.taps);
+      if (!AreFinite(taps, terms * vectors * kPixelLanes)) has_bad_weight_ = true;
+      Multiply(
+          TileProduct<float>{{reinterpret_cast<float*>(scratch.patches) + first * kPoints,
+                              rows.data(), int64_t(rows.size()), columns, terms, terms},
+                             {taps, vectors * kPixelLanes},
+                             {reinterpret_cast<float*>(scratch.products), kPanelLanes, kPixelLanes},
+                             vectors,
+                             first > 0});
+    }
+    for (int j = 0; j < vectors; ++j) {
+      const Pixel* sums = scratch.products + j;
+      const auto copy = [&](const Tile& tile, Outputs& outputs) {
+        if (!is_wanted(tile)) return false;
+        for (Pixel& output : outputs) output = *std::exchange(sums, sums + kTileVectors);
+        return tile.is_summed_directly[j];
+      };
+      WriteOutputs(group, panel * kTileVectors + j, scratch.tiles, count, copy);
     }
   }
 
@@ -417,7 +410,7 @@ class Convolver {
   const int64_t panels_ = DivideUp(out_vectors_, kTileVectors);
   const int64_t chunk_size_ = Transformed::Size(std::min(depth_, kDepth) * kTileVectors);
   int64_t most_tiles_;
-  std::vector<int64_t> tile_offsets_, channel_offsets_;
+  std::vector<int64_t> channel_offsets_;
   std::vector<Scratch> scratch_;
   Pixel* shared_weights_ = nullptr;  // as (group, panel, chunk)
   Image from_, to_, addends_;

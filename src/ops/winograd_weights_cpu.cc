@@ -3,10 +3,12 @@
 //
 // The tiles are cut into slices by the shape alone. Each slice has sums of its own, and those are
 // added in order, so the thread count changes no bit.
+//
+// The filters whose gradient the guard finds faint are then summed again, directly.
 #include <atomic>
 #include <numeric>
 
-#include "ops/winograd_tiles.h"
+#include "ops/winograd_guard.h"
 
 namespace mxop::winograd {
 namespace {
@@ -26,6 +28,18 @@ int64_t PartsToFill(int64_t tasks, int threads, int64_t most) {
   return tasks >= 4 * threads ? 1 : std::min(threads / std::gcd(tasks, int64_t{threads}), most);
 }
 
+template <int kSide>
+MXOP_INLINE void Unchanged(const Pixel (&from)[kSide], Pixel (&to)[kSide]) {
+  Unrolled<kSide>([&](int i) MXOP_INLINE_LAMBDA { to[i] = from[i]; });
+}
+
+// Some tiles, and the sums that they are added to.
+struct Block {
+  int64_t group, tiles, slice;
+  Range panels;
+  bool is_first;
+};
+
 template <int kOutputs>
 class WeightGradient {
   using F = Transforms<kOutputs>;
@@ -42,7 +56,8 @@ class WeightGradient {
            2 * slices_ * args.weight_size() <= kMostElementsOfSums) {
       slices_ *= 2;
     }
-    sums_ = context.Allocate<Pixel>(slices_ * slice_size_);
+    sums_ = context.Allocate<Pixel>(slices_ * filters_ * kWindow);
+    sizes_ = context.Allocate<Sizes>(slices_ * filters_);
     for (int thread = 0; thread < threads_; ++thread) {
       scratch_.push_back({context.Allocate<Square>(most_tiles_),
                           context.Allocate<Square>(most_tiles_),
@@ -53,25 +68,65 @@ class WeightGradient {
   }
 
   bool Run() {
+    ForEachBlock(&WeightGradient::AddTransformed);
+    if (!is_finite_) return false;
+    std::vector<char> has_faint(dy_.grouping.vectors());
+    ForEachTask(has_faint.size(), threads_, [&](int64_t vector, int) {
+      for (int64_t filter = vector * depth_; filter < (vector + 1) * depth_; ++filter) {
+        has_faint[vector] |= is_faint_[filter] = AddSlices(filter);
+      }
+      if (!has_faint[vector]) Write(vector);
+    });
+    if (!std::count(has_faint.begin(), has_faint.end(), true)) return true;
+    ForEachBlock(&WeightGradient::AddDirectly);
+    ForEachTask(has_faint.size(), threads_, [&](int64_t vector, int) {
+      for (int64_t filter = vector * depth_; filter < (vector + 1) * depth_; ++filter) {
+        if (is_faint_[filter]) AddSlices(filter);
+      }
+      if (has_faint[vector]) Write(vector);
+    });
+    return true;
+  }
+
+ private:
+  void ForEachBlock(void (WeightGradient::*add)(const Image& x, const Image& dy, const Block&,
+                                                const Scratch&)) {
     for (int64_t first = 0; first < args_.x.batch; first += at_once_) {
       const Range images{first, std::min(first + at_once_, args_.x.batch)};
       const Image x = x_.Read(images), dy = dy_.Read(images);
       const int64_t parts = PartsToFill(slices_ * args_.groups, threads_, panels_);
       ForEachTask(slices_ * args_.groups * parts, threads_, [&](int64_t task, int thread) {
-        const int64_t slice = task / parts / args_.groups;
+        const int64_t slice = task / parts / args_.groups, group = task / parts % args_.groups;
         const Range tiles = Range::Part(images.size() * tiling_.per_image(), slices_, slice);
+        const Range panels = Range::Part(panels_, parts, task % parts);
+        const Scratch& scratch = scratch_[thread];
         const int64_t blocks = DivideUp(tiles.size(), most_tiles_);
         for (int64_t block = 0; block < blocks; ++block) {
           const Range own = Range::Part(tiles.size(), blocks, block);
-          AddBlock(x, dy, task / parts % args_.groups,
-                   {tiles.begin + own.begin, tiles.begin + own.end},
-                   Range::Part(panels_, parts, task % parts), first == 0 && block == 0,
-                   sums_ + slice * slice_size_, scratch_[thread]);
+          for (int64_t t = 0; t < own.size(); ++t) {
+            scratch.inputs[t] = tiling_.Inputs(x, tiles.begin + own.begin + t);
+            scratch.outputs[t] = tiling_.Outputs(dy, tiles.begin + own.begin + t);
+          }
+          (this->*add)(x, dy, {group, own.size(), slice, panels, first == 0 && block == 0},
+                       scratch);
         }
       });
     }
-    if (!is_finite_) return false;
+  }
 
+  // Into the first. Returns whether the whole gradient is faint in any lane.
+  MXOP_INLINE bool AddSlices(int64_t filter) const {
+    Pixel* const total = sums_ + filter * kWindow;
+    Sizes of_products = sizes_[filter], of_taps = {};
+    for (int64_t slice = 1; slice < slices_; ++slice) {
+      for (int tap = 0; tap < kWindow; ++tap) total[tap] += total[slice * filters_ * kWindow + tap];
+      of_products = Larger(of_products, Pixel(sizes_[slice * filters_ + filter]));
+    }
+    for (int tap = 0; tap < kWindow; ++tap) of_taps = Larger(of_taps, total[tap]);
+    return CountLess(of_taps, FaintBelow(of_products)) > 0;
+  }
+
+  void Write(int64_t vector) const {
     const int64_t row_size = depth_ * kWindow;
     const Image weights{static_cast<float*>(args_.dweight.data),
                         1,
@@ -80,17 +135,13 @@ class WeightGradient {
                         row_size,
                         1,
                         args_.dweight.adds()};
-    ForEachTask(dy_.grouping.vectors(), threads_, [&](int64_t vector, int) {
-      Pixel* const total = sums_ + vector * row_size;
-      for (int64_t slice = 1; slice < slices_; ++slice) {
-        for (int64_t i = 0; i < row_size; ++i) total[i] += total[slice * slice_size_ + i];
-      }
-      Plane(weights, dy_.grouping, 0, vector).Write(0, row_size, total);
-    });
-    return true;
+    Plane(weights, dy_.grouping, 0, vector).Write(0, row_size, sums_ + vector * row_size);
   }
 
- private:
+  int VectorsOf(int64_t panel) const {
+    return std::min<int64_t>(kTileVectors, out_vectors_ - panel * kTileVectors);
+  }
+
   template <auto transform>
   void TransformTiles(const Image& image, int64_t first_vector, int64_t vectors,
                       const Square* squares, int64_t count, const Transformed& to,
@@ -109,22 +160,17 @@ class WeightGradient {
     }
   }
 
-  void AddBlock(const Image& x, const Image& dy, int64_t group, Range tiles, Range panels,
-                bool is_first, Pixel* sums, const Scratch& scratch) {
-    const int64_t count = tiles.size();
-    for (int64_t t = 0; t < count; ++t) {
-      scratch.inputs[t] = tiling_.Inputs(x, tiles.begin + t);
-      scratch.outputs[t] = tiling_.Outputs(dy, tiles.begin + t);
-    }
+  void AddTransformed(const Image& x, const Image& dy, const Block& block, const Scratch& scratch) {
+    const int64_t count = block.tiles;
     const Transformed data(scratch.data, in_vectors_ * most_tiles_);
     const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
     const Transformed products(scratch.products, kRows * kTileVectors);
-    TransformTiles<F::Data>(x, group * in_vectors_, in_vectors_, scratch.inputs, count, data,
+    TransformTiles<F::Data>(x, block.group * in_vectors_, in_vectors_, scratch.inputs, count, data,
                             most_tiles_, 1);
     Pixel all = {};
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const int64_t first = group * out_vectors_ + panel * kTileVectors;
-      const int vectors = std::min<int64_t>(kTileVectors, out_vectors_ - panel * kTileVectors);
+    for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel) {
+      const int64_t first = block.group * out_vectors_ + panel * kTileVectors;
+      const int vectors = VectorsOf(panel);
       TransformTiles<F::Gradient>(dy, first, vectors, scratch.outputs, count, gradients, 1,
                                   kTileVectors);
       for (int64_t row = 0; row < depth_; row += kRows) {
@@ -142,19 +188,69 @@ class WeightGradient {
         }
         for (int64_t c = 0; c < rows; ++c) {
           for (int vector = 0; vector < vectors; ++vector) {
-            Pixel* const taps = sums + ((first + vector) * depth_ + row + c) * kWindow;
+            const int64_t filter = block.slice * filters_ + (first + vector) * depth_ + row + c;
+            Pixel* const taps = sums_ + filter * kWindow;
+            const bool is_first = block.is_first;
+            Sizes sizes = is_first ? Sizes{} : sizes_[filter];
             Pixel own = {};
-            TransformSquare<F::WeightGradient>(products.Reader(c * kTileVectors + vector),
-                                               [&](int r, int s, Pixel value) MXOP_INLINE_LAMBDA {
-                                                 own += taps[r * kTaps + s] =
-                                                     is_first ? value : taps[r * kTaps + s] + value;
-                                               });
-            all += own * 0;
+            TransformSquare<F::WeightGradient>(
+                Measuring<kInputs>(products.Reader(c * kTileVectors + vector), sizes),
+                [&](int r, int s, Pixel value) MXOP_INLINE_LAMBDA {
+                  own += taps[r * kTaps + s] = is_first ? value : taps[r * kTaps + s] + value;
+                });
+            sizes_[filter] = sizes, all += own * 0;
           }
         }
       }
     }
     if (AnyIsNotFinite(all)) is_finite_ = false;
+  }
+
+  // The points are then the pixels themselves, and the rows of the product are the taps.
+  void AddDirectly(const Image& x, const Image& dy, const Block& block, const Scratch& scratch) {
+    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
+    const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
+    TransformTiles<Unchanged<kInputs>>(x, block.group * in_vectors_, in_vectors_, scratch.inputs,
+                                       block.tiles, data, most_tiles_, 1);
+    for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel) {
+      const int64_t first = block.group * out_vectors_ + panel * kTileVectors;
+      const int vectors = VectorsOf(panel);
+      const auto is_faint = [&](int vector, int64_t c) {
+        return vector < vectors && is_faint_[(first + vector) * depth_ + c];
+      };
+      std::vector<int64_t> channels;
+      for (int64_t c = 0; c < depth_; ++c) {
+        if (is_faint(0, c) || is_faint(1, c)) channels.push_back(c);
+      }
+      if (channels.empty()) continue;
+      TransformTiles<Unchanged<kOutputs>>(dy, first, vectors, scratch.outputs, block.tiles,
+                                          gradients, 1, kTileVectors);
+      for (size_t at = 0; at < channels.size(); at += kPixelLanes) {
+        const int64_t count = std::min<size_t>(kPixelLanes, channels.size() - at) * kWindow;
+        int64_t rows[kPixelLanes * kWindow];
+        for (int64_t i = 0; i < count; ++i) {
+          rows[i] = channel_offsets_[channels[at + i / kWindow]] +
+                    (i % kWindow / kTaps * kInputs + i % kTaps) * data.point_step * kPixelLanes;
+        }
+        for (int i = 0; i < kOutputs * kOutputs; ++i) {
+          const int point = i / kOutputs * kInputs + i % kOutputs;
+          Multiply(TileProduct<float>{
+              {data.Point(point), rows, count, tile_offsets_.data(), block.tiles, block.tiles},
+              {gradients.Point(point), kPanelLanes},
+              {reinterpret_cast<float*>(scratch.products), kPanelLanes, kPixelLanes},
+              vectors,
+              i > 0});
+        }
+        for (int64_t i = 0; i < count * kTileVectors; ++i) {
+          const int64_t row = i / kTileVectors, vector = i % kTileVectors;
+          const int64_t c = channels[at + row / kWindow];
+          if (!is_faint(vector, c)) continue;
+          const int64_t filter = block.slice * filters_ + (first + vector) * depth_ + c;
+          Pixel& sum = sums_[filter * kWindow + row % kWindow];
+          sum = block.is_first ? scratch.products[i] : sum + scratch.products[i];
+        }
+      }
+    }
   }
 
   const ConvolutionArgs& args_;
@@ -170,9 +266,11 @@ class WeightGradient {
   const int64_t panels_ = DivideUp(out_vectors_, kTileVectors);
   const std::vector<int64_t> tile_offsets_ = Steps(most_tiles_, kPixelLanes);
   const std::vector<int64_t> channel_offsets_ = ChannelOffsets(depth_, most_tiles_);
-  const int64_t slice_size_ = dy_.grouping.vectors() * depth_ * kWindow;
+  const int64_t filters_ = dy_.grouping.vectors() * depth_;  // in vectors, of all groups
+  std::vector<char> is_faint_ = std::vector<char>(filters_);
   int64_t slices_ = 1;
-  Pixel* sums_;  // as (slice, vector, input channel, tap)
+  Pixel* sums_;   // as (slice, vector, input channel, tap)
+  Sizes* sizes_;  // of the largest products, as (slice, vector, input channel)
   std::vector<Scratch> scratch_;
   std::atomic<bool> is_finite_ = true;
 };

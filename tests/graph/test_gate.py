@@ -85,7 +85,7 @@ def test_an_operator_that_takes_no_sparse_array_says_so():
     dense.initialize()
     x = mx.nd.ones((2, 3))
     dense.optimize_for(x, backend="MKLDNN")
-    with pytest.raises(mx.MXNetError):
+    with pytest.raises(mx.MXNetError, match="its inputs must be dense"):
         dense(x.tostype("csr")).wait_to_read()
 
 

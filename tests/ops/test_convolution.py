@@ -3,6 +3,7 @@
 import os
 import pickle
 
+import mxnet as mx
 import numpy as np
 import pytest
 
@@ -51,6 +52,82 @@ def test_an_output_depends_only_on_its_own_window(rng, no_data, outputs):
     np.testing.assert_array_equal(np.isfinite(y), np.isfinite(expected))
     if no_data == 0:
         assert (y[0, :, 4:10, 6:11] == from_mx(case.inputs["bias"])[:, None, None]).all()
+
+
+def masked_region(x, weight, dy, value):
+    x[..., 5:], dy[..., 4:] = value, 0
+    return ["dx", "dweight"]
+
+
+def masked_pixel_of_one_channel(x, weight, dy, value):
+    x[1, 3, 2, 2], dy[1, :, 1:4, 1:4] = value, 0
+    return ["dweight"]
+
+
+def gradient_over_zeros(x, weight, dy, value):
+    dy[1, 5, 2, 2], x[1, :, 1:4, 1:4] = value, 0
+    return ["dx", "dweight"]
+
+
+def masked_taps(x, weight, dy, value):
+    """As in PixelCNN. The last row meets only zeros."""
+    weight[:, :, 1:] = 0
+    x[:, :, -1] = value
+    return ["y"]
+
+
+def masked_taps_of_a_gradient(x, weight, dy, value):
+    weight[:, :, 1:] = 0
+    dy[:, :, 0] = value
+    return ["dx"]
+
+
+def unused_channel_that_hides_another(x, weight, dy, value):
+    x[:, 0], weight[:, 0], x[0, 1, 3, 3] = value, 0, value
+    return ["y"]
+
+
+def weights_that_meet_only_zeros(x, weight, dy, value):
+    x[:, 2, 1:], weight[:, 2, 2] = 0, value
+    return ["y"]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("value", [-9999, -1e7, 1e20])
+@pytest.mark.parametrize("shape", [(2, 32, 16, 20), (2, 13, 8, 9)])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        masked_region,
+        masked_pixel_of_one_channel,
+        gradient_over_zeros,
+        masked_taps,
+        masked_taps_of_a_gradient,
+        unused_channel_that_hides_another,
+        weights_that_meet_only_zeros,
+    ],
+)
+def test_a_value_that_meets_only_zeros_changes_no_result(rng, spoil, shape, value):
+    """Each such result is held to the size of its own terms, so one without any is zero."""
+    x, dy = rng.normal(size=(2, *shape)).astype("float32")
+    weight = rng.normal(size=(shape[1], shape[1], 3, 3)).astype("float32")
+    tame = [each.astype(float) for each in (x, weight, dy)]
+    spoil(*tame, 1)
+    names = spoil(x, weight, dy, value)
+    arrays = [mx.nd.array(each) for each in (x, weight)]
+    for array in arrays:
+        array.attach_grad()
+    with served() as counts, mx.autograd.record():
+        y = mx.nd.Convolution(*arrays, kernel=(3, 3), pad=(1, 1), num_filter=shape[1], no_bias=True)
+        y.backward(mx.nd.array(dy))
+    assert counts["Convolution"] == counts["Convolution backward"] == 1
+    given = [each.astype(float) for each in (x, weight, dy)]
+    exact, sizes = convolve(*given, pad=(1, 1)), convolve(*map(abs, given), pad=(1, 1))
+    results = {"y": y, "dx": arrays[0].grad, "dweight": arrays[1].grad}
+    without_value = convolve(*tame, pad=(1, 1))
+    for (name, result), expected, size, other in zip(results.items(), exact, sizes, without_value):
+        is_wrong = (abs(from_mx(result) - expected) > 2e-6 * size) & (expected == other)
+        assert name not in names or not is_wrong.any(), name
 
 
 @pytest.mark.kernels

@@ -18,6 +18,8 @@ from mxop._cli.bench import families
 from mxop._cli.bench.cases import Case
 from mxop._cli.bench.workers import Worker, best, measure, started
 
+SLOW = 1.2
+
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--torch-python", help="a Python that has PyTorch and numpy (default: this one, if it has)")
     add("--sweep", action="store_true", help="run other kinds of shape and model instead")
     add("--table", choices=families.NAMES, help="run this table instead of the normalizations")
+    add("--seed", type=int, default=0, help="of the layers of `--table random` (default: 0)")
     add("--only", default="", help="run the cases whose names contain this")
     add("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the results here")
     parser.set_defaults(run=run)
@@ -66,14 +69,18 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}"
 
 
-def _cells(result: dict[str, Any], copy_rate: float) -> dict[str, str]:
+def _time_cells(result: dict[str, Any]) -> dict[str, str]:
     """By the name of their column."""
+    cells = {"case": result["case"]}
+    for library, time in result["seconds"].items():
+        cells[f"{library.replace('torch', 'PyTorch')} ms"] = _milliseconds(time)
+    return {**cells, "ratio": f"{result['ratio']:.2f}"}
+
+
+def _cells(result: dict[str, Any], copy_rate: float) -> dict[str, str]:
     seconds, reused, size = result["seconds"], result["preallocated_seconds"], result["least_bytes"]
     rate, best_rate = size / seconds["mxop"], size / (reused or seconds)["mxop"]
-    cells = {"case": result["case"]}
-    for library, time in seconds.items():
-        cells[f"{library.replace('torch', 'PyTorch')} ms"] = _milliseconds(time)
-    cells.update(ratio=f"{result['ratio']:.2f}", median=f"{result['median_ratio']:.2f}")
+    cells = {**_time_cells(result), "median": f"{result['median_ratio']:.2f}"}
     if size:
         cells.update({"GB/s": f"{rate / 1e9:.1f}", "of a copy": f"{best_rate / copy_rate:.0%}"})
     if reused:
@@ -108,19 +115,47 @@ def _pythons(torch_python: str | None) -> dict[str, str]:
     return pythons
 
 
+def _list_slow_cases(cases: list[Case], options: argparse.Namespace) -> None:
+    """A quick look clears most. Any other gets the rounds of a table's row."""
+    pythons, ratios, slow = dict.fromkeys(["mxop", "stock"], sys.executable), [], []
+    with started(pythons, options.threads) as workers:
+        for number, case in enumerate(cases, 1):
+            ours, stock = map(best, measure(workers, case, False, 2, seconds=0.02).values())
+            if ours > 1.1 * stock:
+                ours, stock = map(best, measure(workers, case, False, options.rounds).values())
+            print(f"{number} of {len(cases)}: {case.label}: {stock / ours:.2f}", file=sys.stderr)
+            ratios.append(stock / ours)
+            if ours > SLOW * stock:
+                seconds = {"mxop": ours, "stock": stock}
+                slow.append({"case": case.label, "seconds": seconds, "ratio": stock / ours})
+    if slow:
+        _print_table([_time_cells(result) for result in slow])
+    mean = statistics.geometric_mean(ratios)
+    print(f"\n{_processor()}. Threads: {options.threads}. Seed: {options.seed}.")
+    print(f"{len(slow)} of {len(cases)} cases take over {SLOW} times as long as in stock.")
+    print(f"Geometric mean of the ratios to stock: {mean:.2f}. The least: {min(ratios):.2f}.")
+    if options.json:
+        with options.json as file:
+            json.dump({"seed": options.seed, "geometric_mean": mean, "cases": slow}, file, indent=1)
+
+
 def run(options: argparse.Namespace) -> None:
     # Not at the top, as the records need numpy, and the other commands must start without it.
     from mxop._cli.bench.table import COPY, SWEEP, TABLE
 
-    table, sweep, peers = TABLE, SWEEP, {}
+    table, sweep, peers, is_drawn = TABLE, SWEEP, {}, False
     if options.table:
         family = families.family(options.table)
-        table, sweep = family.CASES, getattr(family, "SWEEP", [])
+        is_drawn = hasattr(family, "draw_cases")
+        table = list(family.draw_cases(options.seed)) if is_drawn else family.CASES
+        sweep = getattr(family, "SWEEP", [])
         peers = dict.fromkeys(getattr(family, "PEERS", ()), sys.executable)
     cases = [case for case in (sweep if options.sweep else table) if options.only in case.label]
     if not cases:
         print(f"bench: no case is named like {options.only!r}", file=sys.stderr)
         raise SystemExit(2)
+    if is_drawn:
+        return _list_slow_cases(cases, options)
 
     pythons, versions, results, copies = _pythons(options.torch_python), {}, [], []
     for number, case in enumerate(cases, 1):

@@ -1,6 +1,6 @@
 """Times steps for one library, in a process of its own.
 
-Each line of input names a case, and is answered by the best time of one round, the peak memory
+Each line of input names a case and the length of a round, and is answered by the best time of one round, the peak memory
 and the time of the first step.
 A null asks for the library's version.
 """
@@ -21,8 +21,6 @@ from typing import Callable
 
 from mxop._cli.bench.cases import Case
 from mxop._cli.bench.families import family
-
-ROUND_SECONDS = 0.25
 
 Step = Callable[[], object]
 
@@ -64,8 +62,8 @@ def settle() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def best_time(step: Step) -> float:
-    best, deadline = math.inf, time.perf_counter() + ROUND_SECONDS
+def best_time(step: Step, seconds: float) -> float:
+    best, deadline = math.inf, time.perf_counter() + seconds
     while (begin := time.perf_counter()) < deadline:
         step()
         best = min(best, time.perf_counter() - begin)
@@ -74,20 +72,21 @@ def best_time(step: Step) -> float:
 
 def main(library: str) -> None:
     version, make_step = start(library)
+    gc.freeze()  # or each collection would go through all that the libraries have imported
     settle()
-    idle, prepared = memory("VmRSS"), ""
+    idle, prepared = memory("VmRSS"), None
     for line in sys.stdin:
         if json.loads(line) is None:
             print(version, flush=True)
             continue
-        if line != prepared:
-            fields, preallocated = json.loads(line)
+        fields, preallocated, seconds = json.loads(line)
+        if (fields, preallocated) != prepared:
             step: Step | None = None  # frees the last one's arrays
             step = make_step(Case(**{**fields, "shape": tuple(fields["shape"])}), preallocated)
             settle()
             first = timeit.timeit(step, number=1) if step else math.inf
-            peak, prepared = max(memory("VmHWM") - idle, 0), line
-        print(json.dumps([best_time(step) if step else math.inf, peak, first]), flush=True)
+            peak, prepared = max(memory("VmHWM") - idle, 0), (fields, preallocated)
+        print(json.dumps([best_time(step, seconds) if step else math.inf, peak, first]), flush=True)
 
 
 if __name__ == "__main__":

@@ -49,9 +49,9 @@ class Worker:
     def version(self) -> str:
         return self.ask(None, "starting")
 
-    def run_round(self, case: Case, preallocated: bool) -> Measurement:
-        time.sleep(0.05)  # the previous library's idle threads stop spinning
-        return Measurement(*json.loads(self.ask([vars(case), preallocated], case.label)))
+    def run_round(self, case: Case, preallocated: bool, seconds: float) -> Measurement:
+        time.sleep(seconds / 5)  # the previous library's idle threads stop spinning
+        return Measurement(*json.loads(self.ask([vars(case), preallocated, seconds], case.label)))
 
 
 @contextlib.contextmanager
@@ -68,10 +68,12 @@ def started(pythons: dict[str, str], threads: int) -> Iterator[list[Worker]]:
 
 
 def measure(
-    workers: list[Worker], case: Case, preallocated: bool, rounds: int
+    workers: list[Worker], case: Case, preallocated: bool, rounds: int, seconds: float = 0.25
 ) -> dict[str, list[Measurement]]:
     """The libraries take turns, so that a slow spell of the machine hits them all."""
-    results = [[worker.run_round(case, preallocated) for worker in workers] for _ in range(rounds)]
+    results = [
+        [worker.run_round(case, preallocated, seconds) for worker in workers] for _ in range(rounds)
+    ]
     return {worker.library: list(column) for worker, column in zip(workers, zip(*results))}
 
 

@@ -49,23 +49,25 @@ void Serve(const nnvm::Op& op) {
         const bool is_quantized = Flag(attrs, "quantized", false);
         const ObjectPtr layer = is_quantized ? nullptr : AsFusedLayer(attrs, inputs...);
         return abi::MakeState(std::make_shared<Subgraph>(
-            Subgraph{&Subgraph::kMark, layer, create(attrs, context, inputs...), is_quantized}));
+            Subgraph{&Subgraph::kMark, layer,
+                     layer ? OpStatePtr() : create(attrs, context, inputs...), is_quantized}));
       });
   Service service{[](Call& call) { RunFusedLayer(call.attrs, call, false); }, nullptr};
   service.blocked_in_stock = [](const Call&) { return true; };  // as ConvolutionShape says
   const Usage usage("fused layer");
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
-      [=](const OpStatePtr& state, const mxnet::OpContext& context, const auto&... arrays) {
+      [=, &op](const OpStatePtr& state, const mxnet::OpContext& context, const auto&... arrays) {
         if (state.get_state<const void*>() != &Subgraph::kMark)
           return stock(state, context, arrays...);
         const Subgraph& own = state.get_state<Subgraph>();
-        if (!own.layer) {
-          usage.Count(own.is_quantized ? "it is quantized" : "it is not of float32 rows or images");
-        } else if (ServeOnCpu(service, usage, own.layer->attrs, nullptr, context, arrays...,
-                              false)) {
-          return;
+        if (own.layer) {
+          if (ServeOnCpu(service, usage, own.layer->attrs, nullptr, context, arrays..., false))
+            return;
+          // Stock's kernel fails too, and leaves work queued that later writes to freed memory.
+          throw dmlc::Error(op.name + ": its inputs must be dense, but one is sparse");
         }
+        usage.Count(own.is_quantized ? "it is quantized" : "it is not of float32 rows or images");
         if (!own.is_quantized) abi::ForgetWeights(own.stock);
         stock(own.stock, context, arrays...);
       });

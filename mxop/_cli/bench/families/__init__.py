@@ -1,6 +1,7 @@
 """The benchmark's other tables. Each module here has:
 
     CASES                the rows of its table, whose `family` is the module's name
+    draw_cases(seed)     in their place, many cases, of which the table lists only the slow ones
     SWEEP                optionally, other kinds of shape
     mxnet_step(case)     one step, the same with and without mxop; the caller waits for it
     torch_step(case)     the same in PyTorch, if the case is `against_torch`
