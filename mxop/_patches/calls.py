@@ -13,6 +13,8 @@ from mxnet.ndarray import NDArray, ndarray
 
 from mxop._invoke import Calls, data_getter
 
+_get_data = _LIB["MXNDArrayGetData"]  # MXNet's own, since no other code keeps the address
+
 
 def install() -> None:
     calls = Calls(mx)
@@ -34,6 +36,6 @@ def _array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
     array, address = ndarray.empty(source.shape, ctx, dtype), ctypes.c_void_p()
     source = np.asarray(source, array.dtype, order="C")
     # Nothing else knows the new array yet.
-    check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    check_call(_get_data(array.handle, ctypes.byref(address)))
     ctypes.memmove(address, source.ctypes.data, source.nbytes)
     return array

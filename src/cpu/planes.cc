@@ -49,9 +49,13 @@ Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_
                     : image.At(index, channel);
     return;
   }
+  const bool is_in_order = grouping.groups == 1 || grouping.width == grouping.padded;
   for (int lane = 0; lane < kPixelLanes; ++lane) {
-    const int64_t channel = grouping.ChannelOf(vector * kPixelLanes + lane);
-    lanes_[lane] = channel < 0 ? nullptr : image.At(index, channel);
+    int64_t channel = vector * kPixelLanes + lane;
+    if (!is_in_order) channel = grouping.ChannelOf(channel);
+    lanes_[lane] = channel < 0 || channel >= image.channels ? nullptr
+                   : step_ == 1 ? image.data + (index * image.channels + channel) * image.pixels()
+                                : image.At(index, channel);
   }
   if (grouping.groups == 1 && image.block == image.channels && step_ > 1) {
     adjacent_ = std::min<int64_t>(image.channels - vector * kPixelLanes, kPixelLanes);

@@ -1,5 +1,6 @@
 #include "dispatch/child_process.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <poll.h>
@@ -11,6 +12,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -46,15 +48,45 @@ LoadedFiles FindLoadedFiles() {
   return files;
 }
 
+// The files that this process has loaded for all that `library` needs, as LD_PRELOAD lists them.
+// A search of the folders could find other files of the same names first, as under conda.
+std::string DependenciesOf(const LoadedFiles& files) {
+  std::string list;
+  std::vector<const link_map*> found;
+  const auto add = [&](const char* name) {
+    void* const handle = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    link_map* file = nullptr;
+    if (!handle) return;
+    dlinfo(handle, RTLD_DI_LINKMAP, &file), dlclose(handle);
+    if (!std::count(found.begin(), found.end(), file)) found.push_back(file);
+  };
+  add(files.library.c_str());
+  for (size_t i = 0; i < found.size(); ++i) {
+    const std::string path = found[i]->l_name;
+    // That list cannot hold a space or a colon, so such a file is left to the search.
+    if (i && path != files.loader && path.find_first_of(" :") == path.npos) list += ':' + path;
+    const ElfW(Dyn)*const entries = found[i]->l_ld, *names = entries;
+    while (names->d_tag != DT_STRTAB) ++names;
+    for (const ElfW(Dyn)* entry = entries; entry->d_tag != DT_NULL; ++entry) {
+      if (entry->d_tag == DT_NEEDED)
+        add(reinterpret_cast<char*>(names->d_un.d_ptr) + entry->d_un.d_val);
+    }
+  }
+  return list;
+}
+
 // Not by fork, for which MXNet stops its engine.
 pid_t Spawn(const std::string& request, int output) {
   LoadedFiles files = FindLoadedFiles();
   std::string search = "LD_LIBRARY_PATH=" + files.folders;
   if (const char* own = std::getenv("LD_LIBRARY_PATH"); own && *own) search = search + ':' + own;
+  const char* const preloaded = std::getenv("LD_PRELOAD");
+  std::string preload = "LD_PRELOAD=" + ((preloaded ? preloaded : "") + DependenciesOf(files));
   std::string asked = kRequestVariable + ('=' + request), quick = "MXNET_USE_OPERATOR_TUNING=0";
-  std::vector<char*> environment{search.data(), asked.data(), quick.data()};
+  std::vector<char*> environment{search.data(), preload.data(), asked.data(), quick.data()};
   for (char** entry = environ; *entry; ++entry) {
-    if (std::string_view(*entry).rfind("LD_LIBRARY_PATH=", 0) != 0) environment.push_back(*entry);
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (name != "LD_LIBRARY_PATH" && name != "LD_PRELOAD") environment.push_back(*entry);
   }
   environment.push_back(nullptr);
 

@@ -22,7 +22,7 @@ struct ConvolutionArgs {
 
   // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
   // a weight or its gradient is not finite. They have then changed no array that is added to. The
-  // direct one never gives up.
+  // direct one and the one of dot products never give up.
   bool* has_given_up;
 
   int64_t taps() const { return rows.size * columns.size; }
@@ -37,6 +37,14 @@ struct WinogradConvolution {
 
 // The forward pass for any window, as products of matrices. A dense layer is one too.
 struct DirectConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// The same, for a few pixels in the whole batch.
+struct DotConvolution {
+  static constexpr int64_t kMostRows = 32;
+
   using Args = ConvolutionArgs;
   static void Run(const Args& args, cpu::Context& context);
 };

@@ -2,8 +2,6 @@
 //
 // Weights are packed as they are first needed in each call, while the next are fetched. That costs
 // little more than reading a packed copy from memory would, and leaves nothing that could be stale.
-#include <numeric>
-
 #include "cpu/epilogue.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/huge_pages.h"
@@ -208,52 +206,11 @@ class Direct {
   std::vector<Scratch> scratch_;
 };
 
-// So few rows would not repay packing. Each output is then the dot product of two rows in memory.
-bool HasFewRows(const ConvolutionArgs& args) {
-  const Image& x = args.x;
-  return args.taps() == 1 && args.groups == 1 && x.batch * x.pixels() <= 3 &&
-         x.pixels() == args.y.pixels() && !args.rows.pad && !args.columns.pad &&
-         (x.pixels() == 1 || x.block == x.channels);
-}
-
-void MultiplyFewRows(const ConvolutionArgs& args, int threads) {
-  constexpr int kAtOnce = 4, kAhead = 256;  // rows of weights, and elements in them
-  const int64_t depth = args.x.channels, pixels = args.y.pixels();
-  const Grouping of_y = Grouping::Whole(args.y.channels);
-  const Finisher finisher(args.epilogue, of_y);
-  ForEachTask(of_y.vectors(), ThreadsFor(args.weight_size(), threads), [&](int64_t vector, int) {
-    const Finisher::Channels channels = finisher.ChannelsOf(vector);
-    for (int64_t row = 0; row < args.x.batch * pixels; ++row) {
-      Pixel sums[kPixelLanes];
-      for (int lane = 0; lane < kPixelLanes; lane += kAtOnce) {
-        const float* filters[kAtOnce];
-        Pixel own[kAtOnce] = {};
-        for (int i = 0; i < kAtOnce; ++i) {
-          filters[i] =
-              args.weight + std::min(vector * kPixelLanes + lane + i, of_y.width - 1) * depth;
-        }
-        ForEachVector<float>(depth, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
-          const Pixel x = Load<float>(args.x.data + row * depth + k, extent);
-          const int64_t ahead = k + kAhead + (k + kAhead >= depth) * (kAtOnce - 1) * depth;
-          Unrolled<kAtOnce>([&](int i) MXOP_INLINE_LAMBDA {
-            __builtin_prefetch(filters[i] + ahead);
-            own[i] += Load<float>(filters[i] + k, extent) * x;
-          });
-        });
-        std::copy_n(own, kAtOnce, sums + lane);
-      }
-      TransposeSquare(sums);
-      Pixel total = std::accumulate(sums + 1, sums + kPixelLanes, sums[0]);
-      finisher.Write(args.y, row / pixels, channels, row % pixels, 1, &total, sums);
-    }
-  });
-}
-
 }  // namespace
 
 void DirectConvolution::Run(const Args& args, cpu::Context& context) {
   AdviseHugePages(args.y);
-  HasFewRows(args) ? MultiplyFewRows(args, context.threads) : Direct(args, context).Run();
+  Direct(args, context).Run();
 }
 
 MXOP_CPU_KERNEL(DirectConvolution);

@@ -33,12 +33,13 @@ struct Recurrence {
   int64_t inputs_of(int64_t layer) const { return layer ? directions * width() : inputs; }
 
   // The elements that one direction of a layer keeps for the backward pass: its gates, its outputs
-  // before and after any projection, and its cell states.
-  int64_t kept_by_direction() const {
+  // before and after any projection, and its cell states. All but its outputs are of `span` steps.
+  int64_t kept_by_direction(int64_t span) const {
     const bool has_cells = cell == Cell::kLstm || cell == Cell::kGru;
-    return (steps + 1) * batch * ((gates() + has_cells + (projection > 0)) * units + width());
+    const int64_t of_span = (span + 1) * (gates() + has_cells + (projection > 0)) * units;
+    return batch * (of_span + (steps + 1) * width());
   }
-  int64_t kept() const { return layers * directions * kept_by_direction(); }
+  int64_t kept() const { return layers * directions * kept_by_direction(steps); }
 };
 
 // The arrays of one kind, such as the inputs or their gradients. `cell` is an LSTM's second state.

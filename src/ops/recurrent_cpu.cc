@@ -50,18 +50,27 @@ void ForEachRow(int64_t rows, int64_t elements, int threads, Work&& work) {
   });
 }
 
-// One direction of one layer. Its matrices have a row for each sequence at each step.
+// The steps whose gates and cells are held at once. Without a backward pass, that is only so many
+// that their inputs make an efficient product.
+int64_t SpanOf(const RecurrentPass::Args& args) {
+  constexpr int64_t kRows = 1024;
+  const Recurrence& r = args.recurrence;
+  return args.kept ? r.steps : DivideUp(r.steps, DivideUp(r.steps * r.batch, kRows));
+}
+
+// One direction of one layer. Its matrices have a row for each sequence at each step. Those of a
+// span of steps are used again for the next.
 template <class T>
 class Direction {
  public:
   Direction(const RecurrentPass::Args& args, int64_t index, T* kept, Context context)
       : args_(args), index_(index), context_(std::move(context)) {
-    const auto take = [&](int64_t columns) {
-      return Matrix<T>{std::exchange(kept, kept + (rows_ + batch_) * columns), rows_, columns};
+    const auto take = [&](int64_t rows, int64_t columns) {
+      return Matrix<T>{std::exchange(kept, kept + (rows + batch_) * columns), rows, columns};
     };
-    gates_ = take(r_.gates() * r_.units), outputs_ = take(r_.width());
-    unprojected_ = take(r_.projection ? r_.units : 0);
-    cells_ = take(is_lstm_ || is_gru_ ? r_.units : 0);
+    gates_ = take(span_rows_, r_.gates() * r_.units), outputs_ = take(rows_, r_.width());
+    unprojected_ = take(span_rows_, r_.projection ? r_.units : 0);
+    cells_ = take(span_rows_, is_lstm_ || is_gru_ ? r_.units : 0);
   }
 
   // Of a sequence at a step, or null beyond its length.
@@ -73,19 +82,27 @@ class Direction {
     const int64_t gates = gates_.columns;
     std::vector<T> bias(w_.input_bias, w_.input_bias + gates);
     for (int64_t i = 0; !is_gru_ && i < gates; ++i) bias[i] += w_.recurrent_bias[i];
-    Multiply<T>({x, w_.input.Transposed(), gates_, {bias.data(), rows_, gates, 0}}, threads());
     const int64_t first = is_reversed_ ? rows_ : 0, last = rows_ - first;
     std::copy_n(StateIn(args_.inputs.state, outputs_), batch_ * r_.width(), outputs_.At(first));
     if (is_lstm_)
-      std::copy_n(StateIn(args_.inputs.cell, cells_), batch_ * r_.units, cells_.At(first));
+      std::copy_n(StateIn(args_.inputs.cell, cells_), batch_ * r_.units, CellsAt(first));
 
     const Matrix<T> apart = Allocate(batch_, is_gru_ ? gates : 0);
     Gemm<T> recur = Repeated(w_.recurrent.Transposed());
     Gemm<T> project = Repeated(w_.projection.Transposed());
     for (int64_t count = 0; count < r_.steps; ++count) {
       const int64_t step = is_reversed_ ? r_.steps - 1 - count : count, top = step * batch_;
+      const int64_t within = top % span_rows_;
+      if (count == 0 || within == (is_reversed_ ? span_rows_ - batch_ : 0)) {
+        const int64_t rows = std::min(span_rows_, rows_ - (top - within));
+        Multiply<T>({x.Rows(top - within, rows),
+                     w_.input.Transposed(),
+                     gates_.Rows(0, rows),
+                     {bias.data(), rows, gates, 0}},
+                    threads());
+      }
       recur.a = outputs_.Rows(top + before_, batch_);
-      recur.addend = recur.c = is_gru_ ? apart : gates_.Rows(top, batch_);
+      recur.addend = recur.c = is_gru_ ? apart : gates_.Rows(within, batch_);
       if (is_gru_) recur.addend = {w_.recurrent_bias, batch_, gates, 0};
       Multiply(recur, threads());
       ForEachRow(batch_, kCellCost * gates, threads(), [&](int64_t sequence) {
@@ -95,7 +112,7 @@ class Direction {
         std::fill_n(row.output, r_.units, 0);
         if (is_lstm_) std::copy_n(row.last_cell, r_.units, row.cell);
       });
-      project.a = unprojected_.Rows(top, batch_), project.c = outputs_.Rows(top + own_, batch_);
+      project.a = unprojected_.Rows(within, batch_), project.c = outputs_.Rows(top + own_, batch_);
       if (r_.projection) Multiply(project, threads());
       for (int64_t sequence = 0; sequence < batch_; ++sequence) {
         if (!HasEnded(step, sequence)) continue;
@@ -103,7 +120,7 @@ class Direction {
       }
     }
     PutState(args_.results.state, outputs_.Rows(last, batch_));
-    PutState(args_.results.cell, cells_.Rows(last, batch_));
+    PutState(args_.results.cell, {CellsAt(last), batch_, cells_.columns});
   }
 
   // dy has this direction's columns. dx has no data if it is not wanted.
@@ -206,18 +223,21 @@ class Direction {
     if (out.wanted()) Put(out, index_ * batch_ * state.columns, state.data, batch_ * state.columns);
   }
 
+  T* CellsAt(int64_t row) const { return cells_.At(row % (span_rows_ + batch_)); }
+
   CellRow<T> RowAt(int64_t row) const {
     CellRow<T> values{};
-    values.gates = gates_.At(row);
-    values.last_output = outputs_.At(row + before_), values.last_cell = cells_.At(row + before_);
-    values.output = r_.projection ? unprojected_.At(row) : outputs_.At(row + own_);
-    values.cell = cells_.At(row + own_);
+    values.gates = gates_.At(row % span_rows_);
+    values.last_output = outputs_.At(row + before_), values.last_cell = CellsAt(row + before_);
+    values.output = r_.projection ? unprojected_.At(row % span_rows_) : outputs_.At(row + own_);
+    values.cell = CellsAt(row + own_);
     return values;
   }
 
   const RecurrentPass::Args& args_;
   const Recurrence& r_ = args_.recurrence;
   const int64_t index_, batch_ = r_.batch, rows_ = r_.steps * batch_;
+  const int64_t span_rows_ = SpanOf(args_) * batch_;
   Context context_;
   const Weights<const T> w_{r_, static_cast<const T*>(args_.parameters), index_};
   const bool is_lstm_ = r_.cell == Kind::kLstm, is_gru_ = r_.cell == Kind::kGru;
@@ -235,7 +255,7 @@ class Layers {
       : args_(args),
         context_(context),
         kept_(args.kept ? static_cast<T*>(args.kept)
-                        : context.Allocate<T>(r_.directions * r_.kept_by_direction())) {}
+                        : context.Allocate<T>(r_.directions * of_direction_)) {}
 
   void Forward() {
     T* const between = r_.layers > 1 ? context_.Allocate<T>(rows_ * width_) : nullptr;
@@ -267,8 +287,7 @@ class Layers {
  private:
   Direction<T> DirectionOf(int64_t layer, int64_t side) const {
     const int64_t index = layer * r_.directions + side;
-    return {args_, index, kept_ + (args_.kept ? index : side) * r_.kept_by_direction(),
-            context_.Nested()};
+    return {args_, index, kept_ + (args_.kept ? index : side) * of_direction_, context_.Nested()};
   }
 
   // Padding may hold NaN, which even a product with zero would spread.
@@ -318,6 +337,7 @@ class Layers {
   const RecurrentPass::Args& args_;
   const Recurrence& r_ = args_.recurrence;
   const int64_t rows_ = r_.steps * r_.batch, width_ = r_.directions * r_.width();
+  const int64_t of_direction_ = r_.kept_by_direction(SpanOf(args_));
   Context& context_;
   T* const kept_;
 };

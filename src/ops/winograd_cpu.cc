@@ -98,7 +98,11 @@ class Convolver {
       if (addend_) addends_ = addend_->Read(images);
       const int64_t tiles = images.size() * tiling_.per_image();
       int64_t blocks = DivideUp(tiles, most_tiles_);
-      if (shared_weights_) blocks = std::min(RoundUp(blocks, threads_), DivideUp(tiles, kTileRows));
+      // Each block costs another transform of weights that are not shared, so they get more only if
+      // a thread would be idle.
+      const int64_t wanted =
+          shared_weights_ ? RoundUp(blocks, threads_) : DivideUp(threads_, args_.groups * panels_);
+      blocks = std::max(blocks, std::min(wanted, DivideUp(tiles, kTileRows)));
       for (Scratch& each : scratch_) each.block = -1;
       ForEachTask(blocks * args_.groups * panels_, threads_, [&](int64_t task, int thread) {
         const int64_t block = task / panels_, group = block % args_.groups;

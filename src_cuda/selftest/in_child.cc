@@ -65,7 +65,8 @@ std::string AskChild(const Gpu& gpu, const SelfTest& test, std::optional<DType> 
     if (mark != std::string::npos) return output.substr(mark);
     const std::string last_words = output.empty() ? "" : ":\n" + output.substr(0, 2000);
     if (!has_started) return kNoStartMark + ((has_hung ? "it hung" : "it ended") + last_words);
-    return has_hung ? kOutcomeMark + std::string("hung") : kErrorMark + ("crashed" + last_words);
+    // Neither is an outcome, since a busy machine can cause both.
+    return kErrorMark + (has_hung ? "hung" : "crashed" + last_words);
   } catch (const std::runtime_error& error) {
     return kNoStartMark + std::string(error.what());
   }

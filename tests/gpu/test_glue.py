@@ -419,6 +419,35 @@ def test_cuda_graphs_with_training_and_prediction_in_turn():
     run_python(code, MXNET_ENABLE_CUDA_GRAPHS="1", MXNET_GPU_WORKER_NTHREADS="1")
 
 
+def test_what_stock_keeps_out_of_cuda_graphs_stays_out():
+    code = f"""{LOADED}
+    x = mx.sym.var("x")
+    for symbol, is_captured in (x.swapaxes(0, 1), False), (x.split(2)[0], False), (-x, True):
+        executor = symbol.bind(mx.gpu(0), [mx.nd.array(np.ones((2, 2)), mx.gpu(0))])
+        for _ in range(4):
+            mx.nd.waitall(), log.take()
+            executor.forward(), mx.nd.waitall()
+        calls = [call.function for call in log.take()]
+        assert ("cudaGraphLaunch" in calls) == is_captured, (symbol, calls)
+    """
+    run_python(code, MXNET_ENABLE_CUDA_GRAPHS="1", MXNET_GPU_WORKER_NTHREADS="1")
+
+
+def test_l2_normalization_does_not_use_an_input_that_was_overwritten():
+    for is_overwritten in False, True:
+        x, dy = to_mx([[3, -4]], "float32"), to_mx([[1, 0]], "float32")
+        x.attach_grad()
+        with mx.autograd.record():
+            y = mx.nd.L2Normalization(x)
+        if is_overwritten:
+            dy.copyto(x)
+        calls = calls_of(functools.partial(y.backward, dy))
+        assert bool(log.kernels(calls)) != is_overwritten
+    assert (
+        "its input may have been overwritten" in mxop.status()["stock"]["L2Normalization backward"]
+    )
+
+
 def test_a_program_without_python_holds_its_self_tests(tmp_path):
     mxnet, source = Path(mx.__file__).parent, Path(__file__).with_name("without_python.c")
     options = [

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import subprocess
 
 import pytest
 
@@ -75,7 +76,7 @@ def test_every_kernel_has_a_self_test_and_passes_it():
         ("cuModuleGetFunction", "the CUDA driver could not find a kernel", False),
         ("cuLaunchKernel", "the CUDA driver could not launch a kernel", False),
         ("crash", "crashed", False),
-        ("hang", "hung", True),
+        ("hang", "hung", False),
         ("context", "CUDA error 700", True),
         ("results", "where the CPU gives", True),
     ],
@@ -99,6 +100,18 @@ def test_a_faulty_backward_kernel_takes_only_its_operator(run, tmp_path, failure
     if is_kept:
         later = run("assert l2(Device(tested=True)) == REFUSED")
         assert cause in later and f"delete {tmp_path}/mxop" in later
+
+
+def test_the_child_gets_the_very_libraries_that_its_parent_has(run, tmp_path):
+    """As under conda, a folder that the parent has used holds another file of a library's name."""
+    (tmp_path / "libgomp.so.1").write_text("not a library")
+    subprocess.run(
+        ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "first.so"], input=b"", check=True
+    )
+    run(
+        f"import ctypes; ctypes.CDLL('{tmp_path}/first.so')",
+        "assert l2(Device(tested=True)) == SERVED",
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+import mxop
 from mxop._library import instruction_set
 
 from operators import served
-from support import run_python
+from support import blocked, run_python
 
 EPS = 1e-3
 # Each is written once, for mx.sym and for numpy. `s` is the input, as a shortcut.
@@ -65,17 +66,38 @@ LAYERS = {
     "three rows": ((3, 530), None),
     "one pixel": ((2, 48, 1, 1), {"kernel": (1, 1), "num_filter": 48}),
     # These are cut into several tasks, with their sums in several parts.
-    "deep": ((1, 600, 9, 13), {"kernel": (1, 1), "num_filter": 600}),
+    "deep": ((1, 592, 9, 13), {"kernel": (1, 1), "num_filter": 592}),
     "many rows": ((3, 144, 30, 31), {"kernel": (1, 1), "num_filter": 144}),
-    "deep winograd": ((1, 168, 7, 9), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
+    "few rows": ((2, 130, 11), {"kernel": (5,), "pad": (2,), "num_filter": 130, "num_group": 2}),
+    "some rows": ((13, 300), None),
+    "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
 }
+# Stock's kernel runs these, and the fused layer their other steps.
+STOCKS_LAYERS = {
+    "atrous": (
+        (1, 64, 9, 9),
+        {"kernel": (3, 3), "pad": (6, 6), "dilate": (6, 6), "num_filter": 64},
+    ),
+    "mostly padding": ((3, 128, 1, 1), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 128}),
+    "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
+    "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
+    "volume": ((1, 16, 3, 4, 5), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 16}),
+    "groups": (
+        (3, 128, 1, 2),
+        {"kernel": (5, 5), "pad": (2, 2), "num_filter": 128, "num_group": 2},
+    ),
+    "few units": ((2000, 3), None),
+}
+WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows"]
+WITH_WEIGHTS += ["mostly padding", "groups", "volume"]
 
 
 class Model:
     """A layer, BatchNorm and an ending, with random parameters."""
 
     def __init__(self, layer="winograd", ending="residual"):
-        self.shape, self.arguments = LAYERS[layer]
+        self.shape, self.arguments = {**LAYERS, **STOCKS_LAYERS}[layer]
+        self.layout = blocked if layer in ("deep", "many rows") else lambda x: x
         self.rng = np.random.default_rng(0)
         build, self.ending = ENDINGS[ending]
         x = mx.sym.var("data")
@@ -159,7 +181,7 @@ def through_block(prepare):
             for name, parameter in block.collect_params().items():
                 parameter.set_data(model.values[name])
 
-        return lambda x: block(mx.nd.array(x)).asnumpy(), load
+        return lambda x: block(model.layout(mx.nd.array(x))).asnumpy(), load
 
     return serve
 
@@ -220,20 +242,23 @@ pytestmark = pytest.mark.skipif(instruction_set() == "baseline", reason="fused l
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("ending", ENDINGS)
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", [*LAYERS, *STOCKS_LAYERS])
 def test_each_layer_and_ending(layer, ending):
     if layer == "first" and "residual" in ending:
         pytest.skip("its output has another shape")
     model = Model(layer, ending)
-    predict, _ = WAYS["hybridize"](model)
-    model.check(predict)
+    model.check(WAYS["hybridize"](model)[0])
+    x, block = model.layout(mx.nd.array(model.request())), as_block(model)
+    block.hybridize()
+    before = mxop.status()["stock"]
     with served() as counts:
-        predict(model.request())
+        block(x)
     assert set(counts) == {"fused layer"}
+    assert (mxop.status()["stock"] != before) == (layer in STOCKS_LAYERS)
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("layer", ["winograd", "pointwise", "depthwise", "dense"])
+@pytest.mark.parametrize("layer", WITH_WEIGHTS)
 def test_new_parameters_are_used_at_once(layer, way):
     model = Model(layer)
     predict, load = WAYS[way](model)
@@ -243,7 +268,7 @@ def test_new_parameters_are_used_at_once(layer, way):
         load()
 
 
-@pytest.mark.parametrize("layer", ["winograd", "pointwise", "depthwise", "dense"])
+@pytest.mark.parametrize("layer", WITH_WEIGHTS)
 def test_a_weight_changed_behind_mxnets_back_is_used_at_once(layer):
     model = Model(layer)
     weight = model.values["layer_weight"].asnumpy()
@@ -254,6 +279,23 @@ def test_a_weight_changed_behind_mxnets_back_is_used_at_once(layer):
     executor = model.symbol.bind(mx.cpu(), weights, grad_req="null", aux_states=states)
     for index in 0, 7, -1:
         weight.flat[index] += 1
+        model.check(lambda x: executor.forward(data=x)[0].asnumpy())
+
+
+@pytest.mark.parametrize("predictions_before", [0, 2])
+def test_a_weight_that_is_exported_stays_plain_and_current(predictions_before):
+    model = Model("mostly padding")
+    weights, states = model.split()
+    executor = model.symbol.bind(
+        mx.cpu(), {**weights, "data": mx.nd.zeros(model.shape)}, grad_req="null", aux_states=states
+    )
+    for _ in range(predictions_before):
+        executor.forward()
+    shared = mx.nd.from_dlpack(weights["layer_weight"].to_dlpack_for_write())
+    for index in range(3):
+        shared[index, 5, 1, 1] = 3  # which does not go through the weight's own variable
+        model.values["layer_weight"] = shared.copy()
+        shared.wait_to_read()
         model.check(lambda x: executor.forward(data=x)[0].asnumpy())
 
 
@@ -367,12 +409,13 @@ def test_memory_is_flat_over_requests_of_changing_sizes():
 
         def bytes_after(sizes):
             for size in sizes:
-                predict(np.ones((1 + size % 2, 32, 1 + size // 2 % 40, 1 + size // 80), "float32"))
+                predict(np.ones((1 + size % 2, 32, 8 + size // 2 % 40, 8 + size // 80), "float32"))
             return allocated_bytes()
 
         before = bytes_after([*range(400), *range(3199, 3100, -1)])
         growth = bytes_after([*range(400, 3200), *range(3199, 3100, -1)]) - before
         assert growth < 64_000, growth
+        assert "Convolution" not in mxop.status()["stock"]  # whose cache grows with each shape
     """
     run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
 

@@ -1,6 +1,6 @@
 """Other people's training recipes: the transform, a few steps and an evaluation.
 
-It knows nothing of mxop, and saves the weights, the statistics and the predictions. The variant
+It does not load mxop, and saves the weights, the statistics and the predictions. The variant
 "nudged" changes the last bit of the first weights.
 """
 
@@ -16,18 +16,23 @@ from mxnet import autograd, gluon
 
 STEPS, BATCH = 3, 4
 NUDGED = "nudged" in sys.argv
+NUDGES = np.random.default_rng(0)
+
+
+def nudged(array):
+    values = array.asnumpy()
+    towards = values * NUDGES.choice(np.float32([0, 2]), values.shape)
+    return mx.nd.array(np.nextafter(values, towards)).tostype(array.stype) if NUDGED else array
 
 
 class History:
     """Make it before the first step, and call `record` after each."""
 
     def __init__(self, net):
-        self.net, self.weights, rng = net, [], np.random.default_rng(0)
+        self.net, self.weights = net, []
         mx.nd.waitall()  # stock reorders weights after a prediction, which races with reading them
         for parameter in net.collect_params(".*weight").values() if NUDGED else ():
-            values = parameter.data().asnumpy()
-            towards = values * rng.choice(np.float32([0, 2]), values.shape)
-            mx.nd.array(np.nextafter(values, towards)).copyto(parameter.data())
+            nudged(parameter.data()).copyto(parameter.data())
         self.record()
 
     def record(self):
@@ -119,6 +124,73 @@ def ssd():
         trainer.step(1)
         history.record()
     return history.results(detections(net, images))
+
+
+def roi_align_with_padding(roi_align):
+    """Stock's is wrong for regions that are padding, so it gets none, and a mask zeroes them."""
+
+    def masked(data, rois, *arguments, **named):
+        is_real = (rois.slice_axis(1, 0, 1) >= 0).reshape((-1, 1, 1, 1))
+        return mx.sym.broadcast_mul(roi_align(data, rois.relu(), *arguments, **named), is_real)
+
+    return masked
+
+
+def faster_rcnn():
+    from mxop._cli.bench import networks
+
+    if not hasattr(mx.nd, "mxop_norm"):
+        mx.sym.contrib.ROIAlign = roi_align_with_padding(mx.sym.contrib.ROIAlign)
+    net, batch, task = networks.faster_rcnn(96, 128)
+    history = History(net)
+    net.hybridize()
+    trainer = gluon.Trainer(net.collect_train_params(), "sgd", {"learning_rate": 1e-4})
+    for _ in range(STEPS):
+        task.forward_backward(batch)
+        trainer.step(1)
+        history.record()
+    net.set_nms(nms_thresh=0)
+    _, scores, boxes = net(batch[0])
+    # Regions whose scores are within rounding of each other come in either order.
+    return history.results([scores.sort(None), boxes.sort(None) / 128])
+
+
+def deeplab():
+    from gluoncv import loss, model_zoo
+
+    net = model_zoo.DeepLabV3(5, pretrained_base=False, height=48, width=48)
+    net.initialize(mx.init.Xavier(), force_reinit=True)
+    rng = np.random.default_rng(0)
+    images = mx.nd.array(rng.normal(size=(BATCH, 3, 48, 48)))
+    labels = mx.nd.array(rng.integers(-1, 5, (BATCH, 48, 48)))  # of which -1 is left out
+    net(images)
+    history = History(calm(net))
+    net.hybridize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-5})
+    for _ in range(STEPS):
+        with autograd.record():
+            total = loss.MixSoftmaxCrossEntropyLoss(aux=True)(*net(images), labels)
+        total.backward()
+        trainer.step(BATCH)
+        history.record()
+    return history.results(net(images))
+
+
+def wide_and_deep():
+    from mxop._cli.bench import networks
+
+    module, batch = networks.wide_and_deep(64, 1000, words=100)
+    weights, _ = module.get_params()
+    module.set_params({name: nudged(array) for name, array in weights.items()}, {})
+    module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": 0.01, "wd": 0.01})
+    history = [joined(module.get_params()[0].values())]
+    for _ in range(STEPS):
+        module.forward_backward(batch)
+        module.update()
+        history.append(joined(module.get_params()[0].values()))
+    module.forward(batch, is_train=False)
+    steps = {"first step": history[1] - history[0], "weights": history[-1]}
+    return {**steps, "predictions": joined(module.get_outputs())}
 
 
 def bert():

@@ -15,8 +15,8 @@ PROGRAM = """
     places = np.flatnonzero(words == 300_000)
     mxop.load()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    for _ in range(3):
-        time.sleep(0.5)
+    end = time.process_time() + 1
+    while time.process_time() < end:
         mx.nd.exp(mx.nd.ones(3)).wait_to_read()
     print(*words[places])
 """

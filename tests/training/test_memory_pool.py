@@ -12,10 +12,10 @@ PROGRAM = """
     SIZE = 10_000_000  # glibc maps a block of 40 MB afresh, and each of its pages then faults
 
     def is_reused(size):
-        mx.nd.full(SIZE, 7)
+        mx.nd.tile(mx.nd.ones(1), SIZE)
         {between}
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        mx.nd.full(size, 1)
+        mx.nd.tile(mx.nd.ones(1), size)
         return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 10
 """
 
@@ -59,7 +59,7 @@ def test_no_old_value_shows():
             return array
 
         for make in lambda: mx.nd.empty(SIZE), partly_written, failed:
-            mx.nd.full(SIZE, 7).wait_to_read()
+            mx.nd.tile(mx.nd.ones(1), SIZE).wait_to_read()
             assert not make().asnumpy().any(), make
         assert mxop._library.open_library().mxop_idle_bytes(1) >= 4 * SIZE
     """
@@ -85,7 +85,7 @@ def test_an_unused_block_returns_to_the_system():
         def resident():
             return 4096 * int(open("/proc/self/statm").read().split()[1])
 
-        x = mx.nd.ones(50_000_000)
+        x = mx.nd.tile(mx.nd.ones(1), 50_000_000)
         x.wait_to_read()
         held = resident()
         del x

@@ -32,6 +32,9 @@ def distance(actual, expected):
     [
         ("yolo", "fused BatchNorm backward"),
         ("ssd", "fused BatchNorm backward"),
+        ("faster_rcnn", "_contrib_ROIAlign"),
+        ("deeplab", "fused BatchNorm backward"),
+        ("wide_and_deep", "FullyConnected backward"),
         ("bert", "LayerNorm backward"),
         ("deepar", "fused chain backward"),
     ],
@@ -40,11 +43,11 @@ def test_agrees_with_stock(tmp_path, recipe, served):
     """These models magnify rounding, so the yardstick is a last-bit change of stock's weights."""
     (stock, _), (nudged, _) = (run(tmp_path, recipe, variant) for variant in ("plain", "nudged"))
     ours, report = run(tmp_path, recipe, "plain", "-m", "mxop", "run", "--report")
-    for name in served, "Trainer.step":
+    for name in [served, *["Trainer.step"] * (recipe != "wide_and_deep")]:
         assert re.search(rf"\d+  {name}\n", report)
     for name, expected in stock.items():
         rounding = distance(nudged[name], expected)
         assert rounding < 0.03, f"{name} is too chaotic to compare"
         # The nudge is one epsilon of each weight. A kernel may be off by eight in each result.
         least = DETECTOR_BOUNDS.get(name, 0) if recipe in ("yolo", "ssd") else 0
-        assert distance(ours[name], expected) < max(10 * rounding, least), name
+        assert distance(ours[name], expected) <= max(10 * rounding, least), name

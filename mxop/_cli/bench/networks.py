@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 import mxnet as mx
+import numpy as np
 from mxnet import gluon
 from mxnet.gluon import nn
 
@@ -146,3 +147,78 @@ def _face(shape: tuple[int, ...]) -> Task:
     embedding = nn.Dense(512), nn.BatchNorm(), nn.HybridLambda("L2Normalization")
     net = _sequence(*body, *embedding, nn.Dense(20_000))
     return Task(net, gluon.loss.SoftmaxCELoss(), _images(shape), _labels(20_000, shape[:1]))
+
+
+def faster_rcnn(height: int, width: int) -> tuple[Any, list[Any], Any]:
+    """GluonCV's, with an FPN on ResNet-18. Also a batch of one image, and its training task."""
+    from gluoncv.data.transforms.presets.rcnn import FasterRCNNDefaultTrainTransform
+    from gluoncv.model_zoo.rcnn.faster_rcnn.data_parallel import ForwardBackwardTask
+    from gluoncv.model_zoo.rcnn.faster_rcnn.faster_rcnn import custom_faster_rcnn_fpn
+
+    net = custom_faster_rcnn_fpn(
+        classes=list("abc"), pretrained_base=False, base_network_name="resnet18_v1b",
+        num_fpn_filters=64, num_box_head_dense_filters=256, short=height, max_size=width,
+        min_stage=2, max_stage=6, strides=(4, 8, 16, 32, 64), roi_size=(14, 14), clip=4.14,
+        rpn_channel=64, scales=(2, 4, 8, 16, 32), alloc_size=(96, 96), rpn_min_size=1,
+        rpn_train_pre_nms=2000, rpn_train_post_nms=300, rpn_test_pre_nms=1000,
+        rpn_test_post_nms=100, num_sample=64, max_num_gt=4,
+    )  # fmt: skip
+    # The backbone comes from a symbol, and has no initializers of its own.
+    for names, fill in ("weight", mx.init.Xavier()), ("gamma|var", "ones"), ("beta|mean", "zeros"):
+        net.features.collect_params(f".*({names})$").initialize(fill)
+    net.features.collect_params(".*bias$").initialize("zeros")
+    for parameter in net.collect_params().values():
+        if parameter._data is None and not parameter._deferred_init:
+            parameter.initialize()
+    transform = FasterRCNNDefaultTrainTransform(height, width, net, ashape=96, multi_stage=True)
+    image = mx.nd.array(np.random.randint(0, 256, (height, width, 3)), dtype="uint8")
+    boxes = np.array([[0.1, 0.1, 0.5, 0.6, 0], [0.3, 0.2, 0.9, 0.9, 2]]) * [
+        width,
+        height,
+        width,
+        height,
+        1,
+    ]
+    image, boxes, *targets = transform(image, boxes)
+    batch = [mx.nd.array(each, dtype="float32").expand_dims(0) for each in (image, boxes)]
+    batch += [
+        mx.nd.concat(*(mx.nd.array(level).reshape(1, -1, *size) for level in levels), dim=1)
+        for levels, size in zip(targets, [(), (4,), (4,)])
+    ]
+    net(batch[0])  # which gives the parameters their shapes
+    loss = mx.gluon.loss
+    losses = loss.SigmoidBCELoss(), loss.HuberLoss(1 / 9), loss.SoftmaxCELoss(), loss.HuberLoss()
+    return net, batch, ForwardBackwardTask(net, None, *losses, mix_ratio=1, amp_enabled=False)
+
+
+def wide_and_deep(rows: int, features: int, words: int, fields: int = 8) -> tuple[Any, Any]:
+    """A Module on csr features and on categories, with row-sparse gradients. Also gives a batch."""
+    wide, categories = mx.sym.var("wide", stype="csr"), mx.sym.var("categories")
+    linear = mx.sym.sparse.dot(
+        wide, mx.sym.var("wide_weight", shape=(features, 2), stype="row_sparse")
+    )
+    embedded = [
+        mx.sym.Embedding(
+            column, mx.sym.var(f"field{k}_weight", stype="row_sparse"), words, 16, sparse_grad=True
+        )
+        for k, column in enumerate(categories.split(fields, squeeze_axis=True))
+    ]
+    deep = mx.sym.concat(*embedded)
+    for units in 256, 128:
+        deep = mx.sym.Activation(mx.sym.FullyConnected(deep, num_hidden=units), "relu")
+    scores = linear + mx.sym.FullyConnected(deep, num_hidden=2)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"), ["wide", "categories"])
+    module.bind(
+        [("wide", (rows, features)), ("categories", (rows, fields))], [("softmax_label", (rows,))]
+    )
+    module.init_params(mx.init.Xavier())
+    per_row = 20
+    columns = np.arange(per_row) * (features // per_row) + np.random.randint(
+        0, features // per_row, (rows, per_row)
+    )
+    parts = np.ones(columns.size), columns.ravel(), np.arange(rows + 1) * per_row
+    data = [
+        mx.nd.sparse.csr_matrix(parts, (rows, features), dtype="float32"),
+        mx.nd.array(np.random.randint(0, words, (rows, fields))),
+    ]
+    return module, mx.io.DataBatch(data, [mx.nd.array(np.random.randint(0, 2, rows))])

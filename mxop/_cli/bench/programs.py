@@ -9,7 +9,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
 
-from mxop._cli.bench.networks import face_resnet
+from mxop._cli.bench.networks import face_resnet, faster_rcnn, wide_and_deep
 
 Step = Callable[[], object]
 
@@ -28,7 +28,8 @@ def program_for(name: str, shape: tuple[int, ...]) -> Program:
     if name in ("deepar", "mq_cnn", "ts_transformer"):
         return _forecaster(name, *shape)
     own = {"yolo3": _yolo, "fast_scnn": _fast_scnn, "arcface": _arcface, "bert": _bert}
-    own.update(standard_rnn=_standard_rnn, gru=_gru)
+    own.update(standard_rnn=_standard_rnn, gru=_gru, wide_and_deep=_wide_and_deep)
+    own.update(faster_rcnn=_faster_rcnn, deeplab=_deeplab)
     return own.get(name, functools.partial(_classifier, name))(shape)
 
 
@@ -92,6 +93,25 @@ def _fast_scnn(shape: tuple[int, ...]) -> Program:
     loss = MixSoftmaxCrossEntropyLoss(aux=True)
     images, labels = mx.nd.random.normal(shape=shape), _labels(19, shape[0], *shape[2:])
     return Program(_training(net, lambda: loss(*net(images), labels)), lambda: net(images))
+
+
+def _deeplab(shape: tuple[int, ...]) -> Program:
+    from gluoncv.loss import MixSoftmaxCrossEntropyLoss
+    from gluoncv.model_zoo import DeepLabV3
+
+    net = _hybridized(DeepLabV3(21, pretrained_base=False, height=shape[2], width=shape[3]))
+    loss = MixSoftmaxCrossEntropyLoss(aux=True)
+    images, labels = mx.nd.random.normal(shape=shape), _labels(21, shape[0], *shape[2:])
+    return Program(_training(net, lambda: loss(*net(images), labels)), lambda: net(images))
+
+
+def _faster_rcnn(shape: tuple[int, ...]) -> Program:
+    net, batch, task = faster_rcnn(*shape[2:])
+    net.hybridize()
+    trainer = gluon.Trainer(
+        net.collect_train_params(), "sgd", {"learning_rate": RATE, "momentum": 0.9}
+    )
+    return Program(lambda: (task.forward_backward(batch), trainer.step(1)), lambda: net(batch[0]))
 
 
 def _arcface(shape: tuple[int, ...], classes: int = 20_000) -> Program:
@@ -167,6 +187,18 @@ def _gru(shape: tuple[int, ...], letters: int = 28) -> Program:
             each.grad()[:] *= 1 / norm
 
     return Program(_training(net, lambda: loss(predict(), labels.T).mean(), clip=clip), predict)
+
+
+# ---- Recommendation
+
+
+def _wide_and_deep(shape: tuple[int, ...]) -> Program:
+    module, batch = wide_and_deep(*shape, words=50_000)
+    module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": RATE})
+    return Program(
+        lambda: (module.forward_backward(batch), module.update()),
+        lambda: module.forward(batch, is_train=False),
+    )
 
 
 # ---- Time series

@@ -1,7 +1,7 @@
 """Times steps for one library, in a process of its own.
 
-Each line of input names a case and the length of a round, and is answered by the best time of one round, the peak memory
-and the time of the first step.
+Each line of input names a case and the length of a round. It is answered by the best time of that
+round, the peak memory and the time of the first step.
 A null asks for the library's version.
 """
 

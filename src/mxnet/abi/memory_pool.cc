@@ -159,7 +159,7 @@ struct StorageFunctions {
 StorageFunctions stock_storage;
 thread_local size_t overwritten_bytes = 0;
 
-// For the tests: every block counts as a used one that holds NaN, in any floating-point dtype.
+// For the tests: every block that we hand out holds NaN, in any floating-point dtype.
 const bool kIsPoisoned = dmlc::GetEnv("_MXOP_POISON", false);
 
 bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context::kCPU; }
@@ -169,12 +169,13 @@ bool IsOnCpu(mxnet::Context context) { return context.dev_type == mxnet::Context
 void AllocateFromPool(Storage* storage, Storage::Handle* handle) {
   stock_storage.allocate(storage, handle);
   void* const fresh = handle->dptr;
-  const size_t bytes = handle->size;
-  if (!IsOnCpu(handle->ctx) || !fresh) return;
+  const size_t bytes = handle->size, written = std::min(overwritten_bytes, bytes);
+  if (!IsOnCpu(handle->ctx) || written == 0) return;
   if (bytes >= kLeastPooledBytes) handle->dptr = memory_pool->Exchange(fresh, bytes);
   if (kIsPoisoned) std::memset(handle->dptr, 0xff, bytes);
-  if ((kIsPoisoned || handle->dptr != fresh) && overwritten_bytes < bytes) {
-    std::memset(static_cast<char*>(handle->dptr) + overwritten_bytes, 0, bytes - overwritten_bytes);
+  // A graph's later operators may use more of the block than its first.
+  if (kIsPoisoned || handle->dptr != fresh) {
+    std::memset(static_cast<char*>(handle->dptr) + written, 0, bytes - written);
   }
 }
 

@@ -9,11 +9,11 @@ inline constexpr size_t kLeastPooledBytes = 1 << 20;
 // From now on, the memory of a large CPU array is kept for the next one of its size. Otherwise
 // each step maps its arrays afresh, and their page faults can cost more than its kernels.
 //
-// Some of stock's operators leave part of an output unwritten, which in fresh pages is zeros. So a
-// block is cleared before it is used again, or it would show the values of another array.
+// Some of stock's operators leave part of an output unwritten, which in fresh pages is zeros, and
+// in a used block would be another array's values. So only an Overwriting gets blocks of the pool.
 void PoolCpuMemory();
 
-// While one of these exists, the blocks that its thread allocates keep their old values in their
+// While one of these exists, the blocks that its thread allocates may hold old values in their
 // first `bytes`. The caller must write all of those before anything reads them.
 class Overwriting {
  public:

@@ -2,18 +2,18 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
-#include <mutex>
 #include <thread>
-#include <utility>
 
 namespace mxop {
 namespace {
@@ -23,6 +23,7 @@ namespace {
 constexpr uint64_t kDefaultSpins = 300'000, kFewSpins = 300;
 
 volatile uint64_t* spin_count = nullptr;
+std::atomic<bool> is_watched = false;
 
 // libgomp reads GOMP_SPINCOUNT as it is loaded, which is before us, and has no function that sets
 // it later. So this finds the variable by its value, among those that start as zero. With no such
@@ -47,9 +48,13 @@ double Seconds(clockid_t clock) {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
-// The time that other processes have left to this one on its cores: what it used, and what nobody
-// did. Time that a hypervisor took counts too, since sleeping would not win it back.
-double SecondsAvailable() {
+// In seconds. `unused` is what no process has used of our cores. It includes what a hypervisor
+// took, since sleeping would not win that back.
+struct Times {
+  double wall, own, unused;
+};
+
+Times Now() {
   cpu_set_t cores;
   double ticks = 0;
   std::FILE* const file = std::fopen("/proc/stat", "re");
@@ -66,7 +71,28 @@ double SecondsAvailable() {
     }
   }
   if (file) std::fclose(file);
-  return Seconds(CLOCK_PROCESS_CPUTIME_ID) + ticks / sysconf(_SC_CLK_TCK);
+  return {Seconds(CLOCK_MONOTONIC), Seconds(CLOCK_PROCESS_CPUTIME_ID),
+          ticks / sysconf(_SC_CLK_TCK)};
+}
+
+// It ends when the process rests, unless the cores are still wanted by others.
+void Watch(int threads) {
+  // Linux counts idle time in steps of 10 ms, and its file grows with the number of cores.
+  const std::chrono::milliseconds interval(50 + std::thread::hardware_concurrency());
+  constexpr double kNoise = 0.35, kResting = 0.1;  // in cores; the first comes from those steps
+  for (Times last = Now(), now;; last = now) {
+    std::this_thread::sleep_for(interval);
+    now = Now();
+    const double own = (now.own - last.own) / (now.wall - last.wall);
+    const double unused = (now.unused - last.unused) / (now.wall - last.wall);
+    if (own + unused > threads - kNoise) {
+      *spin_count = kDefaultSpins;
+    } else if (own > kResting) {
+      *spin_count = kFewSpins;
+    }
+    if (own <= kResting && *spin_count == kDefaultSpins) break;
+  }
+  is_watched = false;
 }
 
 }  // namespace
@@ -77,22 +103,13 @@ void ManageSpinCount() {
   if (dladdr(dlsym(RTLD_DEFAULT, "GOMP_parallel_start"), &libgomp)) {
     dl_iterate_phdr(FindSpinCount, libgomp.dli_fbase);
   }
+  pthread_atfork(nullptr, nullptr, [] { is_watched = false; });
 }
 
-void AdaptSpinCount(int threads) {
-  // Linux counts idle time in steps of 10 ms, and its file grows with the number of cores.
-  static const double kInterval = 0.05 + 0.001 * std::thread::hardware_concurrency();
-  constexpr double kNoise = 0.35;  // in cores, from those steps
-  static std::mutex mutex;
-  static double last_time = 0, last_available = 0;
-  if (!spin_count || threads == 1) return;
-  const std::unique_lock lock(mutex, std::try_to_lock);
-  const double time = Seconds(CLOCK_MONOTONIC);
-  if (!lock || time - last_time < kInterval) return;
-  const double available = SecondsAvailable();
-  const double cores = (available - std::exchange(last_available, available)) /
-                       (time - std::exchange(last_time, time));
-  *spin_count = cores > threads - kNoise ? kDefaultSpins : kFewSpins;
+void WatchLoad(int threads) {
+  if (spin_count && threads > 1 && !is_watched && !is_watched.exchange(true)) {
+    std::thread(Watch, threads).detach();
+  }
 }
 
 }  // namespace mxop

@@ -10,7 +10,7 @@ namespace mxop {
 // From now on the count follows the load, unless the user has said how threads should wait.
 void ManageSpinCount();
 
-// For each kernel to call. It looks at the load some times a second.
-void AdaptSpinCount(int threads);
+// For each kernel to call. A thread then looks at the load some times a second.
+void WatchLoad(int threads);
 
 }  // namespace mxop

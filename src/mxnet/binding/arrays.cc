@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mxnet/abi/abi.h"
+#include "mxnet/abi/memory_pool.h"
 
 namespace mxop {
 
@@ -39,6 +40,20 @@ std::optional<Layout> LayoutOf(const NDArray& array) {
     layout.blocks.push_back({int(blocking.inner_idxs[i]), blocking.inner_blks[i]});
   }
   return layout.Dims(ShapeOf(shape)) ? std::optional(std::move(layout)) : std::nullopt;
+}
+
+RecycledArrays::~RecycledArrays() {
+  if (std::uncaught_exceptions()) Clear();
+}
+
+void RecycledArrays::Allocate(const NDArray& array) {
+  if (abi::MemoryOf(array).address || array.byte_offset() || BytesOf(array) == 0) return;
+  const Overwriting overwriting(BytesOf(array));
+  blocks_.emplace_back(DataOf(array), BytesOf(array));
+}
+
+void RecycledArrays::Clear() {
+  for (const auto& [address, bytes] : blocks_) std::memset(address, 0, bytes);
 }
 
 // libmxnet exports none of MKLDNN's functions, so the descriptor is filled in by hand.

@@ -5,6 +5,7 @@
 #include <mxnet/op_attr_types.h>
 
 #include <optional>
+#include <vector>
 
 #include "core/tensor.h"
 #include "core/visit.h"
@@ -34,6 +35,20 @@ int64_t BytesOf(const mxnet::NDArray& array);
 
 // None if only MKLDNN can read the array: it is padded, strided, or a view of blocked memory.
 std::optional<Layout> LayoutOf(const mxnet::NDArray& array);
+
+// Gives arrays that are about to be overwritten memory that may hold old values. If an exception
+// ends its life, it clears them, so that those values never show. The arrays must outlast it.
+class RecycledArrays {
+ public:
+  ~RecycledArrays();
+
+  // Does nothing if the array has its memory already, or is not at its start.
+  void Allocate(const mxnet::NDArray& array);
+  void Clear();
+
+ private:
+  std::vector<std::pair<void*, size_t>> blocks_;
+};
 
 // For an array that is about to be overwritten, and is no view. It does not move the elements.
 void SetLayout(mxnet::NDArray array, const Layout& layout);

@@ -12,7 +12,7 @@ using mxnet::TShape;
 
 cpu::Context CpuContext() {
   const int threads = abi::ThreadCount();
-  AdaptSpinCount(threads);
+  WatchLoad(threads);
   return cpu::Context(threads, [](size_t bytes) {
     // malloc may hand a block of this size back to Linux after each call, and fresh pages are slow.
     // The pool keeps it instead. What is never touched takes no memory.

@@ -183,6 +183,7 @@ struct Service {
   std::string refusal = "mxop does not serve its arguments or dtypes";  // unless Decline gives one
   std::string name = {};  // in the report; if empty, the operator's
   std::function<bool(const Call&)> blocked_in_stock = {};  // empty if it never is
+  bool stock_overwrites = false;
 
   // Performs the call, or returns false if stock must. Either way it is counted.
   bool Serve(Call& call, const Usage& usage) const;
@@ -200,6 +201,9 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service);
 
 // Whether an operator may become part of a CUDA graph. A replay leaves out all that the host did.
 enum class Capture { kAsInStock, kOnlyStocks, kNever };
+
+// MXNet runs a segment of a graph once before it asks.
+void AllowCapture(const nnvm::Op& op, std::function<bool()> is_allowed);
 
 // `stock` also serves a GPU on which our kernels cannot start.
 void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FCompute& stock,

@@ -5,7 +5,6 @@
 #include <list>
 
 #include "core/overlap.h"
-#include "mxnet/abi/memory_pool.h"
 #include "mxnet/binding/stock.h"
 
 namespace mxop {
@@ -20,14 +19,6 @@ using nnvm::NodeAttrs;
 bool ShareMemory(const NDArray& a, const NDArray& b) {
   const void *of_a = abi::MemoryOf(a).address, *of_b = abi::MemoryOf(b).address;
   return of_a && of_b && Overlap(of_a, BytesOf(a), of_b, BytesOf(b));
-}
-
-// False if the array had its memory already, or is not the start of it.
-bool AllocateToOverwrite(const NDArray& array) {
-  if (abi::MemoryOf(array).address || array.byte_offset() || BytesOf(array) == 0) return false;
-  const Overwriting overwriting(BytesOf(array));
-  array.CheckAndAlloc();
-  return true;
 }
 
 Tensor TensorOf(const NDArray& array, Output memory, const Layout& layout) {
@@ -45,10 +36,8 @@ class CpuCall final : public Call {
         outputs_(outputs),
         are_temporary_(are_temporary) {}
 
-  // An output that was never finished must not show what its memory held before.
   ~CpuCall() {
-    if (!has_given_up() && !std::uncaught_exceptions()) return;
-    for (const NDArray* output : allocated_) std::memset(DataOf(*output), 0, BytesOf(*output));
+    if (has_given_up()) recycled_.Clear();
   }
 
   CpuArrays Arrays() const { return {inputs_, requests, outputs_, are_temporary_}; }
@@ -77,11 +66,11 @@ class CpuCall final : public Call {
                [&](const auto&... blobs) { stock.cpu(attrs, context, blobs...); });
   }
 
- private:
   const NDArray& At(int input) const {
     return input == 0 && gradient_ ? *gradient_ : inputs_[input];
   }
 
+ private:
   // Whether an output's memory holds values that are still needed.
   bool HoldsData(const NDArray& out, OpReqType request) const {
     const auto is_out = [&](const NDArray& input) {
@@ -94,7 +83,7 @@ class CpuCall final : public Call {
   Tensor Take(int output, OpReqType request, const Layout& wanted) override {
     const NDArray& out = outputs_[output];
     if (request == mxnet::kNullOp) return TensorOf(out, {}, wanted);
-    if (request != mxnet::kAddTo && AllocateToOverwrite(out)) allocated_.push_back(&out);
+    if (request != mxnet::kAddTo) recycled_.Allocate(out);
     const Layout layout = may_write_blocked ? wanted : Layout();
     if (LayoutOf(out) != layout) {
       if (HoldsData(out, request)) return TensorOf(out, PlainOutput(out, request), {});
@@ -119,7 +108,7 @@ class CpuCall final : public Call {
     NDArray target = out;
     if (!in_place || HoldsData(out, requests[0]) || std::exchange(output_holds_input_, true)) {
       target = copies_.emplace_back(input.shape(), input.ctx(), true, input.dtype());
-      AllocateToOverwrite(target);
+      recycled_.Allocate(target);
       SetLayout(target, layout);
     }
     if (own == layout) return std::memcpy(DataOf(target), DataOf(input), BytesOf(input));
@@ -135,7 +124,7 @@ class CpuCall final : public Call {
   const bool are_temporary_;
   std::optional<NDArray> gradient_;
   std::list<NDArray> copies_;
-  std::vector<const NDArray*> allocated_;
+  RecycledArrays recycled_;
   bool output_holds_input_ = false;
 };
 
@@ -144,6 +133,10 @@ bool IsSparse(const NDArray& array) { return array.storage_type() > mxnet::kDefa
 }  // namespace
 
 CpuArrays ArraysOf(const Call& call) { return static_cast<const CpuCall&>(call).Arrays(); }
+
+const NDArray& InputOf(const Call& call, int input) {
+  return static_cast<const CpuCall&>(call).At(input);
+}
 
 void PerformOnCpu(const Pass& pass, const NodeAttrs& attrs, const OpContext& context,
                   const CpuArrays& arrays, const Fused& fused, bool may_write_blocked) {

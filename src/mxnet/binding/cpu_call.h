@@ -14,6 +14,7 @@ struct CpuArrays {
 
 // The call must be on a CPU.
 CpuArrays ArraysOf(const Call& call);
+const mxnet::NDArray& InputOf(const Call& call, int input);
 
 void PerformOnCpu(const Pass& pass, const nnvm::NodeAttrs& attrs, const mxnet::OpContext& context,
                   const CpuArrays& arrays, const Fused& fused = {}, bool may_write_blocked = false);

@@ -19,6 +19,12 @@ std::vector<NDArray> AsArrays(const std::vector<mxnet::TBlob>& blobs) {
   return arrays;
 }
 
+bool AreDenseAndFull(const std::vector<NDArray>& arrays) {
+  return std::all_of(arrays.begin(), arrays.end(), [](const NDArray& array) {
+    return array.storage_type() == mxnet::kDefaultStorage && array.shape().Size() > 0;
+  });
+}
+
 // `node` is a stock kernel's first argument: the node's attributes, or its state.
 template <class Kernel, class Node>
 auto Bound(const Kernel& kernel, const Node& node, const OpContext& context) {
@@ -50,9 +56,15 @@ void SetCpuKernel(const nnvm::Op& op, const nnvm::Op& stock_op, const Service& s
   const Usage usage = service.UsageFor(op);
   abi::SetAttribute<mxnet::FComputeEx>(
       op, "FComputeEx<cpu>",
-      [=](const NodeAttrs& attrs, const OpContext& context, const auto&... arrays) {
-        if (ServeOnCpu(service, usage, attrs, nullptr, context, arrays..., false)) return;
-        stock.Run(attrs, arrays..., Bound(on_blobs, attrs, context),
+      [=](const NodeAttrs& attrs, const OpContext& context, const auto& in, const auto& requests,
+          const auto& out) {
+        if (ServeOnCpu(service, usage, attrs, nullptr, context, in, requests, out, false)) return;
+        RecycledArrays recycled;
+        if (service.stock_overwrites && requests[0] == mxnet::kWriteTo && AreDenseAndFull(in) &&
+            AreDenseAndFull(out)) {
+          recycled.Allocate(out[0]);
+        }
+        stock.Run(attrs, in, requests, out, Bound(on_blobs, attrs, context),
                   Bound(on_arrays, attrs, context));
       });
   abi::SetAttribute<mxnet::FCompute>(

@@ -88,10 +88,12 @@ void SetGpuKernel(const nnvm::Op& op, const Service& service, const mxnet::FComp
       });
   RequestGpuWorkspace(op);
   if (capture == Capture::kAsInStock) return;
-  // MXNet runs a segment of a graph once before it asks this.
+  AllowCapture(op, [=] { return capture == Capture::kOnlyStocks && !*has_served; });
+}
+
+void AllowCapture(const nnvm::Op& op, std::function<bool()> is_allowed) {
   abi::SetAttribute<std::function<bool(const NodeAttrs&, bool is_train)>>(
-      op, "FIsCUDAGraphsCompatible",
-      [=](const NodeAttrs&, bool) { return capture == Capture::kOnlyStocks && !*has_served; });
+      op, "FIsCUDAGraphsCompatible", [=](const NodeAttrs&, bool) { return is_allowed(); });
 }
 
 void RequestGpuWorkspace(const nnvm::Op& op) {

@@ -17,12 +17,19 @@ int64_t WidestBlock();
 // Such as nChw8c. It is plain for a block of 1.
 Layout InBlocks(const mxnet::TShape& shape, int64_t block);
 
-// Of an input. It is 1 for a plain one, and for any other layout than blocks of channels.
+// It is 1 for a plain array, and for any other layout than blocks of channels.
+int64_t BlockOf(const std::optional<Layout>& layout, const mxnet::TShape& shape);
 int64_t BlockOf(const Call& call, int input);
 
-// These take three or four dimensions.
+// The layout in which to read an array: its own if an Image can describe that, or else plain.
+Layout ImageLayout(const std::optional<Layout>& own, const mxnet::TShape& shape);
+
+// These take three dimensions or more. The rows of a volume follow each other.
 Image ReadImage(Call& call, int input);
-Image WriteImage(Call& call, int output, int64_t block);
+Image WriteImage(Call& call, int output, const Layout& layout);
+inline Image WriteImage(Call& call, int output, int64_t block) {
+  return WriteImage(call, output, InBlocks(call.Result(output).shape, block));
+}
 
 // Plain images may share a vector, which a few channels would not fill.
 inline void ShareVectors(Image& plain) { plain.channels *= std::exchange(plain.batch, 1); }

@@ -61,7 +61,7 @@ mxnet::FCompute CountedAsStock(const Usage& usage, const mxnet::FCompute& stock_
 void SetKernels(const Definition& definition, const std::string& name, const Op& op,
                 const Op& stock, const Pass& pass, int data, const mxnet::FCompute& stock_gpu) {
   Service service{pass, nullptr};
-  service.name = name;
+  service.name = name, service.stock_overwrites = definition.stock_overwrites;
   if (definition.serves) service.refusal = std::string("mxop serves only ") + definition.serves;
   if (const auto supports = definition.supports) {
     service.supports = [=](const Call& call) { return supports(call, data); };
@@ -77,6 +77,7 @@ void SetKernels(const Definition& definition, const std::string& name, const Op&
   if (stock_gpu && definition.on_gpus)
     return SetGpuKernel(op, service, stock_gpu, definition.capture);
   abi::SetAttribute(op, "FCompute<gpu>", CountedAsStock(service.UsageFor(op), stock_gpu));
+  if (stock_gpu && definition.capture == Capture::kNever) AllowCapture(op, [] { return false; });
 }
 
 struct OpPair {

@@ -40,6 +40,9 @@ struct Definition {
   // and `on_gpus`.
   StateMaker make_state;
 
+  // Whether stock's kernels write all of their first output, which may then come from the pool.
+  bool stock_overwrites = false;
+
   bool on_gpus = true;  // or they keep stock's kernels
   Capture capture = Capture::kAsInStock;
   bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient

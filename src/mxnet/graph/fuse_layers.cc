@@ -98,12 +98,12 @@ class Finder {
 bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   if (gate.use().keeps_every_node || !gate.OnlyPredicts()) return false;
   const Graph given(symbol);
-  bool has_changed = false;
+  bool has_dropped = false;
   gate.Replace(symbol, [&](const ObjectPtr& node) {
     if (!OnlyCopies(given, node) || !gate.AdmitsForPrediction(node)) return NodeEntry();
-    return has_changed = true, InputsOf(node)[0];
+    return has_dropped = true, InputsOf(node)[0];
   });
-  if (!HasWideVectors()) return has_changed;
+  if (!HasWideVectors()) return has_dropped;
   const Graph graph(symbol);
   Finder finder(graph, gate);
   std::unordered_map<ObjectPtr, Nodes> by_last;
@@ -114,11 +114,16 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   gate.Replace(symbol, [&](const ObjectPtr& node) {
     if (!by_last.count(node)) return NodeEntry();
     mxop_count_fused("layer in prediction");
-    return Gather(kFusedLayer, node,
-                  [&](const ObjectPtr& other) { return by_last[node].count(other); });
+    const NodeEntry fused = Gather(
+        kFusedLayer, node, [&](const ObjectPtr& other) { return by_last[node].count(other); });
+    // Its output may be blocked where stock's is, unless a dropped copy would have made it plain.
+    for (auto& [key, text] : fused.node->attrs.dict) {
+      if (key == "follows_stock") text = std::to_string(!has_dropped);
+    }
+    return fused;
   });
   FindHiddenLayouts(symbol);
-  return has_changed || !by_last.empty();
+  return has_dropped || !by_last.empty();
 }
 
 }  // namespace layers

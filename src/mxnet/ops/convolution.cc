@@ -2,6 +2,7 @@
 
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
+#include "mxnet/ops/convolution_choice.h"
 #include "ops/strided.h"
 
 namespace mxop {
@@ -18,10 +19,15 @@ ConvolutionShape ShapeIn(const Call& call, int data) {
           data ? call.Input(0).shape : call.Result(0).shape, data == 0};
 }
 
+Algorithm AlgorithmFor(const Call& call, const ConvolutionShape& shape) {
+  return ChooseAlgorithm(shape, shape.is_forward && !call.context.is_train);
+}
+
 bool Supports(const Call& call, int data) {
   if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
   const TShape &x = call.Input(data).shape, &y = data ? call.Input(0).shape : call.Result(0).shape;
-  if (!IsOfImages(call.attrs) || y.ndim() != x.ndim() || x.Size() == 0 || y.Size() == 0) {
+  if (!HasChannelsFirst(call.attrs) || x.ndim() > 4 || y.ndim() != x.ndim() || x.Size() == 0 ||
+      y.Size() == 0) {
     return call.Decline("it is empty, has three dimensions, or has its channels last");
   }
   const ConvolutionShape shape = ShapeIn(call, data);
@@ -32,12 +38,12 @@ bool Supports(const Call& call, int data) {
     return call.Decline(
         "stock runs this pass of a blocked depthwise one as fast as the memory allows");
   }
-  return shape.Choose() != Algorithm::kDirect ||
+  return AlgorithmFor(call, shape) != Algorithm::kStock ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 
 void ConvolveOrGiveUp(Call& call, const ConvolutionShape& shape, const ConvolutionArgs& args) {
-  if (!Convolve(call, shape, shape.Choose(), args))
+  if (!Convolve(call, shape, AlgorithmFor(call, shape), args))
     call.GiveUp("a weight or its gradient is not finite");
 }
 
@@ -78,6 +84,7 @@ void Define(Definition& definition) {
   definition.backward_data = 1;
   definition.supports = Supports;
   definition.blocked_in_stock = [](const Call&, int) { return true; };  // as BlockInStock says
+  definition.stock_overwrites = true;
   definition.on_gpus = false;
 }
 
@@ -85,10 +92,9 @@ const Registrar kConvolution({"Convolution", nullptr, "_backward_Convolution", n
 
 }  // namespace
 
-bool IsOfImages(const nnvm::NodeAttrs& attrs) {
+bool HasChannelsFirst(const nnvm::NodeAttrs& attrs) {
   const std::string_view layout = Text(attrs, "layout");
-  return Integers(attrs, "kernel").size() <= 2 &&
-         (!IsGiven(attrs, "layout") || layout == "NCHW" || layout == "NCW");
+  return !IsGiven(attrs, "layout") || layout.substr(0, 2) == "NC";
 }
 
 bool Convolve(Call& call, const ConvolutionShape& shape, Algorithm algorithm,
@@ -99,6 +105,8 @@ bool Convolve(Call& call, const ConvolutionShape& shape, Algorithm algorithm,
   args.tile = algorithm == Algorithm::kLargeTiles ? 4 : 2;
   if (algorithm == Algorithm::kDirect) {
     call.Run<DirectConvolution>(args);
+  } else if (algorithm == Algorithm::kDots) {
+    call.Run<DotConvolution>(args);
   } else {
     const cpu::InstructionSet widest = WidestSetFor({args.x, args.y, args.dx});
     algorithm == Algorithm::kNarrow ? call.Run<NarrowConvolution>(args, widest)

@@ -1,4 +1,4 @@
-// Which kernel serves a convolution. The shapes alone decide, so runs repeat.
+// The shape of a convolution, and how to run one of our kernels on it.
 #pragma once
 
 #include "mxnet/binding/images.h"
@@ -6,8 +6,8 @@
 
 namespace mxop {
 
-// The direct kernel has no backward pass.
-enum class Algorithm { kDirect, kNarrow, kSmallTiles, kLargeTiles };
+// kDirect and kDots have no backward pass. convolution_choice.h picks one.
+enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles };
 
 struct Windows {
   explicit Windows(const nnvm::NodeAttrs& attrs) {
@@ -63,53 +63,12 @@ struct ConvolutionShape : Windows {
     return !is_depthwise || x.ndim() == 4;
   }
 
-  Algorithm Choose() const {
-    const int64_t widest_group =
-        cpu::ActiveInstructionSet() == cpu::InstructionSet::baseline ? 4 : 8;
-    const bool is_full_block =
-        inputs == 8 && outputs == 8 && WidestBlock() > 1;  // where stock is good
-    if (groups > 1 && std::max(inputs, outputs) <= widest_group && !is_full_block) {
-      // Ours would not read a dy whose window is all padding, and so would miss a NaN there.
-      const auto reads_all = [](Window each) {
-        return each.pad <= (each.size - 1) * each.dilation;
-      };
-      return is_forward || (reads_all(rows) && reads_all(columns)) ? Algorithm::kNarrow
-                                                                   : Algorithm::kDirect;
-    }
-    if (x.ndim() != 4 || rows.size != 3 || columns.size != 3 || rows.stride != 1 ||
-        columns.stride != 1) {
-      return Algorithm::kDirect;
-    }
-    // With fewer channels the transforms cost more than they save.
-    if (std::min(inputs, outputs) < 8 || std::max(inputs, outputs) == 8) return Algorithm::kDirect;
-    // Large tiles would round over three times as much as stock where its sums are short: with few
-    // channels, with few pixels in the weights' gradient, and in its kernel for plain arrays.
-    const int64_t pixels = y[0] * y[2] * y[3];
-    const bool may_be_large = std::min(inputs, outputs) >= 16 && inputs % 8 == 0 &&
-                              outputs % 8 == 0 && (is_forward || pixels >= 160);
-    const int tile = may_be_large && CostWithTiles(4) < CostWithTiles(2) ? 4 : 2;
-    if (CostWithTiles(tile) > 8 * pixels) return Algorithm::kDirect;
-    return tile == 4 ? Algorithm::kLargeTiles : Algorithm::kSmallTiles;
-  }
-
-  // In multiplications for each pair of channels, of which stock takes 9 for each pixel.
-  int64_t CostWithTiles(int side) const {
-    const auto tiles = [&](int64_t length, int64_t dilation) {
-      return length / (side * dilation) * dilation + std::min(length % (side * dilation), dilation);
-    };
-    const int64_t of_weights = 40 + 15 * side;  // to read and transform them
-    return (side + 2) * (side + 2) * y[0] * tiles(y[2], rows.dilation) *
-               tiles(y[3], columns.dilation) +
-           of_weights;
-  }
-
   const bool is_forward;
   const mxnet::TShape &x, &y;
   const int64_t inputs, groups, outputs;  // the channels are those of one group
 };
 
-// Of one or two dimensions, with its channels first.
-bool IsOfImages(const nnvm::NodeAttrs& convolution);
+bool HasChannelsFirst(const nnvm::NodeAttrs& convolution);
 
 // Fills in the rest of the arguments. False if the kernel has given up.
 bool Convolve(Call& call, const ConvolutionShape& shape, Algorithm algorithm, ConvolutionArgs args);

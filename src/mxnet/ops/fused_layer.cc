@@ -1,13 +1,16 @@
 #include "mxnet/ops/fused_layer.h"
 
 #include "mxnet/binding/cpu_call.h"
+#include "mxnet/binding/weight_layouts.h"
 #include "mxnet/graph/graph.h"
-#include "mxnet/ops/convolution.h"
+#include "mxnet/ops/convolution_choice.h"
 #include "mxnet/ops/elementwise.h"
+#include "ops/epilogue.h"
 
 namespace mxop {
 namespace {
 
+using mxnet::NDArray;
 using mxnet::TShape;
 using nnvm::NodeAttrs;
 
@@ -92,6 +95,13 @@ struct Layer {
   const std::vector<Step> steps;
   const int inputs;
   const Windows windows{steps[0].node->attrs};
+  const mxnet::FComputeEx unfused =
+      abi::GetAttribute<mxnet::FComputeEx>(*steps[0].node->op(), "FComputeEx<cpu>");
+  // Whether stock's output would have the layout of its convolution's.
+  const bool keeps_layout = std::all_of(steps.begin(), steps.end(), [](const Step& step) {
+    return IsOneOf(OperatorOf(step.node), {"Convolution", "BatchNorm"}) ||
+           Text(step.node->attrs, "act_type") == "relu";
+  });
   bool has_norm, fixes_gamma;
   float eps;
   int addend = -1, slopes = -1;  // among the inputs
@@ -118,35 +128,98 @@ Image RowsOf(const Output& array, int64_t size, int64_t channels) {
   return {static_cast<float*>(array.data), 1, channels, 1, size / channels, channels, array.adds()};
 }
 
-void RunDense(Call& call, const Layer& layer, ConvolutionArgs args) {
-  const std::vector<int>& own = layer.steps[0].operands;
-  const TShape& weight = call.Input(own[1]).shape;
-  const auto read = [&](int input, int64_t channels) {
-    return RowsOf(call.Read(input, {}, Aliasing::kApart), call.Input(input).shape.Size(), channels);
-  };
-  args.y = RowsOf(call.Write(0), call.Result(0).shape.Size(), weight[0]);
-  args.x = read(own[0], weight[1]), args.groups = 1;
-  if (layer.addend >= 0) args.epilogue.addend = read(layer.addend, weight[0]);
-  call.Run<DirectConvolution>(args);
+// An array in the shape of the layer's output, or of its data.
+Image Read(Call& call, const Layer& layer, int input, int64_t channels) {
+  if (!IsDense(layer.steps[0].node->attrs)) return ReadImage(call, input);
+  return RowsOf(call.Read(input, {}, Aliasing::kApart), call.Input(input).shape.Size(), channels);
 }
 
-void RunConvolution(Call& call, const Layer& layer, ConvolutionArgs args, bool hides_output) {
+Image Write(Call& call, const Layer& layer, int64_t channels, const Layout& layout) {
+  if (!IsDense(layer.steps[0].node->attrs)) return WriteImage(call, 0, layout);
+  return RowsOf(call.Write(0), call.Result(0).shape.Size(), channels);
+}
+
+// All but its bias. Take it after the output.
+Epilogue EpilogueOf(Call& call, const Layer& layer, int64_t channels) {
+  Epilogue epilogue = layer.epilogue;
+  if (layer.has_norm) {
+    const std::vector<int>& given = layer.steps[1].operands;
+    epilogue.norm = {layer.fixes_gamma ? nullptr : call.ReadFloats(given[1]),
+                     call.ReadFloats(given[2]), call.ReadFloats(given[3]),
+                     call.ReadFloats(given[4]), layer.eps};
+  }
+  if (layer.slopes >= 0) {
+    epilogue.slopes = call.ReadFloats(layer.slopes);
+    if (call.Input(layer.slopes).shape.Size() == 1)
+      epilogue.slope = *std::exchange(epilogue.slopes, nullptr);
+  }
+  if (layer.addend >= 0) epilogue.addend = Read(call, layer, layer.addend, channels);
+  return epilogue;
+}
+
+// Runs the layer's own operator, which is mostly stock's kernel, and then the other steps.
+void RunUnfused(Call& call, const Layer& layer, int64_t channels) {
+  const auto& [node, own] = layer.steps[0];
+  const CpuArrays arrays = ArraysOf(call);
+  std::vector<NDArray> operands;
+  for (const int operand : own) operands.push_back(arrays.inputs[operand]);
+  mxnet::OpContext context = call.context;
+  context.is_train = !AllowReordering(operands[1]);  // in which mode stock reorders a copy
+  layer.unfused(node->attrs, context, operands, arrays.requests, arrays.outputs);
+  const NDArray& y = arrays.outputs[0];
+  const Layout layout =
+      call.may_write_blocked && y.IsMKLDNNData() ? ImageLayout(LayoutOf(y), y.shape()) : Layout();
+  const bool has_steps = layer.steps.size() > 1;
+  if (layout.plain() && (has_steps || !call.may_write_blocked)) PlainOutput(y, mxnet::kWriteTo);
+  if (!has_steps) return;
+  const Image sums = Write(call, layer, channels, layout);
+  call.Run<ApplyEpilogue>({sums, EpilogueOf(call, layer, channels)}, WidestSetFor({sums}));
+}
+
+ConvolutionArgs ArgsOf(Call& call, const Layer& layer, const Layout& layout) {
+  const std::vector<int>& own = layer.steps[0].operands;
+  const TShape& weight = call.Input(own[1]).shape;
+  ConvolutionArgs args{};
+  args.y = Write(call, layer, weight[0], layout), args.x = Read(call, layer, own[0], weight[1]);
+  args.groups = 1, args.weight = call.ReadFloats(own[1]);
+  // Stock's kernels leave a weight in their own layout, which would be copied here at each call.
+  if (call.IsBlocked(own[1])) KeepPlain(InputOf(call, own[1]));
+  args.epilogue = EpilogueOf(call, layer, weight[0]);
+  if (own.size() > 2) args.epilogue.bias = call.ReadFloats(own[2]);
+  return args;
+}
+
+void RunDense(Call& call, const Layer& layer) {
+  const TShape& weight = call.Input(layer.steps[0].operands[1]).shape;
+  const int64_t rows = call.Result(0).shape.Size() / weight[0];
+  const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
+  if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
+  const ConvolutionArgs args = ArgsOf(call, layer, {});
+  algorithm == Algorithm::kDots ? call.Run<DotConvolution>(args)
+                                : call.Run<DirectConvolution>(args);
+}
+
+void RunConvolution(Call& call, const Layer& layer, bool hides_output) {
   const std::vector<int>& own = layer.steps[0].operands;
   const ConvolutionShape shape(layer.windows, call.Input(own[0]).shape, call.Input(own[1]).shape,
                                call.Result(0).shape, true);
-  int64_t block = hides_output ? WidestBlock() : shape.BlockInStock();
+  int64_t block = hides_output ? WidestBlock() : call.may_write_blocked ? shape.BlockInStock() : 1;
   while (shape.y[1] % block) block = block > 8 ? block / 2 : 1;
-  args.y = WriteImage(call, 0, block), args.x = ReadImage(call, own[0]);
-  if (layer.addend >= 0) args.epilogue.addend = ReadImage(call, layer.addend);
-  // There is no kernel of stock's to give up to, and the direct one always finishes.
-  if (!Convolve(call, shape, shape.Choose(), args)) Convolve(call, shape, Algorithm::kDirect, args);
+  const Algorithm algorithm = ChooseForFusedLayer(
+      shape, {!ImageLayout(call.LayoutOfInput(own[0]), shape.x).plain(), block > 1,
+              layer.steps.size() > 1, MayBeReordered(InputOf(call, own[1]))});
+  if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, shape.y[1]);
+  const ConvolutionArgs args = ArgsOf(call, layer, InBlocks(shape.y, block));
+  // The direct kernel always finishes.
+  if (!Convolve(call, shape, algorithm, args)) Convolve(call, shape, Algorithm::kDirect, args);
 }
 
 }  // namespace
 
 Role RoleOf(const NodeAttrs& attrs) {
   if (!attrs.op || !IsReplaced(attrs.op->name)) return Role::kNone;
-  if (IsDense(attrs) || (attrs.op->name == "Convolution" && IsOfImages(attrs))) return Role::kLayer;
+  if (IsDense(attrs) || (attrs.op->name == "Convolution" && HasChannelsFirst(attrs)))
+    return Role::kLayer;
   if (attrs.op->name == "BatchNorm") return Role::kNorm;
   if (IsOneOf(LeakyKind(attrs), {"leaky", "prelu", "gelu"})) return Role::kMap;
   const std::optional<Elementwise> map = Elementwise::Of(attrs);
@@ -171,26 +244,8 @@ bool SuitsLayer(const NodeAttrs& step, const mxnet::ShapeVector& operands, const
 void RunFusedLayer(const NodeAttrs& fused, Call& call, bool hides_output) {
   if (!call.Wants(0)) return;
   const Layer& layer = Parsed<Layer>(fused);
-  const auto& [node, own] = layer.steps[0];
-  ConvolutionArgs args{};
-  Epilogue& epilogue = args.epilogue = layer.epilogue;
-  args.weight = call.ReadFloats(own[1]);
-  // Stock's kernels leave a weight in their own layout, which would be copied here at each call.
-  if (call.IsBlocked(own[1])) ArraysOf(call).inputs[own[1]].Reorder2DefaultAsync();
-  if (own.size() > 2) epilogue.bias = call.ReadFloats(own[2]);
-  if (layer.has_norm) {
-    const std::vector<int>& given = layer.steps[1].operands;
-    epilogue.norm = {layer.fixes_gamma ? nullptr : call.ReadFloats(given[1]),
-                     call.ReadFloats(given[2]), call.ReadFloats(given[3]),
-                     call.ReadFloats(given[4]), layer.eps};
-  }
-  if (layer.slopes >= 0) {
-    epilogue.slopes = call.ReadFloats(layer.slopes);
-    if (call.Input(layer.slopes).shape.Size() == 1)
-      epilogue.slope = *std::exchange(epilogue.slopes, nullptr);
-  }
-  IsDense(node->attrs) ? RunDense(call, layer, args)
-                       : RunConvolution(call, layer, args, hides_output);
+  IsDense(layer.steps[0].node->attrs) ? RunDense(call, layer)
+                                      : RunConvolution(call, layer, hides_output);
 }
 
 void RegisterFusedLayer() {
@@ -205,12 +260,19 @@ void RegisterFusedLayer() {
     return std::vector<uint32_t>(layer.steps[1].operands.begin() + 3,
                                  layer.steps[1].operands.end());
   });
+  abi::SetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest", [](const NodeAttrs&) {
+    return std::vector<mxnet::ResourceRequest>{mxnet::ResourceRequest::kTempSpace};  // for stock
+  });
   // A hybridized block makes its gradient's graph, even if it only predicts.
   abi::SetAttribute(op, "FGradient",
                     abi::GetAttribute<nnvm::FGradient>(*nnvm::Op::Get("zeros_like"), "FGradient"));
   const auto hides = [](const Call& call) { return Flag(call.attrs, "hides_output", false); };
   Service service{[=](Call& call) { RunFusedLayer(call.attrs, call, hides(call)); }, nullptr};
-  service.name = "fused layer", service.blocked_in_stock = hides;
+  service.name = "fused layer";
+  service.blocked_in_stock = [=](const Call& call) {
+    return hides(call) ||
+           (Flag(call.attrs, "follows_stock", false) && Parsed<Layer>(call.attrs).keeps_layout);
+  };
   SetCpuKernel(op, op, service);
 }
 

@@ -7,6 +7,7 @@
 #include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/operands.h"
 #include "mxnet/binding/registry.h"
+#include "mxnet/binding/stock.h"
 #include "ops/l2_normalization.h"
 
 namespace mxop {
@@ -119,6 +120,35 @@ void Backward(const StockKernels& stock, Call& call) {
   call.Run<L2NormalizationBackward>(ArgsOf(call, kX, kDy, nullptr));
 }
 
+// On a GPU, comparing values would make the host wait. So unless the count of writes shows x to be
+// as it was, stock's backward kernel serves, which needs only y and the norm. Only a kernel that
+// takes arrays can see that count.
+void WatchDataOnGpus(const nnvm::Op& op, bool is_backward, const mxnet::FCompute& stock_backward) {
+  const auto kernel = abi::GetAttribute<mxnet::FCompute>(op, "FCompute<gpu>");
+  abi::SetAttribute<mxnet::FComputeEx>(
+      op, "FComputeEx<gpu>",
+      [=](const NodeAttrs& attrs, const mxnet::OpContext& context, const std::vector<NDArray>& in,
+          const auto& requests, const std::vector<NDArray>& out) {
+        const bool may_have_changed =
+            is_backward && in.size() > kX && versions.Read(DataOf(in[kNorm])) != in[kX].version();
+        if (may_have_changed) {
+          mxop_count_stock("L2Normalization backward", "its input may have been overwritten");
+        }
+        RunOnBlobs(nullptr, in, requests, out, [&](const auto&... blobs) {
+          (may_have_changed ? stock_backward : kernel)(attrs, context, blobs...);
+        });
+        if (!is_backward) versions.Write(abi::MemoryOf(out[1]), in[0].version());
+      });
+  const auto infer = abi::GetAttribute<mxnet::FInferStorageType>(op, "FInferStorageType");
+  abi::SetAttribute<mxnet::FInferStorageType>(
+      op, "FInferStorageType",
+      [=](const NodeAttrs& attrs, int device, mxnet::DispatchMode* mode, auto* in, auto* out) {
+        const bool is_known = infer(attrs, device, mode, in, out);
+        if (*mode == mxnet::DispatchMode::kFCompute) *mode = mxnet::DispatchMode::kFComputeEx;
+        return is_known;
+      });
+}
+
 // Only stock's forward pass leaves a state in autograd's record, and it does not keep x.
 bool RecordedBeforeLoading(const abi::NodeLinks& forward) {
   return !forward.info.empty() && dmlc::get<mxnet::Imperative::AGInfo>(forward.info).state;
@@ -144,6 +174,10 @@ void Define(Definition& definition) {
     definition.stock_gpu_backward = [stock](const auto& attrs, const auto& context,
                                             const auto& inputs, const auto&... rest) {
       stock.gpu(attrs, context, {inputs.begin(), inputs.begin() + kStockBackwardInputs}, rest...);
+    };
+    definition.adjust = [on_y = definition.stock_gpu_backward](nnvm::Op& forward,
+                                                               nnvm::Op& backward) {
+      WatchDataOnGpus(forward, false, on_y), WatchDataOnGpus(backward, true, on_y);
     };
   }
   definition.backward = [stock](Call& call) { Backward(stock, call); };

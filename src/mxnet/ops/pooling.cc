@@ -10,7 +10,6 @@ namespace {
 
 using mxnet::TShape;
 using nnvm::NodeAttrs;
-using Extents = std::vector<Pool::Extent>;
 
 // The backward pass has the gradient of each output, then x, and then each output. A maximum has a
 // second output, in a format that is each kernel's own. So both passes must be ours, or neither.
@@ -31,33 +30,17 @@ Window WindowOf(const NodeAttrs& attrs, int side) {
           PairOf(attrs, "pad", 0)[side]};
 }
 
-// Empty if a window has no input, or padding is as wide as one.
-Extents SlidingExtents(const NodeAttrs& attrs, const TShape& x, int side) {
+// It has no outputs if a window has no input, or padding is as wide as one.
+Pool::Axis SlidingAxis(const NodeAttrs& attrs, const TShape& x, int side) {
   const int64_t length = LengthOf(x, side);
-  if (IsGlobal(attrs)) return {{0, length, float(length)}};
+  if (IsGlobal(attrs)) return {length, 1, {length}};
   const Window window = WindowOf(attrs, side);
   if (window.stride < 1 || window.pad < 0 || window.pad >= window.size) return {};
-  const bool counts_pad =
-      !IsGiven(attrs, "count_include_pad") || Flag(attrs, "count_include_pad", true);
-  const int64_t last =
-      length + window.pad - window.size + (RoundsUp(attrs) ? window.stride - 1 : 0);
-  Extents extents;
-  for (int64_t start = -window.pad; start <= last; start += window.stride) {
-    if (start >= length) return {};
-    const int64_t begin = std::max<int64_t>(start, 0), end = std::min(start + window.size, length);
-    const int64_t with_pad = std::min(window.size, length + window.pad - start);
-    extents.push_back({begin, end, float(counts_pad ? with_pad : end - begin)});
-  }
-  return extents;
-}
-
-Extents AdaptiveExtents(int64_t inputs, int64_t outputs) {
-  Extents extents;
-  for (int64_t i = 0; i < outputs; ++i) {
-    const int64_t begin = i * inputs / outputs, end = ((i + 1) * inputs + outputs - 1) / outputs;
-    extents.push_back({begin, end, float(end - begin)});
-  }
-  return extents;
+  const int64_t room =
+      length + 2 * window.pad - window.size + (RoundsUp(attrs) ? window.stride - 1 : 0);
+  if (room < 0 || room / window.stride * window.stride - window.pad >= length) return {};
+  return {length, room / window.stride + 1, window,
+          !IsGiven(attrs, "count_include_pad") || Flag(attrs, "count_include_pad", true)};
 }
 
 bool IsServedData(const Call& call, Call::Array x) {
@@ -78,7 +61,7 @@ bool Supports(const Call& call, int) {
          (!IsGiven(attrs, "layout") || layout == "NCHW" || layout == "NCW") &&
          Text(attrs, "pooling_convention") != "same" &&
          (sides == x.shape.ndim() - 2 || (sides == 0 && !IsMax(attrs))) &&
-         !SlidingExtents(attrs, x.shape, 0).empty() && !SlidingExtents(attrs, x.shape, 1).empty();
+         SlidingAxis(attrs, x.shape, 0).outputs && SlidingAxis(attrs, x.shape, 1).outputs;
 }
 
 // MKLDNN keeps the layout of x. But stock does not ask it for a mean whose last window is cut
@@ -111,8 +94,8 @@ void Forward(Call& call) {
   const Image y = WriteImage(call, 0, BlockOf(call, 0));
   const Image places =
       is_max && call.IsRecorded(kPlaces) ? PlacesIn(call.WriteHidden(kPlaces), y) : Image();
-  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, SlidingExtents(call.attrs, shape, 0),
-                 SlidingExtents(call.attrs, shape, 1)});
+  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, SlidingAxis(call.attrs, shape, 0),
+                 SlidingAxis(call.attrs, shape, 1)});
 }
 
 void Backward(Call& call) {
@@ -126,7 +109,7 @@ void Backward(Call& call) {
     return call.GiveUp("stock ran its forward pass");
   const Image dx = WriteImage(call, 0, BlockOf(call, data)), dy = ReadImage(call, 0);
   RunPool(call, {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(),
-                 SlidingExtents(call.attrs, shape, 0), SlidingExtents(call.attrs, shape, 1)});
+                 SlidingAxis(call.attrs, shape, 0), SlidingAxis(call.attrs, shape, 1)});
 }
 
 void Define(Definition& definition) {
@@ -149,13 +132,7 @@ void DefineAdaptive(Definition& definition) {
       if (!call.Wants(0)) return;
       const Image out = WriteImage(call, 0, 1), in = ReadImage(call, 0);
       const Image &x = is_backward ? out : in, &y = is_backward ? in : out;
-      RunPool(call, {false,
-                     is_backward,
-                     x,
-                     y,
-                     {},
-                     AdaptiveExtents(x.height, y.height),
-                     AdaptiveExtents(x.width, y.width)});
+      RunPool(call, {false, is_backward, x, y, {}, {x.height, y.height}, {x.width, y.width}});
     };
   };
   definition.forward = pass(false);

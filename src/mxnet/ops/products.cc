@@ -71,7 +71,10 @@ bool SupportsDense(const Call& call, int data) {
   // large ones it is near the processor's peak, and with few rows near the memory's.
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
   const bool is_middling = rows <= 4096 && weight[0] <= 4096 && rows * weight.Size() <= 1 << 29;
-  return is_small || (data ? rows >= 16 && is_middling : rows >= 8 && rows <= 64) ||
+  // Ours does not share out the terms of a sum, so long ones need outputs to share.
+  const bool has_long_sums = weight[0] < 32 && weight[1] > 1024;
+  return is_small ||
+         (!has_long_sums && (data ? rows >= 16 && is_middling : rows >= 8 && rows <= 64)) ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 
@@ -80,6 +83,7 @@ void DefineDense(Definition& definition) {
   definition.backward = DenseBackward;
   definition.backward_data = 1;
   definition.supports = SupportsDense;
+  definition.stock_overwrites = true;
   definition.on_gpus = false;
 }
 

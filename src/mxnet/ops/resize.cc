@@ -59,7 +59,13 @@ void Resize(Call& call, bool is_backward) {
 void DefineResize(Definition& definition) {
   definition.forward = [](Call& call) { Resize(call, false); };
   definition.backward = [](Call& call) { Resize(call, true); };
-  definition.supports = [](const Call& call, int) { return AreImages(call); };
+  definition.backward_data = 1;
+  definition.supports = [](const Call& call, int is_backward) {
+    const TShape &x = call.Input(0).shape, &y = call.Result(0).shape;
+    // Ours reads whole rows, and stock only the pixels that it blends.
+    return AreImages(call) && (is_backward || call.IsBlocked(0) || x[3] < 4 * y[3] || x[3] < 32 ||
+                               call.Decline("stock's kernel is as fast for its shape"));
+  };
   definition.on_gpus = false;
 }
 

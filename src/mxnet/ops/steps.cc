@@ -47,6 +47,7 @@ abi::Arguments ArgumentsForSteps(int inputs, const std::vector<Step>& steps) {
   return {{"num_args", std::to_string(inputs)},
           {"steps", text.str()},
           {"hides_output", "0"},
+          {"follows_stock", "0"},
           {"hides_gradients", std::string(inputs, '0')}};
 }
 

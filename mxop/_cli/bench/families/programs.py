@@ -13,6 +13,8 @@ SHAPES = {
     "fast_scnn": (2, 3, 384, 384),
     "mobilenetv3_large": (8, 3, 160, 160),
     "resnest14": (4, 3, 160, 160),
+    "faster_rcnn": (1, 3, 192, 256),
+    "deeplab": (2, 3, 96, 96),
     "arcface": (4, 3, 112, 112),
     "bert": (8, 128),
     "standard_rnn": (35, 20),
@@ -20,6 +22,7 @@ SHAPES = {
     "mq_cnn": (32, 24),
     "ts_transformer": (32, 24),
     "gru": (32, 35),
+    "wide_and_deep": (2048, 200_000),
 }
 CASES = [
     Case(name, shape, against_torch=False, family="programs") for name, shape in SHAPES.items()
