@@ -117,10 +117,14 @@ class Narrow(Convolution):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        return (shapes["x"][1] > shapes["weight"][1],) * 2
+        """A prediction in which most taps are padding may be stock's."""
+        (_, channels, *image), (_, inputs, *window) = shapes["x"], shapes["weight"]
+        return (channels > inputs and min(image) >= max(window),) * 2
 
     def usable(self, shape: Shape) -> Shape:
-        return (shape[0] or 1, max(shape[1], 5), *(extent or 1 for extent in shape[2:]))
+        """Large data with few channels may be stock's."""
+        batch, _, *image = (extent or 1 for extent in shape)
+        return (batch, max(shape[1], 5 if batch * np.prod(image) < 500 else 16), *image)
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         inputs = [width for width in (1, 2, 3, 4) if shape[1] % width == 0]
@@ -150,8 +154,9 @@ class Winograd(Convolution):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
+        """Stock's kernel is faster on small images with much padding."""
         image, (_, inputs, *window) = shapes["x"][2:], shapes["weight"]
-        return (window == [3, 3] and inputs >= 12 and min(image) >= 6,) * 2
+        return (window == [3, 3] and inputs >= 12 and min(image) >= 8,) * 2
 
     def usable(self, shape: Shape) -> Shape:
         return (shape[0] % 3 + 1, shape[1] % 29 + 12, *(extent % 20 + 6 for extent in shape[2:]))
@@ -161,7 +166,7 @@ class Winograd(Convolution):
         return np.broadcast_to((weight**2).mean((2, 3), keepdims=True), weight.shape)
 
     def choices(self, shape: Shape) -> dict[str, Any]:
-        return {"margin": [1, 2, 3], "widths": [(0, 12), (0, 16), (0, 40)]}
+        return {"margin": [0, 1], "widths": [(0, 12), (0, 16), (0, 21), (0, 32)]}
 
     def cases(self) -> Iterator[Spec]:
         for shape, arguments in self.threaded:

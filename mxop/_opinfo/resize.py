@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping
 
 import numpy as np
 
@@ -57,6 +57,12 @@ class Resize(OnImages):
             "y": Expected(*(rows @ each @ columns.T for each in (x, abs(x)))),
             "dx": Expected(*(rows.T @ each @ columns for each in (dy, abs(dy)))),
         }
+
+    def serves(
+        self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
+    ) -> tuple[bool, bool]:
+        """Stock gets the forward pass that shrinks long rows much."""
+        return shapes["x"][3] < 32, True
 
     def table(self) -> Iterable[Case]:
         yield self.row(self.timed_shape, against_torch=False, height=384, width=384)

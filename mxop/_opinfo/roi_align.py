@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxop._opinfo._expected import Expected
-from mxop._opinfo._record import Arguments, Array, Inputs, Results, Rng, Shape, Table
+from mxop._opinfo._record import Arguments, Array, Inputs, Results, Rng, Shape, Spec
 from mxop._opinfo.resize import OnImages
 
 REGIONS = 7
@@ -22,7 +22,6 @@ def _blend(first: float, last: float, bins: int, length: int) -> Array:
 
 class RoiAlign(OnImages):
     is_thin = True
-    threaded: Table = ()
 
     def __init__(self) -> None:
         common = {"spatial_scale": 0.5, "sample_ratio": 2}
@@ -31,10 +30,14 @@ class RoiAlign(OnImages):
 
     def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         """Every third region is padding. Whole corners put the samples on exact places."""
+        is_padding = (np.arange(REGIONS) % 3 == 1) & arguments.pop("has_padding", True)
         super().parameters(shape, dtype, arguments, rng)
-        images = np.where(np.arange(REGIONS) % 3 == 1, -1, rng.integers(0, shape[0], REGIONS))
+        images = np.where(is_padding, -1, rng.integers(0, shape[0], REGIONS))
         corners = np.sort(rng.integers(0, 2 * np.array(shape[:1:-1]), (REGIONS, 2, 2)), 1)
         return {"rois": (np.column_stack([images, corners.reshape(REGIONS, 4)]), dtype)}
+
+    def make_ordinary(self, spec: Spec) -> None:
+        spec.arguments["has_padding"] = False
 
     def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
         return (REGIONS, shape[1], *self.own_arguments(shape, arguments)["pooled_size"]), dtype

@@ -13,18 +13,18 @@ using namespace cpu;
 
 // A tile of sums, one vector of each filter and one of a window fill the registers.
 constexpr int kFilters = 4, kMostWindows = kVectorBytes == 64 ? 5 : 2;
-constexpr int64_t kAhead = 256;  // elements of a filter that are fetched early
+constexpr int64_t kWindowBytes = 20 << 10;  // of the terms taken at a time, for the nearest cache
 
-// Gives each output its sum, spread over the lanes of a vector.
+// Adds to each output's sum, which is spread over the lanes of a vector. Meanwhile it fetches the
+// weights that lie `ahead`.
 template <int kWindows>
-void AddProducts(const float* const* filters, const float* windows, int64_t pitch, int64_t depth,
-                 Pixel (*sums)[kPixelLanes], int lane) {
+void AddProducts(const float* const* filters, const float* windows, int64_t pitch, int64_t terms,
+                 int64_t ahead, Pixel (*sums)[kPixelLanes], int lane) {
   Pixel own[kWindows][kFilters] = {};
-  ForEachVector<float>(depth, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
-    const int64_t ahead = k + kAhead + (k + kAhead >= depth) * (kFilters - 1) * depth;
+  ForEachVector<float>(terms, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
     Pixel weights[kFilters];
     Unrolled<kFilters>([&](int i) MXOP_INLINE_LAMBDA {
-      __builtin_prefetch(filters[i] + ahead);
+      __builtin_prefetch(filters[i] + k + ahead);
       weights[i] = Load<float>(filters[i] + k, extent);
     });
     Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA {
@@ -33,7 +33,7 @@ void AddProducts(const float* const* filters, const float* windows, int64_t pitc
     });
   });
   Unrolled<kWindows * kFilters>([&](int i) MXOP_INLINE_LAMBDA {
-    sums[i / kFilters][lane + i % kFilters] = own[i / kFilters][i % kFilters];
+    sums[i / kFilters][lane + i % kFilters] += own[i / kFilters][i % kFilters];
   });
 }
 
@@ -72,22 +72,31 @@ void DotConvolution::Run(const Args& args, cpu::Context& context) {
   ParallelFor(is_dense ? 0 : rows, threads, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) CopyWindow(args, row, windows + row * pitch);
   });
+  const int64_t part =
+      EvenPart(depth, RoundUp(kWindowBytes / sizeof(float) / rows, kPixelLanes), kPixelLanes);
   const Grouping of_y = Grouping::Whole(y.channels, args.groups);
   const Finisher finisher(args.epilogue, of_y);
   ForEachTask(of_y.vectors(), threads, [&](int64_t vector, int) {
     const int64_t group = vector * kPixelLanes / of_y.padded;
     const int64_t first = vector * kPixelLanes % of_y.padded;
     Pixel sums[kMostRows][kPixelLanes];
-    for (int lane = 0; lane < kPixelLanes; lane += kFilters) {
-      const float* filters[kFilters];
-      for (int i = 0; i < kFilters; ++i) {
-        const int64_t filter = group * of_y.width + std::min(first + lane + i, of_y.width - 1);
-        filters[i] = args.weight + filter * depth;
-      }
-      for (int64_t tiles = DivideUp(rows, kMostWindows), tile = 0; tile < tiles; ++tile) {
-        const Range own = Range::Part(rows, tiles, tile);
-        kByWindows[own.size() - 1](filters, windows + own.begin * pitch + group * depth, pitch,
-                                   depth, sums + own.begin, lane);
+    std::fill_n(sums[0], rows * kPixelLanes, Pixel{});
+    for (int64_t k = 0; k < depth; k += part) {
+      const int64_t terms = std::min(part, depth - k);
+      for (int lane = 0; lane < kPixelLanes; lane += kFilters) {
+        const float* filters[kFilters];
+        for (int i = 0; i < kFilters; ++i) {
+          const int64_t filter = group * of_y.width + std::min(first + lane + i, of_y.width - 1);
+          filters[i] = args.weight + filter * depth + k;
+        }
+        const bool goes_on = lane + kFilters == kPixelLanes && k + terms < depth;
+        const int64_t ahead = goes_on ? terms - lane * depth
+                                      : kFilters * depth - (lane + kFilters == kPixelLanes) * k;
+        for (int64_t tiles = DivideUp(rows, kMostWindows), tile = 0; tile < tiles; ++tile) {
+          const Range own = Range::Part(rows, tiles, tile);
+          kByWindows[own.size() - 1](filters, windows + own.begin * pitch + group * depth + k,
+                                     pitch, terms, ahead, sums + own.begin, lane);
+        }
       }
     }
     Pixel totals[kMostRows];

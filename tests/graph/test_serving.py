@@ -81,22 +81,22 @@ STOCKS_LAYERS = {
     "mostly padding": ((3, 128, 1, 1), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 128}),
     "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
     "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
-    "volume": ((1, 16, 3, 4, 5), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 16}),
     "groups": (
         (3, 128, 1, 2),
         {"kernel": (5, 5), "pad": (2, 2), "num_filter": 128, "num_group": 2},
     ),
     "few units": ((2000, 3), None),
 }
+VOLUME = (1, 16, 3, 4, 5), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 16}
 WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows"]
-WITH_WEIGHTS += ["mostly padding", "groups", "volume"]
+WITH_WEIGHTS += ["mostly padding", "groups"]
 
 
 class Model:
     """A layer, BatchNorm and an ending, with random parameters."""
 
     def __init__(self, layer="winograd", ending="residual"):
-        self.shape, self.arguments = {**LAYERS, **STOCKS_LAYERS}[layer]
+        self.shape, self.arguments = {**LAYERS, **STOCKS_LAYERS, "volume": VOLUME}[layer]
         self.layout = blocked if layer in ("deep", "many rows") else lambda x: x
         self.rng = np.random.default_rng(0)
         build, self.ending = ENDINGS[ending]
@@ -297,6 +297,16 @@ def test_a_weight_that_is_exported_stays_plain_and_current(predictions_before):
         model.values["layer_weight"] = shared.copy()
         shared.wait_to_read()
         model.check(lambda x: executor.forward(data=x)[0].asnumpy())
+
+
+@pytest.mark.parametrize("way", ["module", "optimize_for"])
+def test_new_parameters_of_a_3d_layer_are_used_at_once(way):
+    model = Model("volume", "relu")
+    predict, load = WAYS[way](model)
+    for _ in range(3):
+        model.check(predict)
+        model.draw()
+        load()
 
 
 def test_the_thread_count_changes_no_bit():

@@ -48,6 +48,8 @@ class Finder {
   // Takes the most steps from `layer` on of which only the last is read from outside.
   std::vector<ObjectPtr> Take(const ObjectPtr& layer) {
     if (RoleOf(layer->attrs) != Role::kLayer || !free_.count(layer)) return {};
+    // We have no kernel for volumes, and by itself stock's need not reorder its weights each time.
+    if (Integers(layer->attrs, "kernel").size() > 2) return {};
     std::vector<ObjectPtr> steps;
     std::map<size_t, ObjectPtr> waiting{{order_.at(layer), layer}};  // the steps' readers
     size_t closed = 0;

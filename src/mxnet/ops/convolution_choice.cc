@@ -125,7 +125,9 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   const bool suits_layouts =
       around.reads_blocks || (around.writes_blocks && around.has_epilogue && suits_plain);
   const bool fills_lanes = 2 * shape.outputs > Lanes();
-  if (is_tiny || (suits_layouts && fills_lanes && useful >= 0.9 && RepaysPacking(rows, weights))) {
+  const double least_useful = around.reads_blocks ? 0.8 : 0.9;  // since stock may reorder those
+  if (is_tiny ||
+      (suits_layouts && fills_lanes && useful >= least_useful && RepaysPacking(rows, weights))) {
     return Algorithm::kDirect;
   }
   // Stock takes as long as some 100 rows to reorder a copy of the weights, and we a fifth of that.

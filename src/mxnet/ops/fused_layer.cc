@@ -97,7 +97,7 @@ struct Layer {
   const Windows windows{steps[0].node->attrs};
   const mxnet::FComputeEx unfused =
       abi::GetAttribute<mxnet::FComputeEx>(*steps[0].node->op(), "FComputeEx<cpu>");
-  // Whether stock's output would have the layout of its convolution's.
+  // Whether stock's steps keep the layout of its convolution, on images whose channels fill blocks.
   const bool keeps_layout = std::all_of(steps.begin(), steps.end(), [](const Step& step) {
     return IsOneOf(OperatorOf(step.node), {"Convolution", "BatchNorm"}) ||
            Text(step.node->attrs, "act_type") == "relu";
@@ -167,9 +167,11 @@ void RunUnfused(Call& call, const Layer& layer, int64_t channels) {
   context.is_train = !AllowReordering(operands[1]);  // in which mode stock reorders a copy
   layer.unfused(node->attrs, context, operands, arrays.requests, arrays.outputs);
   const NDArray& y = arrays.outputs[0];
+  const bool has_steps = layer.steps.size() > 1;
+  call.may_write_blocked |= Flag(call.attrs, "follows_stock", false) && layer.keeps_layout &&
+                            (!has_steps || (y.shape().ndim() == 4 && channels % 16 == 0));
   const Layout layout =
       call.may_write_blocked && y.IsMKLDNNData() ? ImageLayout(LayoutOf(y), y.shape()) : Layout();
-  const bool has_steps = layer.steps.size() > 1;
   if (layout.plain() && (has_steps || !call.may_write_blocked)) PlainOutput(y, mxnet::kWriteTo);
   if (!has_steps) return;
   const Image sums = Write(call, layer, channels, layout);
@@ -269,10 +271,7 @@ void RegisterFusedLayer() {
   const auto hides = [](const Call& call) { return Flag(call.attrs, "hides_output", false); };
   Service service{[=](Call& call) { RunFusedLayer(call.attrs, call, hides(call)); }, nullptr};
   service.name = "fused layer";
-  service.blocked_in_stock = [=](const Call& call) {
-    return hides(call) ||
-           (Flag(call.attrs, "follows_stock", false) && Parsed<Layer>(call.attrs).keeps_layout);
-  };
+  service.blocked_in_stock = hides;
   SetCpuKernel(op, op, service);
 }
 
