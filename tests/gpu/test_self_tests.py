@@ -1,6 +1,7 @@
 """Kernels must pass self-tests on a device before they serve it. A cache keeps the outcomes."""
 
 import os
+import shutil
 import stat
 import subprocess
 
@@ -103,15 +104,19 @@ def test_a_faulty_backward_kernel_takes_only_its_operator(run, tmp_path, failure
 
 
 def test_the_child_gets_the_very_libraries_that_its_parent_has(run, tmp_path):
-    """As under conda, a folder that the parent has used holds another file of a library's name."""
-    (tmp_path / "libgomp.so.1").write_text("not a library")
-    subprocess.run(
-        ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "first.so"], input=b"", check=True
-    )
+    """As under conda, the parent has another OpenMP than the folder of its C library holds."""
+    system = subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip()
+    own = shutil.copy(system, tmp_path)
     run(
-        f"import ctypes; ctypes.CDLL('{tmp_path}/first.so')",
-        "assert l2(Device(tested=True)) == SERVED",
+        f"""
+        import ctypes
+        ctypes.CDLL("{own}")
+        device = Device(tested=True)
+        os.environ.update(LD_DEBUG="files", LD_DEBUG_OUTPUT="{tmp_path}/loaded")
+        assert l2(device) == SERVED
+        """
     )
+    assert any(f"init: {own}" in log.read_text() for log in tmp_path.glob("loaded.*"))
 
 
 @pytest.mark.parametrize(
