@@ -28,11 +28,11 @@ list(APPEND cpu_flags -fno-ipa-cp-clone -fno-split-loops -fno-version-loops-for-
 set(avx2_flags -mavx2 -mfma -mf16c -mtune=skylake)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 # It moves elements as integers of their size.
-set_source_files_properties(src/ops/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+set_source_files_properties(src/kernels/image/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/ops/*_cpu.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*/*_cpu.cc)
 list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc src/cpu/gemm/gemm.cc
-  src/cpu/gemm/product.cc src/cpu/epilogue.cc src/cpu/planes.cc src/cpu/strided/instructions.cc)
+  src/cpu/gemm/product.cc src/cpu/gemm/epilogue.cc src/cpu/planes.cc src/cpu/strided/instructions.cc)
 
 # Makes `name`.o. Further arguments are compiler flags.
 function(add_kernels name instruction_set)
@@ -65,14 +65,14 @@ target_compile_options(cpu PRIVATE ${cpu_flags} ${USER_FLAGS})
 
 # ---- GPU kernels. They are compiled on the user's machine, so the library carries their source.
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc src/dispatch/child_process.cc)
-file(GLOB gpu_operators CONFIGURE_DEPENDS src/ops/*_gpu.cc)
-file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/ops/* src/dispatch/gpu* src_cuda/*)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src_cuda/*/*.cc)
+file(GLOB_RECURSE device_code CONFIGURE_DEPENDS src/core/* src/kernels/* src/dispatch/gpu* src_cuda/*)
 add_custom_command(OUTPUT device_code.cc
   COMMAND ${PYTHON} ${CMAKE_SOURCE_DIR}/scripts/embed_device_code.py > device_code.cc
   DEPENDS scripts/embed_device_code.py ${device_code})
-add_library(gpu OBJECT ${gpu_sources} ${gpu_operators} ${CMAKE_BINARY_DIR}/device_code.cc)
+add_library(gpu OBJECT ${gpu_sources} ${CMAKE_BINARY_DIR}/device_code.cc)
 target_compile_options(gpu PRIVATE -O1 ${USER_FLAGS})
+list(FILTER gpu_sources EXCLUDE REGEX "src_cuda/operators/")
 set_source_files_properties(${gpu_sources} PROPERTIES UNITY_GROUP backend)
 set_target_properties(gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
@@ -94,9 +94,10 @@ set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
 # share are compiled as one, and so are those for graphs. An operator's file is not, and may use any
 # private names.
-file(GLOB shared src/mxnet/*.cc src/mxnet/binding/*.cc)
+file(GLOB shared src/mxnet/*.cc src/mxnet/load/*.cc src/mxnet/binding/*.cc src/mxnet/operands/*.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
 file(GLOB rewrites src/mxnet/graph/*.cc)
+list(FILTER rewrites EXCLUDE REGEX "/(fused_|mkldnn_|statistics_)[^/]*$")
 set_source_files_properties(${rewrites} PROPERTIES UNITY_GROUP rewrites)
 set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
@@ -107,7 +108,7 @@ function(add_plugin name)
   add_library(${name} SHARED ${ARGN})
   # Binding is lazy so that an unsupported build gets as far as our own check, and MXNet's registry
   # points into the library until the process ends. The entry point is for child_process.h.
-  set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/exports.map)
+  set(exports ${CMAKE_SOURCE_DIR}/src/mxnet/load/exports.map)
   target_link_options(${name} PRIVATE -fopenmp
     LINKER:-z,lazy,-z,nodelete,--entry=start_child_process,--version-script=${exports})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} NO_SONAME ON)

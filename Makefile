@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --no-compile
 IN_TESTS := cd tests && export PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers &&
 CONDA ?= micromamba
 
-.PHONY: demo test test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench wheel clean
+.PHONY: demo test test-repeats test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench wheel clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
@@ -26,6 +26,9 @@ demo: .venv/built
 test: .venv/built
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
+test-repeats: .venv/built
+	$(BIN)/python -m pytest -q --numprocesses=2 -m repeats $(ARGS)
+
 test-packaging test-huge test-planted: test-%: .venv/built
 	$(BIN)/python -m pytest -q -m $* $(ARGS)
 
@@ -35,7 +38,7 @@ test-mxnet: .venv/nose
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: .venv/built build/cu112/installed
-	$(IN_TESTS) PYTHONPATH=$(CURDIR)/build/cu112:$$PYTHONPATH ../$(BIN)/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or without_mxnet)' --ignore tests/ops/test_sanitizers.py $(ARGS)
+	$(IN_TESTS) PYTHONPATH=$(CURDIR)/build/cu112:$$PYTHONPATH ../$(BIN)/python -m gpu.cu112 -q -m 'not (packaging or huge or planted or repeats or without_mxnet)' $(ARGS)
 
 # Needs a GPU, numpy, g++ and NVIDIA's libraries, but no MXNet and no .venv.
 gpu-check:
@@ -74,7 +77,7 @@ $(BIN)/python:
 	@touch $@
 
 # pip uses one core, so it works beside the compiler.
-.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/exports.map $(wildcard scripts/*.py mxop/*.pyx) | .venv/tools
+.venv/built: pyproject.toml setup.py CMakeLists.txt $(NATIVE) src/mxnet/load/exports.map $(wildcard scripts/*.py mxop/*.pyx) | .venv/tools
 	@$(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,--jobs=2) .venv/installed
 	@touch $@
 

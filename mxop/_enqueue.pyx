@@ -3,7 +3,7 @@
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
 
-# mxop_clip_global_norm, in src/mxnet/ops/clip_global_norm.cc
+# mxop_clip_global_norm, in src/mxnet/ops/training/clip_global_norm.cc
 ctypedef const char* (*Clip)(void**, size_t, size_t, double, void*, int, void**) noexcept nogil
 
 

@@ -24,7 +24,7 @@ def collect(name: str, texts: dict[str, str]) -> None:
 
 def digest(texts: dict[str, str]) -> str:
     """Changes whenever a compiled kernel, or the outcome of its self-test, might."""
-    patterns = "src_cuda/*/*.[ch]*", "src/dispatch/gpu*", "src/ops/*_gpu.*"
+    patterns = "src_cuda/*/*.[ch]*", "src/dispatch/gpu*"
     launchers = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
     sources = [*texts.values(), *(path.read_text(encoding="utf-8") for path in launchers)]
     return hashlib.sha256("\0".join(sources).encode()).hexdigest()

@@ -13,8 +13,8 @@ from typing import Any, Callable, Dict, Iterable, Mapping, Sequence, Tuple
 
 import numpy as np
 
-from mxop._cli.bench.cases import Case
 from mxop._opinfo._accuracy import ARITHMETIC_EPSILONS, FLOATS
+from mxop._opinfo._case import Case
 from mxop._opinfo._expected import Expected
 
 Array = Any

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 from mxop._opinfo._data import TOKENS
 from mxop._opinfo._record import Arguments, Inputs, Record, Rng, Shape, Spec, Table, function_for
 

@@ -1,4 +1,4 @@
-"""Adds the trackers of src/mxnet/ops/statistics_tracker.h to Gluon's imperative code.
+"""Adds the trackers of src/mxnet/graph/statistics_tracker.h to Gluon's imperative code.
 
 There no graph shows which layer reads a BatchNorm. So the norm remembers its last output, and a
 dense layer or a convolution that is given that very array knows that it is the one.

@@ -22,7 +22,7 @@ UPDATING_METHODS = "update", "update_multi_precision", "_update_impl", "_get_lr"
 
 
 class Rule(enum.IntEnum):
-    """UpdateRule of src/ops/updates.h."""
+    """UpdateRule of src/kernels/training/updates.h."""
 
     SGD = 0
     MOMENTUM = 1
@@ -40,7 +40,7 @@ RULES = {
 
 
 class ModelStep(ctypes.Structure):
-    """As in src/mxnet/ops/update_model.cc."""
+    """As in src/mxnet/ops/training/update_model.cc."""
 
     _fields_ = (
         ("rule", ctypes.c_int),

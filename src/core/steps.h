@@ -35,13 +35,13 @@ V Lifted(V value) {
 }
 
 // What a step does with the operands' Activation (cpu/sweep/activation.h).
-enum class Epilogue { kNone, kForward, kBackward };
+enum class Activates { kNone, kForward, kBackward };
 
 template <int kInputsRead, bool kIsCentered, bool kIsWeighted = false>
 struct Step {
   static constexpr int kInputs = kInputsRead;  // x, or x and dy
   static constexpr bool kCentered = kIsCentered, kWeighted = kIsWeighted;
-  static constexpr Epilogue kEpilogue = Epilogue::kNone;
+  static constexpr Activates kActivates = Activates::kNone;
 
   // Rewrites a map's factors as those of MapAffine, or with two inputs of MapGradient.
   template <class A>

@@ -1,11 +1,11 @@
-// For ops/NAME_cpu.cc, which the build compiles once for each instruction set.
+// For kernels/FAMILY/NAME_cpu.cc, which the build compiles once for each instruction set.
 #pragma once
 
 #include "dispatch/cpu.h"
 
 namespace mxop::cpu {
 
-// A kernel that serves both devices also needs its definition, in cpu/backend.h.
+// A kernel that serves both devices also needs its definition, in dispatch/cpu_backend.h.
 class Backend;
 
 template <class Kernel, InstructionSet>

@@ -1,4 +1,4 @@
-// For ops/NAME_gpu.cc, which compiles an operator's kernels for the GPU and holds their self-test.
+// For src_cuda/operators, where each file compiles kernels for the GPU and holds their self-test.
 #pragma once
 
 #include "dispatch/cpu.h"

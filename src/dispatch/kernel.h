@@ -1,10 +1,11 @@
-// A kernel is one pass of an operator. It is a struct in ops/NAME.h, with the type `Args` and one
-// of these functions:
+// A kernel is one pass of an operator. It is a struct in kernels/FAMILY/NAME.h, with the type
+// `Args` and one of these functions:
 //
 //   template <class Backend> static void Run(const Args&, Backend&)    for both devices
 //   static void Run(const Args&, cpu::Context&)                        for the CPU only
 //
-// No list holds them. ops/NAME_cpu.cc and ops/NAME_gpu.cc compile each, and the linker finds it.
+// No list holds them. NAME_cpu.cc and src_cuda/operators/NAME.cc compile each, and the linker finds
+// it.
 #pragma once
 
 #include <type_traits>

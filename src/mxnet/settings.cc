@@ -1,12 +1,12 @@
 #include "mxnet/settings.h"
 
+#include <nnvm/op.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <set>
 #include <sstream>
 #include <stdexcept>
-
-#include "mxnet/binding/registry.h"
 
 namespace mxop {
 namespace {
@@ -26,14 +26,6 @@ std::string Lowered(std::string text) {
   return text;
 }
 
-Names AllNames() {
-  Names names(std::begin(kFeatures), std::end(kFeatures));
-  for (const Operator& op : Operators()) {
-    if (op.replaces_stock) names.insert(op.stock_name);
-  }
-  return names;
-}
-
 // As in Python, _image_normalize is also image.normalize and normalize.
 bool Spells(const std::string& word, const std::string& name) {
   std::string lowered = Lowered(name);
@@ -45,9 +37,8 @@ bool Spells(const std::string& word, const std::string& name) {
 }
 
 // Takes any letter case, and aliases such as _npx_batch_norm.
-Names MeantBy(const std::string& given) {
+Names MeantBy(const std::string& given, const Names& all) {
   const std::string word = Lowered(given);
-  const Names all = AllNames();
   if (word == "all") return all;
   if (word == "none") return {};
   const nnvm::Op* aliased = dmlc::Registry<nnvm::Op>::Find(given);
@@ -56,9 +47,6 @@ Names MeantBy(const std::string& given) {
   for (const std::string& name : all) {
     if (Spells(word, name) || (aliased && aliased->name == name)) meant.insert(name);
     valid += ", " + name;
-  }
-  for (const Operator& op : Operators()) {
-    if (op.group && op.group == word) meant.insert(op.stock_name);
   }
   if (!meant.empty()) return meant;
   throw std::runtime_error("MXOP_REPLACE names '" + given + "'; valid values: all, none" + valid +
@@ -81,23 +69,30 @@ GpuSetting UseOfGpus() {
   return setting;
 }
 
-void ReadReplaceSetting() {
+void ReadReplaceSetting(const std::map<std::string, std::string>& operators) {
+  Names all(std::begin(kFeatures), std::end(kFeatures));
+  for (const auto& [name, feature] : operators) all.insert(name);
   const char* variable = std::getenv("MXOP_REPLACE");
   std::string list = variable ? variable : "";
   const size_t first = list.find_first_not_of(", \t\r\n");
-  Names chosen = first == std::string::npos || list[first] == '-' ? AllNames() : Names();
+  Names chosen = first == std::string::npos || list[first] == '-' ? all : Names();
   std::replace(list.begin(), list.end(), ',', ' ');
   std::istringstream words(list);
   for (std::string word; words >> word;) {
     const bool is_left_out = word[0] == '-';
     if (word == "-") words >> word;
-    for (const std::string& name : MeantBy(word.substr(word[0] == '-'))) {
+    word.erase(0, word[0] == '-');
+    Names meant = MeantBy(word, all);
+    for (const auto& [name, feature] : operators) {
+      if (feature == Lowered(word)) meant.insert(name);
+    }
+    for (const std::string& name : meant) {
       is_left_out ? void(chosen.erase(name)) : void(chosen.insert(name));
     }
   }
   replaced = std::move(chosen);
   turned_off.clear();
-  for (const std::string& name : AllNames()) {
+  for (const std::string& name : all) {
     if (!IsReplaced(name)) turned_off.push_back(name);
   }
 }

@@ -1,6 +1,7 @@
 // What MXOP_REPLACE and MXOP_GPU let mxop take over.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,7 +9,8 @@
 namespace mxop {
 
 // Throws std::runtime_error, and changes nothing, if the variable holds an unknown name.
-void ReadReplaceSetting();
+// It takes each operator that can be replaced, with the feature that it belongs to or "".
+void ReadReplaceSetting(const std::map<std::string, std::string>& operators);
 
 // Takes an operator's stock name, or one of the features in settings.cc.
 bool IsReplaced(std::string_view name);

@@ -34,6 +34,8 @@ class Usage {
     ran_.fetch_add(1, std::memory_order_relaxed);
   }
 
+  const std::string& name() const { return name_; }
+
  private:
   void CountStock(const char* reason) const;
 

@@ -1,7 +1,7 @@
 // Clipping many arrays at once.
 #pragma once
 
-#include "ops/clip_global_norm.h"
+#include "kernels/training/clip_global_norm.h"
 #include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {

@@ -2,7 +2,7 @@
 // fails at any error of cuDNN's, and then our own kernels can still do the pass.
 #pragma once
 
-#include "ops/batch_norm.h"
+#include "kernels/normalization/batch_norm.h"
 #include "src_cuda/runtime/queue.h"
 
 namespace mxop::cuda {

@@ -2,7 +2,7 @@
 // which might not fit in a float64.
 #pragma once
 
-#include "ops/clip_global_norm.h"
+#include "kernels/training/clip_global_norm.h"
 #include "src_cuda/device/reduce.h"
 
 namespace mxop::cuda {

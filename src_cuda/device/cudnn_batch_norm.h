@@ -4,7 +4,7 @@
 // even with raw float32 sums, and with the mean folded into beta. The others are done again.
 #pragma once
 
-#include "ops/batch_norm.h"
+#include "kernels/normalization/batch_norm.h"
 #include "src_cuda/device/redo.h"
 
 namespace mxop::cuda {

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "core/tensor.h"
-#include "dispatch/child_process.h"
+#include "src_cuda/selftest/child_process.h"
 #include "src_cuda/selftest/self_test.h"
 
 namespace mxop {

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "given.h"
-#include "ops/batch_norm.h"
-#include "ops/images.h"
-#include "ops/l2_normalization.h"
-#include "ops/moments.h"
-#include "ops/norm.h"
-#include "ops/sample_norm.h"
-#include "ops/softmax.h"
+#include "kernels/image/images.h"
+#include "kernels/normalization/batch_norm.h"
+#include "kernels/normalization/l2_normalization.h"
+#include "kernels/normalization/sample_norm.h"
+#include "kernels/normalization/softmax.h"
+#include "kernels/reduction/moments.h"
+#include "kernels/reduction/norm.h"
 
 namespace mxop {
 

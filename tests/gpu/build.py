@@ -71,14 +71,14 @@ def _printed_by(*arguments):
 
 
 def harness():
-    operators = _files("src/ops/*_gpu.cc")
-    launchers = _files("src_cuda/*/*.cc", "src/dispatch/child_process.cc", "tests/gpu/bindings.cc")
+    operators = _files("src_cuda/operators/*.cc")
+    launchers = _files("src_cuda/*/*.cc", "tests/gpu/bindings.cc")
     # The self-tests compare with these.
     on_cpu = _files("src/cpu/co*.cc", "src/cpu/sweep/*.cc", "src/cpu/rows/*.cc", "tests/gpu/cpu.cc")
-    on_cpu += [path.with_name(path.name.replace("_gpu", "_cpu")) for path in operators]
+    on_cpu += _files(*(f"src/kernels/*/{path.stem}_cpu.cc" for path in operators))
     cpu_flags = "-DMXOP_INSTRUCTION_SET=baseline", "-fopenmp"
     units = [
-        ("launchers", _including(*operators, *launchers), "-Og"),
+        ("launchers", _including(*dict.fromkeys(operators + launchers)), "-Og"),
         ("device_code", _printed_by(ROOT / "scripts/embed_device_code.py")),
         *((f"cpu_{path.stem}", _including(path), *cpu_flags) for path in on_cpu),
     ]

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from mxop._opinfo._reduction import axes_of
+from mxop._opinfo.reduction._reduction import axes_of
 
 from gpu.device import Array
 from gpu.launch import Pass, View, axis_view, dtype_number

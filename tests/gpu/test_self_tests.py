@@ -62,7 +62,7 @@ def test_every_kernel_has_a_self_test_and_passes_it():
         device = Device()
         reached = set().union(*map(self_tests.kernels_of, self_tests.listed(device)))
         missed = set(library.kernel_names()) - reached
-        assert not missed, f"no self-test in src/ops/*_gpu.cc launches {missed}"
+        assert not missed, f"no self-test in src_cuda/operators launches {missed}"
         for name, check in self_tests.checks(device, in_one_process=True):
             print(name)
             check(device)

@@ -7,7 +7,7 @@ import math
 import mxnet as mx
 from mxnet.gluon import nn
 
-from mxop._opinfo import elementwise
+from mxop._opinfo.elementwise import elementwise
 
 EPS = 0.05  # large, so that stock's rounding errors stay small
 BROADCASTING = "broadcast_add", "broadcast_sub", "broadcast_mul"

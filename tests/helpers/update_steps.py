@@ -2,7 +2,7 @@
 
 import mxnet as mx
 
-from mxop._opinfo.updates import RECORDS, SETTINGS
+from mxop._opinfo.training.updates import RECORDS, SETTINGS
 
 UPDATES = {record.name: record for record in RECORDS}
 

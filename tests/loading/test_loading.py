@@ -245,7 +245,7 @@ def test_loading_in_the_middle_of_a_step_is_an_error_where_the_passes_do_not_fit
         outputs = {name: forward(name) for name in layers}
         mxop.load()
         for name, (_, y) in outputs.items():
-            with pytest.raises(mx.MXNetError, match=f"{name}: mxop was loaded between"):
+            with pytest.raises(mx.MXNetError, match=f"{name}.*: mxop was loaded between"):
                 y.backward(), mx.nd.waitall()
         for name in layers:
             forward(name)[1].backward(), mx.nd.waitall()

@@ -2,7 +2,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from mxop._opinfo.batch_norm import ARGUMENTS
+from mxop._opinfo.normalization.batch_norm import ARGUMENTS
 
 from operators import FRONT_ENDS, check, make_case, run
 from support import assert_close

@@ -7,7 +7,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from mxop._opinfo.convolution import convolve
+from mxop._opinfo.convolution.convolution import convolve
 
 import image_calls
 from operators import check, make_case, run, served

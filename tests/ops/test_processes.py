@@ -25,6 +25,7 @@ def test_the_instruction_set_is_the_pinned_or_the_best_one():
 
 
 @pytest.mark.slow
+@pytest.mark.repeats
 @pytest.mark.parametrize("name", [name for name in AVAILABLE if name != instruction_set()])
 def test_kernels_on_another_instruction_set(name):
     # MKLDNN follows for AVX2, and makes blocks of 8. The baseline meets blocks wider than a vector.

@@ -6,8 +6,8 @@ import pytest
 from beside_stock import settle
 
 from mxop._opinfo import RECORDS
-from mxop._opinfo._tape import Node
-from mxop._opinfo.recurrent import GATES, run_layers
+from mxop._opinfo.product._tape import Node
+from mxop._opinfo.product.recurrent import GATES, run_layers
 
 from operators import served
 from support import from_mx, to_mx

@@ -12,7 +12,7 @@ from project_copies import (
 )
 from support import run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.repeats]
 
 
 def test_the_kernels_are_clean(tmp_path):

@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from mxop._opinfo.updates import RECORDS
+from mxop._opinfo.training.updates import RECORDS
 
 from operators import make_case, served
 from support import assert_close, blocked, from_mx

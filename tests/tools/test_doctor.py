@@ -12,6 +12,9 @@ from mxop._operators import REPLACEABLE_NAMES
 
 from support import QUICK_IMPORT
 
+# A planted operator is not counted as mxop's, which the doctor would report first.
+UNCOUNTED = "from mxop._cli.doctor import checks; checks.both_passes = lambda _: (None, None)"
+
 
 def doctor(*before, **environment):
     code = "\n".join([*before, "from mxop.__main__ import main", "main()"])
@@ -53,9 +56,21 @@ def test_a_healthy_installation():
 )
 def test_a_wrong_operator_fails_it(fault):
     planted = f"mx.nd.mxop_normalize = lambda x, stock=mx.nd.image.normalize, **named: {fault}"
-    code, report = doctor(QUICK_IMPORT, planted)
+    code, report = doctor(QUICK_IMPORT, planted, UNCOUNTED)
     assert code == 1 and re.search(r"^_image_normalize .* cpu\(0\) +WRONG", report, re.MULTILINE)
     assert "mxop fails" in report
+
+
+def test_a_wrong_gradient_of_a_weight_fails_it():
+    planted = """mx.nd.mxop_layer_norm = lambda x, gamma, beta, **named: mx.nd.LayerNorm(
+        x, mx.nd.BlockGrad(gamma) + 0 * gamma, beta, **named)"""
+    code, report = doctor(QUICK_IMPORT, planted, UNCOUNTED)
+    assert code == 1 and re.search(r"^LayerNorm .* cpu\(0\) +WRONG", report, re.MULTILINE)
+
+
+def test_a_right_result_that_is_not_mxops_fails_it():
+    code, report = doctor(QUICK_IMPORT, "mx.nd.mxop_softmax = mx.nd.softmax")
+    assert code == 1 and "mxop did not serve mxop_softmax" in report
 
 
 def test_it_checks_all_that_is_replaced():

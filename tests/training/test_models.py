@@ -79,8 +79,11 @@ def test_cast_to_float16_keeps_the_results_of_float32(tmp_path):
 @pytest.mark.parametrize("flags", [None, {}, {"static_alloc": True, "static_shape": True}], ids=str)
 def test_a_bare_load_after_the_model_was_built_and_run(tmp_path, flags):
     load = f"lambda: mx.library.load({mxop.library_path()!r}, verbose=False)"
-    ours = in_stock(tmp_path, f"models.train_gluon({flags}, after_each_step={load})")
-    assert_same(ours, models.train_gluon(flags))
+    trained = f"models.train_gluon({flags}, after_each_step={load})"
+    counts = f"[[__import__('mxop').status()['ran'].get(name, 0) for name in {GRADIENTS}]]"
+    *ours, counts = in_stock(tmp_path, f"({trained} + {counts})")
+    assert (counts >= 2).all(), "mxop must serve both steps after the load"
+    assert_same(ours, in_stock(tmp_path, f"models.train_gluon({flags})"))
 
 
 def test_an_exported_model_runs_without_mxop(tmp_path):

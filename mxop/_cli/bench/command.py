@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from mxop._cli.bench import families
-from mxop._cli.bench.cases import Case
 from mxop._cli.bench.workers import Worker, best, measure, started
+from mxop._opinfo._case import Case
 
 SLOW = 1.2
 

@@ -9,9 +9,9 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from mxop._cli.bench.cases import Case
 from mxop._cli.bench.families import family
 from mxop._opinfo import RECORDS
+from mxop._opinfo._case import Case
 
 Step = Callable[[], object]
 

@@ -193,7 +193,7 @@ def _gru(shape: tuple[int, ...], letters: int = 28) -> Program:
 
 
 def _wide_and_deep(shape: tuple[int, ...]) -> Program:
-    module, batch = wide_and_deep(*shape, words=50_000)
+    module, batch = wide_and_deep(shape[0], shape[1], words=50_000)
     module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": RATE})
     return Program(
         lambda: (module.forward_backward(batch), module.update()),

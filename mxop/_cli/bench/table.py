@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mxop._cli.bench.cases import Case
 from mxop._opinfo import rows_of
+from mxop._opinfo._case import Case
 
 COPY = Case("copy", (50_000_000,), against_torch=False, passes=2)
 

@@ -6,9 +6,9 @@ from typing import Any, Callable
 
 import torch
 
-from mxop._cli.bench.cases import Case
 from mxop._cli.bench.families import family
 from mxop._opinfo import RECORDS
+from mxop._opinfo._case import Case
 
 Step = Callable[[], object]
 

@@ -19,8 +19,8 @@ import timeit
 from pathlib import Path
 from typing import Callable
 
-from mxop._cli.bench.cases import Case
 from mxop._cli.bench.families import family
+from mxop._opinfo._case import Case
 
 Step = Callable[[], object]
 

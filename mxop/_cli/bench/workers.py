@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,8 @@ from mxop._library import is_replaced
 from mxop._opinfo import RECORDS
 from mxop._opinfo._accuracy import widen
 from mxop._opinfo._expected import clipped
-from mxop._opinfo._record import Record
+from mxop._opinfo._record import Record, both_passes
+from mxop._status import status
 
 # Relative to the size of the results. float32's leaves room for cuDNN.
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4}
@@ -55,11 +56,11 @@ class Operator:
     def error(self, ours: bool, data: Data) -> float:
         with mx.np_shape(self.record.needs_numpy_shapes):
             if not (ours and self.record.has_explicit_name):
-                return self._error(False, data)
+                return self._error(ours, False, data)
             is_taken = any(map(is_replaced, self.record.replaces))
-            return float(np.max([self._error(name, data) for name in {True, not is_taken}]))
+            return float(np.max([self._error(ours, name, data) for name in {True, not is_taken}]))
 
-    def _error(self, explicit: bool, data: Data) -> float:
+    def _error(self, ours: bool, explicit: bool, data: Data) -> float:
         record = self.record
         function = getattr(mx.nd, self.explicit_name) if explicit else record.stock_function(mx.nd)
         x = record.in_domain(data.draw(record.checked_shape, seed=0)) * record.gain
@@ -69,15 +70,26 @@ class Operator:
         exact = {name: widen(each) for name, each in values.items()}
         expected = record.expected(exact, widen(heads), True, arguments, dy[1])
 
-        inputs = list(map(_array, values.values()))
-        inputs[0].attach_grad()
+        inputs = {name: _array(each) for name, each in values.items()}
+        learned = [name for name in record.learned if name in inputs]
+        for name in learned:
+            inputs[name].attach_grad()
+        before = status()["ran"]
         with mx.autograd.record() if record.learned else contextlib.nullcontext():
-            y = function(*inputs, **arguments)
+            y = function(*inputs.values(), **arguments)
         results = dict(zip(record.visible_outputs, y if isinstance(y, list) else [y]))
         if record.learned:
             stack = heads if record.heads > 1 else [heads]
             mx.autograd.backward(list(results.values()), list(map(_array, stack)))
-            results["dx"] = inputs[0].grad
+            results.update({f"d{name}": inputs[name].grad for name in learned})
+        if ours:
+            shapes, after = {name: each.shape for name, each in values.items()}, status()["ran"]
+            serves = record.serves(shapes, data.dtype, dict.fromkeys(learned, "write"))
+            names = both_passes(self.explicit_name) if explicit else record.counted
+            for counted, is_served in zip(names[: 1 + bool(learned)], serves):
+                is_ours = counted and is_served and (explicit or is_replaced(counted.split()[0]))
+                if is_ours and after.get(str(counted)) == before.get(str(counted)):
+                    raise mx.MXNetError(f"mxop did not serve {counted}")
         errors = [_relative_error(a.asnumpy(), expected[name].value) for name, a in results.items()]
         return float(np.max(errors))
 

@@ -97,7 +97,7 @@ def _describe_mxnet(mx: Any) -> list[Any]:
 
 
 def _print_table(ours: list[Outcome], stock: list[Outcome]) -> None:
-    print("\nThe largest relative error of the output and the gradient, where either fails:\n")
+    print("\nThe largest relative error of the outputs and the gradients, where any fails:\n")
     row = "{:27}{!s:21}{:8}{!s:13}{}".format
     print(row("operator", "data", "device", "mxop", "stock"))
     for mine, theirs in zip(ours, stock):

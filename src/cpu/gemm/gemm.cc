@@ -18,42 +18,83 @@ MXOP_INLINE V AddProduct(V sum, V a, V b) {
   return sum + a * b;
 }
 
-// Takes `count` tiles of kRows, from the row `first` on.
+// The sums of kRows rows of C, from `row` on. They stay in registers, as all of this is inlined.
+template <class T, int kRows, int kVectors>
+struct Tile {
+  template <class Visit>
+  static MXOP_INLINE void ForEach(Visit visit) {
+    Unrolled<kRows * kVectors>([&](int n)
+                                   MXOP_INLINE_LAMBDA { visit(n / kVectors, n % kVectors); });
+  }
+
+  // Each sum becomes change(sum, i, j).
+  template <class Change>
+  MXOP_INLINE void Update(Change change) {
+    ForEach([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = change(sums[i][j], i, j); });
+  }
+
+  template <class Rows>
+  MXOP_INLINE auto At(const Rows& matrix, int i, int j) const {
+    return matrix.data + (row + i) * matrix.row_step + j * matrix.vector_step;
+  }
+
+  // One column of A times one row of B.
+  MXOP_INLINE void AddTerms(const T* const* rows_of_a, int64_t column, const T* row_of_b) {
+    Vec<T> b[kVectors];
+    Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { b[j] = Load<T>(row_of_b + j * kLanes<T>); });
+    Update([&](Vec<T> sum, int i, int j) MXOP_INLINE_LAMBDA {
+      return AddProduct(sum, Broadcast(rows_of_a[i][column]), b[j]);
+    });
+  }
+
+  template <class Rows>
+  MXOP_INLINE void Add(const Rows matrix) {
+    Update([&](Vec<T> sum, int i, int j)
+               MXOP_INLINE_LAMBDA { return sum + Load<T>(At(matrix, i, j)); });
+  }
+
+  MXOP_INLINE void Apply(const Finish<T>& f) {
+    using V = Vec<T>;
+    Update([&](V sum, int, int j) MXOP_INLINE_LAMBDA { return sum * f.scale[j] + f.shift[j]; });
+    if (f.addend.data) Add(f.addend);
+    if (f.nan_is_low)
+      Update([&](V z, int, int) MXOP_INLINE_LAMBDA { return z > f.low ? z : f.low; });
+    if (f.clips) Update([&](V z, int, int) MXOP_INLINE_LAMBDA { return Clip(z, f.low, f.high); });
+    if (f.leaks) Update([&](V z, int, int j) MXOP_INLINE_LAMBDA { return Leak(z, f.slope[j]); });
+  }
+
+  MXOP_INLINE void StoreIn(const VectorRows<T> matrix) const {
+    ForEach([&](int i, int j) MXOP_INLINE_LAMBDA { Store<T>(At(matrix, i, j), sums[i][j]); });
+  }
+
+  const int64_t row;
+  Vec<T> sums[kRows][kVectors];
+};
+
+// Takes `count` tiles of kRows, from the row `first` on. Each is summed a few terms at a time, and
+// C holds the total so far.
 template <class T, int kRows, int kVectors>
 void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) {
   const auto& [a, whole_b, c, vectors, adds, ahead, finish] = product;
-  const auto each = [](auto visit) MXOP_INLINE_LAMBDA {
-    Unrolled<kRows * kVectors>([&](int n)
-                                   MXOP_INLINE_LAMBDA { visit(n / kVectors, n % kVectors); });
-  };
   const int64_t *const last = a.columns + a.column_count, b_step = whole_b.row_step;
+  const VectorRows<T>& out = finish ? finish->out : c;
   for (int64_t row = first; count--; row += kRows) {
-    const auto at = [&](const auto& matrix, int i, int j) MXOP_INLINE_LAMBDA {
-      return matrix.data + (row + i) * matrix.row_step + j * matrix.vector_step;
-    };
+    Tile<T, kRows, kVectors> tile{row, {}};
     const T* rows[kRows];
     Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + a.rows[row + i]; });
     // The processor does not foresee the rows of A in a blocked image, of which two share a line.
     const int64_t to_next_tile = a.rows[row + kRows < a.row_count ? row + kRows : 0] - a.rows[row];
-    const VectorRows<T>& out = finish ? finish->out : c;
-    each([&](int i, int j) MXOP_INLINE_LAMBDA {
-      if ((i + j) % 2) __builtin_prefetch(at(out, i, j));
+    tile.ForEach([&](int i, int j) MXOP_INLINE_LAMBDA {
+      if ((i + j) % 2) __builtin_prefetch(tile.At(out, i, j));
     });
     const T* b = whole_b.data;
+    const auto add_terms = [&](int64_t at)
+                               MXOP_INLINE_LAMBDA { tile.AddTerms(rows, at, b), b += b_step; };
     Prefetcher::Piece piece =
         ahead ? ahead->Take(a.column_count / kTermsInAStep) : Prefetcher::Piece::Idle(b);
     const int64_t* column = a.columns;
     for (bool has_sums = adds;; has_sums = true) {
-      Vec<T> sums[kRows][kVectors];
-      each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = Vec<T>{}; });
-      const auto add_terms = [&](int64_t offset) MXOP_INLINE_LAMBDA {
-        Vec<T> of_b[kVectors];
-        Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { of_b[j] = Load<T>(b + j * kLanes<T>); });
-        b += b_step;
-        each([&](int i, int j) MXOP_INLINE_LAMBDA {
-          sums[i][j] = AddProduct(sums[i][j], Broadcast(rows[i][offset]), of_b[j]);
-        });
-      };
+      tile.Update([](Vec<T>, int, int) MXOP_INLINE_LAMBDA { return Vec<T>{}; });
       const int64_t* const end = column + std::min(last - column, a.terms_in_a_sum);
       for (; end - column >= kTermsInAStep; column += kTermsInAStep) {
         piece.Step();
@@ -63,26 +104,9 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
         Unrolled<kTermsInAStep>([&](int k) MXOP_INLINE_LAMBDA { add_terms(column[k]); });
       }
       for (; column < end; ++column) add_terms(*column);
-      const VectorRows<T> own_c = c;
-      if (has_sums)
-        each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] += Load<T>(at(own_c, i, j)); });
-      if (column == last && finish) {
-        const Finish<T>& f = *finish;
-        each([&](int i, int j)
-                 MXOP_INLINE_LAMBDA { sums[i][j] = sums[i][j] * f.scale[j] + f.shift[j]; });
-        if (f.addend.data)
-          each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] += Load<T>(at(f.addend, i, j)); });
-        if (f.nan_is_low)
-          each([&](int i, int j)
-                   MXOP_INLINE_LAMBDA { sums[i][j] = sums[i][j] > f.low ? sums[i][j] : f.low; });
-        if (f.clips)
-          each([&](int i, int j)
-                   MXOP_INLINE_LAMBDA { sums[i][j] = Clip(sums[i][j], f.low, f.high); });
-        if (f.leaks)
-          each([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = Leak(sums[i][j], f.slope[j]); });
-      }
-      const VectorRows<T> to = column == last ? out : own_c;
-      each([&](int i, int j) MXOP_INLINE_LAMBDA { Store<T>(at(to, i, j), sums[i][j]); });
+      if (has_sums) tile.Add(c);
+      if (column == last && finish) tile.Apply(*finish);
+      tile.StoreIn(column == last ? out : c);
       if (column == last) break;
     }
   }

@@ -6,7 +6,7 @@
 
 #include "core/visit.h"
 #include "cpu/parallel.h"
-#include "ops/strided.h"
+#include "cpu/strided/strided.h"
 
 namespace mxop::cpu {
 

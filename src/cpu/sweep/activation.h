@@ -11,18 +11,18 @@ namespace mxop::cpu {
 
 struct MapActivated : MapAffine {
   static constexpr int kInputs = 2;  // the second is the addend, or else x again
-  static constexpr Epilogue kEpilogue = Epilogue::kForward;
+  static constexpr Activates kActivates = Activates::kForward;
 };
 
 // The last sum is the slope's gradient, which Elements takes.
 struct SumActivationGradient : SumMomentsAndGradients {
   static constexpr int kCount = kSlopeSum + 1;
   static constexpr bool kWeighted = false;
-  static constexpr Epilogue kEpilogue = Epilogue::kBackward;
+  static constexpr Activates kActivates = Activates::kBackward;
 };
 
 struct MapActivationGradient : MapGradient {
-  static constexpr Epilogue kEpilogue = Epilogue::kBackward;
+  static constexpr Activates kActivates = Activates::kBackward;
 
   // With frozen statistics x has no part in dx, even where it is infinite.
   template <class V>

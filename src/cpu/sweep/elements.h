@@ -22,7 +22,7 @@ MXOP_INLINE void Prefetch(const T* base, int64_t index) {
 // What is known of a vector's channels before they are summed.
 template <class A, class Step>
 struct Given {
-  static constexpr int kScaleShifts = Step::kEpilogue == Epilogue::kNone ? 0 : kActivationValues;
+  static constexpr int kScaleShifts = Step::kActivates == Activates::kNone ? 0 : kActivationValues;
   Vec<A> center;
   Vec<A> scale_shift[kScaleShifts + 1];  // one spare, since an array cannot be empty
 
@@ -70,7 +70,7 @@ struct Elements {
   using V = Vec<A>;
   using Channels = Given<A, Step>;
   using Rule =
-      std::conditional_t<Step::kEpilogue == Epilogue::kNone, NoActivation, ActivationRule<T, A>>;
+      std::conditional_t<Step::kActivates == Activates::kNone, NoActivation, ActivationRule<T, A>>;
   static constexpr int kLine = kCacheLine / sizeof(T);  // elements
 
   const T* x;
@@ -113,7 +113,7 @@ struct Elements {
   template <class Extent>
   MXOP_INLINE void Accumulate(int64_t index, Extent extent, const Channels& given, V* sums) const {
     Step::Add(sums, Centered(index, extent, given.center), Gradient(index, extent, given));
-    if constexpr (Step::kEpilogue == Epilogue::kBackward) {
+    if constexpr (Step::kActivates == Activates::kBackward) {
       const V z = Rule::Input(Load<A>(x + index, extent), given.scale_shift);
       sums[kSlopeSum] += Rule::SlopeGradient(z, Load<A>(dy + index, extent));
     }
@@ -176,7 +176,7 @@ struct Elements {
                        const V* factors) const {
     const V second = Gradient(index, extent, given);
     const V value = Step::Of(factors, Centered(index, extent, given.center), second);
-    if constexpr (Step::kEpilogue == Epilogue::kForward)
+    if constexpr (Step::kActivates == Activates::kForward)
       return rule.Apply(value, second, given.scale_shift);
     return Step::kInputs == 1 ? weighting.ScaleAndShift(value, index, extent) : value;
   }
@@ -184,7 +184,7 @@ struct Elements {
   template <class Extent>
   MXOP_INLINE V Gradient(int64_t index, Extent extent, const Channels& given) const {
     const V value = Load<A>(dy + index, extent);
-    if constexpr (Step::kEpilogue == Epilogue::kBackward) {
+    if constexpr (Step::kActivates == Activates::kBackward) {
       return rule.Gradient(Rule::Input(Load<A>(x + index, extent), given.scale_shift), value,
                            given.scale_shift);
     }

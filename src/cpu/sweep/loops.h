@@ -190,7 +190,7 @@ constexpr auto LoopsOf() {
   loops.sums = Sums::kCount;
   loops.factors = Map::kFactors;
   loops.reads_dy = Map::kInputs == 2;
-  loops.epilogue = Map::kEpilogue;
+  loops.activates = Map::kActivates;
   loops.repeat = Repeat<A>;
   loops.generalize = Map::template Generalize<A>;
   loops.repair.generalize = Map::template Generalize<W>;

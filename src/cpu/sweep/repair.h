@@ -43,7 +43,7 @@ class ChannelRepair {
     solution_.center = loops.center ? loops.center(pass, channel) : first;
     if (activation())
       ReadScaleShift(*activation(), work_->panel.first_channel + index, solution_.scale_shift,
-                     loops_->epilogue);
+                     loops_->activates);
     for (int attempt = 0; attempt < 2; ++attempt) {
       std::fill_n(solution_.sums, kMostSums, 0);
       if (loops.sum) ForEachPart([&](const Operands& part, Walk) { loops.sum(part, solution_); });
@@ -57,7 +57,7 @@ class ChannelRepair {
 
   void FinishActivation() {
     loops_->repair.generalize(solution_.factors);
-    PublishScaleShift(*activation(), loops_->epilogue, work_->panel.first_channel + index,
+    PublishScaleShift(*activation(), loops_->activates, work_->panel.first_channel + index,
                       solution_.center, solution_.factors, solution_.sums[kSlopeSum]);
   }
 

@@ -10,8 +10,8 @@ namespace mxop::cpu {
 // Fills in kActivationValues, and returns whether A holds them. It does unless the forward pass had
 // to repair the channel.
 template <class A>
-bool ReadScaleShift(const Activation& activation, int64_t channel, A* values, Epilogue epilogue) {
-  const bool is_saved = activation.scale_shifts && epilogue == Epilogue::kBackward;
+bool ReadScaleShift(const Activation& activation, int64_t channel, A* values, Activates activates) {
+  const bool is_saved = activation.scale_shifts && activates == Activates::kBackward;
   const ScaleShift scale_shift =
       is_saved ? activation.scale_shifts[channel] : ScaleShift{0, 1, 1, -0.0};
   const double given[] = {scale_shift.center, scale_shift.first, scale_shift.second,
@@ -28,9 +28,9 @@ bool ReadScaleShift(const Activation& activation, int64_t channel, A* values, Ep
 
 // `factors` are general (core/steps.h).
 template <class A, class S>
-void PublishScaleShift(const Activation& activation, Epilogue epilogue, int64_t channel, A center,
+void PublishScaleShift(const Activation& activation, Activates activates, int64_t channel, A center,
                        const A* factors, const S& slope_gradient) {
-  if (epilogue == Epilogue::kBackward) {
+  if (activates == Activates::kBackward) {
     if (activation.slope_gradients) activation.slope_gradients[channel] = slope_gradient;
   } else if (activation.scale_shifts) {
     ScaleShift& scale_shift = activation.scale_shifts[channel];

@@ -34,7 +34,8 @@ class PanelSweep {
     repairs_.clear();
     if (activation()) ReadScaleShifts();
     const bool is_ready = SumAndSolve() || (AnyIs(SolveStatus::kRecenter) && SumAndSolve());
-    if ((loops_.epilogue == Epilogue::kBackward && WidenForActivation()) || !is_ready) SolveWider();
+    if ((loops_.activates == Activates::kBackward && WidenForActivation()) || !is_ready)
+      SolveWider();
     if (activation()) FinishActivation();
 
     if (loops_.publish) {
@@ -73,7 +74,7 @@ class PanelSweep {
     for (int c = 0; c < panel().channels(); ++c) {
       A scale_shift[kActivationValues];
       scale_shift_fits_[c] =
-          ReadScaleShift(*activation(), panel().first_channel + c, scale_shift, loops_.epilogue);
+          ReadScaleShift(*activation(), panel().first_channel + c, scale_shift, loops_.activates);
       for (int k = 0; k < kActivationValues; ++k) scale_shifts[k][c] = scale_shift[k];
     }
     for (int k = 0; plan_.repeats() > 1 && k < kActivationValues; ++k) {
@@ -100,7 +101,7 @@ class PanelSweep {
       for (int k = 0; k < kMostFactors; ++k) factors[k] = fast.factors[k][c];
       loops_.generalize(factors);
       for (int k = 0; k < kMostFactors; ++k) fast.factors[k][c] = factors[k];
-      PublishScaleShift(*activation(), loops_.epilogue, panel().first_channel + c, fast.centers[c],
+      PublishScaleShift(*activation(), loops_.activates, panel().first_channel + c, fast.centers[c],
                         factors, solutions_.sums[kSlopeSum][c]);
     }
     for (auto& repair : repairs_) repair.FinishActivation();

@@ -101,7 +101,7 @@ struct Loops {
   int sums;
   int factors;
   bool reads_dy;
-  Epilogue epilogue;
+  Activates activates;
   void (*choose_centers)(const void* pass, const PanelWork<A>& work, A* centers);
   void (*repeat)(Line line, const A* by_channel, A* by_position);
   SumLoop<A> sum[2];

@@ -155,10 +155,15 @@ struct NodeLinks {
 
 NodeLinks& LinksOf(nnvm::Node& node);
 
-inline const std::vector<std::shared_ptr<nnvm::Symbol>>& SubgraphsOf(const nnvm::NodeAttrs& attrs) {
-  const char* const as_declared = reinterpret_cast<const char*>(&attrs.subgraphs);
-  return *reinterpret_cast<const decltype(attrs.subgraphs)*>(as_declared - sizeof(void*));
+// A member of NodeAttrs that follows dict, where it really is.
+template <class Member>
+Member& AfterDict(Member& as_declared) {
+  return *reinterpret_cast<Member*>(reinterpret_cast<uintptr_t>(&as_declared) - sizeof(void*));
 }
+
+inline const auto& SubgraphsOf(const nnvm::NodeAttrs& attrs) { return AfterDict(attrs.subgraphs); }
+inline const dmlc::any& ParsedOf(const nnvm::NodeAttrs& attrs) { return AfterDict(attrs.parsed); }
+inline dmlc::any& ParsedOf(nnvm::NodeAttrs& attrs) { return AfterDict(attrs.parsed); }
 
 using Arguments = std::map<std::string, std::string>;
 

@@ -24,6 +24,16 @@ cpu::Context CpuContext() {
   });
 }
 
+struct HandBack : dmlc::Error {
+  explicit HandBack(const char* reason) : dmlc::Error(reason), reason(reason) {}
+  const char* reason;
+};
+
+void Call::GiveUp(const char* reason) {
+  has_given_up_ = true;
+  throw HandBack(reason);
+}
+
 void RefuseLateLoad(const std::string& op) {
   throw dmlc::Error(op +
                     ": mxop was loaded between this forward pass and its backward pass. Load it "
@@ -68,9 +78,14 @@ bool Service::Serve(Call& call, const Usage& usage) const {
   }
   call.Decline(nullptr);
   call.may_write_blocked = blocked_in_stock && blocked_in_stock(call);
-  call.Perform(pass);
+  try {
+    call.Perform(pass);
+  } catch (const HandBack& back) {
+    usage.Count(back.reason);
+    return false;
+  }
   usage.Count(call.stock_reason());
-  return !call.has_given_up();
+  return true;
 }
 
 }  // namespace mxop

@@ -26,7 +26,7 @@ struct StockKernels {
 class Call;
 using Pass = std::function<void(Call&)>;
 
-// What a fused operator adds to the pass of its normalization. operands.h hands it to the sweep.
+// What a fused operator adds to the pass of its normalization. sweeps.h hands it to the sweep.
 struct Fused {
   const Activation* activation = nullptr;
   std::optional<int> addend = {};  // the input that a forward pass adds before the activation
@@ -127,10 +127,10 @@ class Call {
     cpu::Run<Kernel>(args, resources, widest);
   }
 
-  // For a pass that finds out midway that it cannot go on. Stock's kernel runs after it, so it must
-  // not have changed any input, or any output that is added to.
-  void GiveUp(const char* reason) { has_given_up_ = !Decline(reason); }
-  bool has_given_up() const { return has_given_up_; }
+  // Ends a pass that finds out midway that it cannot go on. Stock's kernel runs after it, so it
+  // must not have changed any input, or any output that is added to. It throws, so it is for rare
+  // calls.
+  [[noreturn]] void GiveUp(const char* reason);
 
   // Hands the call back, with as many of its inputs as stock's kernel takes. Decline it first.
   virtual void RunStock(const StockKernels& stock, int inputs) = 0;
@@ -164,9 +164,10 @@ class Call {
   virtual void ReshapeGradient(const mxnet::TShape&) {}
   virtual void RunOnGpu(const std::function<bool(const cuda::Stream&)>&) {}
 
+  bool has_given_up_ = false;
+
  private:
   mutable const char* stock_reason_ = nullptr;
-  bool has_given_up_ = false;
 };
 
 // Whether the matrix kernel serves. Stock has kernels for AVX, and ours for a
@@ -186,7 +187,7 @@ struct Service {
   bool stock_overwrites = false;
 
   // Performs the call, or returns false if stock must. Either way it is counted.
-  bool Serve(Call& call, const Usage& usage) const;
+  [[nodiscard]] bool Serve(Call& call, const Usage& usage) const;
   Usage UsageFor(const nnvm::Op& op) const { return Usage(name.empty() ? op.name : name); }
 };
 

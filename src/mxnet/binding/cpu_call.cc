@@ -37,7 +37,12 @@ class CpuCall final : public Call {
         are_temporary_(are_temporary) {}
 
   ~CpuCall() {
-    if (has_given_up()) recycled_.Clear();
+    if (!has_given_up_) return;
+    recycled_.Clear();
+    // Stock expects an output that it overwrites to come plain.
+    for (size_t k = 0; k < outputs_.size(); ++k) {
+      if (requests[k] == mxnet::kWriteTo && !outputs_[k].IsView()) SetLayout(outputs_[k], {});
+    }
   }
 
   CpuArrays Arrays() const { return {inputs_, requests, outputs_, are_temporary_}; }
@@ -158,12 +163,7 @@ bool ServeOnCpu(const Service& service, const Usage& usage, const NodeAttrs& att
   }
   CpuCall call(attrs, context, inputs, requests, outputs, are_temporary);
   call.state = state;
-  if (service.Serve(call, usage)) return true;
-  // Stock expects an output that it overwrites to come plain.
-  for (size_t k = 0; call.has_given_up() && k < outputs.size(); ++k) {
-    if (requests[k] == mxnet::kWriteTo && !outputs[k].IsView()) SetLayout(outputs[k], {});
-  }
-  return false;
+  return service.Serve(call, usage);
 }
 
 }  // namespace mxop

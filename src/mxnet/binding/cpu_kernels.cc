@@ -87,24 +87,18 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
   const auto on_blobs = abi::GetAttribute<mxnet::FStatefulCompute>(op, "FStatefulCompute<cpu>");
   const auto on_arrays =
       abi::GetAttribute<mxnet::FStatefulComputeEx>(op, "FStatefulComputeEx<cpu>");
-  const bool may_finish_later = bool(abi::GetAttribute<mxnet::FExecType>(op, "FExecType"));
   const Usage usage = service.UsageFor(op);
   // The state is ours, so there is no way back to stock, whose kernels take no sparse array either.
   const auto serve = [=](const OpStatePtr& state, const auto&... call) {
-    const NodeAttrs& attrs = NodeState::In(state)->attrs();
+    const NodeAttrs& attrs = state.get_state<NodeState>().attrs();
     if (!ServeOnCpu(service, usage, attrs, &state, call...)) {
       Refuse(attrs, "its inputs and gradients must be dense, but one is sparse");
     }
   };
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
-      [=, &op](const OpStatePtr& state, const OpContext& context, const auto&... arrays) {
-        const NodeState* node = NodeState::In(state);
-        // Of a state from before the load, it is not known which of two kernels or ways to end fit.
-        if (!node && (on_arrays || may_finish_later)) RefuseLateLoad(op.name);
-        if (!node)
-          return RunOnBlobs(nullptr, arrays...,
-                            Bound(on_blobs, *CountIfStocks(state, usage), context));
+      [=](const OpStatePtr& state, const OpContext& context, const auto&... arrays) {
+        const NodeState* node = &NodeState::In(state, usage.name());
         if (node->own) return serve(state, context, arrays..., false);
         usage.Count(node->stock_reason);
         stock.Run(node->attrs(), arrays..., Bound(on_blobs, node->stock, context),

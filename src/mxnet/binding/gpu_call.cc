@@ -54,7 +54,7 @@ class GpuCall final : public Call {
   }
 
   void RunOnGpu(const std::function<bool(const cuda::Stream&)>& run) override {
-    if (!has_given_up() && !run(stream_)) GiveUp(kFailedSelfTest);
+    if (!run(stream_)) GiveUp(kFailedSelfTest);
   }
 
   const std::vector<TBlob>& inputs_;

@@ -85,17 +85,17 @@ struct OpPair {
   Op& backward;
 };
 
-void Install(const Definition& definition, OpPair ops, OpPair stock) {
+void Install(const Definition& definition, const std::string& name, OpPair ops, OpPair stock) {
   auto [forward, backward] = ops;
   // A backward node gets arguments that its forward node has checked, so stock's parser will do.
   if (definition.parse) forward.attr_parser = abi::ForMxnet(definition.parse);
   if (definition.make_state) SetStateMaker(forward, definition.make_state);
-  SetKernels(definition, forward.name, forward, stock.forward, definition.forward, 0,
+  SetKernels(definition, name, forward, stock.forward, definition.forward, 0,
              definition.stock_gpu_forward);
   abi::SetAttribute(forward, "FInferShape", definition.infer_shape);
   abi::SetAttribute(forward, "FInferType", definition.infer_type);
   if (!definition.backward) return abi::SetAttribute(forward, "FGradient", definition.gradient);
-  SetKernels(definition, forward.name + " backward", backward, stock.backward, definition.backward,
+  SetKernels(definition, name + " backward", backward, stock.backward, definition.backward,
              definition.backward_data, definition.stock_gpu_backward);
   abi::SetAttribute(forward, "FGradient", Redirected(definition.gradient, &backward));
   abi::SetAttribute(backward, "TIsBackward", true);
@@ -111,22 +111,37 @@ std::vector<Operator>& List() {
 
 }  // namespace
 
-// One that replaces nothing comes first, while the operator whose arguments it borrows is stock's.
+// One that borrows comes first, while the operator whose arguments it borrows is stock's.
 Registrar::Registrar(const Operator& op) {
-  const auto key = [](const Operator& a) {
-    return std::pair(a.replaces_stock, std::string_view(a.stock_name));
-  };
+  const auto key = [](const Operator& a) { return std::pair(a.origin, std::string_view(a.name)); };
   const auto before = [&](const Operator& a, const Operator& b) { return key(a) < key(b); };
   List().insert(std::upper_bound(List().begin(), List().end(), op, before), op);
 }
 
 const std::vector<Operator>& Operators() { return List(); }
 
-void Register(const Operator& op, bool replace) {
+const Traits& TraitsOf(const NodeAttrs& attrs) {
+  static const auto& by_name = *[] {
+    auto* all = new std::unordered_map<std::string_view, Traits>{{"", {}}};
+    for (const Operator& op : Operators()) (*all)[op.name] = op.traits;
+    return all;
+  }();
+  const auto found = attrs.op ? by_name.find(attrs.op->name) : by_name.end();
+  return found == by_name.end() ? by_name.at("") : found->second;
+}
+
+std::optional<Elementwise> Elementwise::Of(const NodeAttrs& attrs) {
+  const auto& of = TraitsOf(attrs).elementwise;
+  return of && IsReplaced(attrs.op->name) ? of(attrs) : std::nullopt;
+}
+
+void Register(const Operator& op) {
+  const bool replace = op.origin == Origin::kInternal
+                           ? !op.feature || IsReplaced(op.feature)
+                           : op.origin == Origin::kReplaces && IsReplaced(op.name);
   if (!op.explicit_name && !replace) return;
-  Op& stock_forward = FindOrAdd(op.stock_name);
-  const OpPair stock{stock_forward,
-                     op.stock_backward_name ? FindOrAdd(op.stock_backward_name) : stock_forward};
+  Op& stock_forward = FindOrAdd(op.name);
+  const OpPair stock{stock_forward, op.backward ? FindOrAdd(op.backward) : stock_forward};
 
   Definition definition;
   definition.parse = abi::FromMxnet(stock.forward.attr_parser);
@@ -151,11 +166,12 @@ void Register(const Operator& op, bool replace) {
     if (definition.keeps_second_order) {
       CopyAttribute<nnvm::FGradient>(stock.backward, own.backward, "FGradient");
     }
-    Install(definition, own, stock);
+    Install(definition, op.explicit_name, own, stock);
     if (definition.adjust) definition.adjust(own.forward, own.backward);
   }
   if (!replace) return;
-  Install(definition, stock, stock);
+  if (definition.forward)
+    Install(definition, op.reported_as ? op.reported_as : op.name, stock, stock);
   if (definition.adjust) definition.adjust(stock.forward, stock.backward);
 }
 

@@ -1,4 +1,4 @@
-// What an operator gives the registry.
+// The one list of all the operators that mxop adds, changes or knows about.
 #pragma once
 
 #include <nnvm/op_attr_types.h>
@@ -7,6 +7,7 @@
 
 #include "mxnet/binding/call.h"
 #include "mxnet/binding/state.h"
+#include "mxnet/binding/traits.h"
 
 namespace mxop {
 
@@ -20,8 +21,8 @@ struct Definition {
   nnvm::FInferType infer_type;
   nnvm::FGradient gradient;
   bool works_in_place = true;  // as far as stock's does
-  Pass forward;
-  Pass backward;  // if empty, the gradient is left as it is
+  Pass forward;                // if empty, only `adjust` applies
+  Pass backward;               // if empty, the gradient is left as it is
 
   // Whether our kernels serve a call; if not, stock's do. `data` is the index of the operator's
   // first input among the call's: 0 going forward, and `backward_data` going backward. Both passes
@@ -53,14 +54,25 @@ struct Definition {
   mxnet::FCompute stock_gpu_backward;
 };
 
+// In the order in which they are registered.
+enum class Origin {
+  kBorrows,    // only its explicit name is added, with the arguments of stock's operator
+  kReplaces,   // stock's, unless MXOP_REPLACE leaves it out
+  kInternal,   // one that only rewrites make, ours or MXNet's. It goes with its feature
+  kDescribed,  // stock's, which only gets traits
+};
+
+// Give the fields by their names.
 struct Operator {
-  const char* stock_name;
-  const char* explicit_name;        // null if it has none, as every new operator should
-  const char* stock_backward_name;  // added if stock lacks it; null if there is no backward pass
-  const char* description;
-  std::function<void(Definition&)> define;
-  bool replaces_stock = true;   // or only borrows its arguments
-  const char* group = nullptr;  // a feature of settings.h that it belongs to
+  const char* name;
+  const char* backward = nullptr;  // its gradient's operator, which is added if stock lacks it
+  std::function<void(Definition&)> define = {};
+  Origin origin = Origin::kReplaces;
+  const char* feature = nullptr;  // of settings.h
+  Traits traits = {};
+  const char* reported_as = nullptr;    // if not by its name
+  const char* explicit_name = nullptr;  // a new operator should have none
+  const char* description = nullptr;    // of that
 };
 
 // A constant of this type adds an operator to the one list, which Python also asks for.
@@ -70,8 +82,8 @@ struct Registrar {
 
 const std::vector<Operator>& Operators();
 
-// Registers the explicit operator. If `replace`, the stock operator gets the same definition.
-void Register(const Operator& op, bool replace);
+// Gives MXNet the operator, as far as MXOP_REPLACE allows, and its explicit name in any case.
+void Register(const Operator& op);
 
 // For an operator of stock's older kind, which is stateful but keeps nothing in its state. Gives it
 // and its gradient stock's kernels in the stateless form, to hand calls back to.

@@ -5,10 +5,10 @@ namespace mxop {
 using mxnet::OpStatePtr;
 
 const OpStatePtr* CountIfStocks(const OpStatePtr& state, const Usage& usage) {
-  const NodeState* node = NodeState::In(state);
-  if (node && node->own) return nullptr;
-  usage.Count(node ? node->stock_reason : "its graph was set up before mxop was loaded");
-  return node ? &node->stock : &state;
+  const NodeState& node = NodeState::In(state, usage.name());
+  if (node.own) return nullptr;
+  usage.Count(node.stock_reason);
+  return &node.stock;
 }
 
 namespace {
@@ -46,7 +46,7 @@ void SetStatefulGpuKernel(const nnvm::Op& op, const Usage& usage, bool is_forwar
         if (const OpStatePtr* of_stock = CountIfStocks(state, usage))
           return stock(*of_stock, rest...);
         usage.Count(nullptr);
-        NodeState::In(state)->own->RunOnGpu(is_forward, rest...);
+        state.get_state<NodeState>().own->RunOnGpu(is_forward, rest...);
       });
 }
 

@@ -34,9 +34,10 @@ using StateMaker = std::function<StateChoice(const nnvm::NodeAttrs&, mxnet::Cont
 struct NodeState {
   static constexpr char kMark = 0;
 
-  // Null for a state that stock made before mxop was loaded, which starts with another pointer.
-  static const NodeState* In(const mxnet::OpStatePtr& state) {
-    return state.get_state<const void*>() == &kMark ? &state.get_state<NodeState>() : nullptr;
+  // A state that stock made before mxop was loaded starts with another pointer.
+  static const NodeState& In(const mxnet::OpStatePtr& state, const std::string& op) {
+    if (state.get_state<const void*>() != &kMark) RefuseLateLoad(op);
+    return state.get_state<NodeState>();
   }
 
   const nnvm::NodeAttrs& attrs() const { return node->attrs; }
@@ -51,7 +52,7 @@ struct NodeState {
 // For a pass, which finds `state` in its Call.
 template <class Own>
 Own& StateIn(const mxnet::OpStatePtr& state) {
-  return static_cast<Own&>(*NodeState::In(state)->own);
+  return static_cast<Own&>(*state.get_state<NodeState>().own);
 }
 
 // Returns stock's state and counts the call as stock's, or else returns null.

@@ -1,11 +1,9 @@
-// Makes elementwise operators that only read each other one operator of ops/fused_chain.h.
+// Makes elementwise operators that only read each other one operator of fused_chain.h.
 #include "mxnet/binding/arguments.h"
-#include "mxnet/graph/gather.h"
+#include "mxnet/graph/fused_chain.h"
+#include "mxnet/graph/fused_layer.h"
 #include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
-#include "mxnet/ops/elementwise.h"
-#include "mxnet/ops/fused_chain.h"
-#include "mxnet/ops/fused_layer.h"
 
 namespace mxop {
 namespace chains {
@@ -22,14 +20,15 @@ bool MayJoin(const Graph& graph, const ObjectPtr& node) {
            std::any_of(readers.begin(), readers.end(),
                        [](const auto& reader) { return !reader.node; });
   };
-  return Elementwise::Of(node->attrs) &&
+  const std::optional<Elementwise> map = Elementwise::Of(node->attrs);
+  return map && map->function->backward &&
          std::none_of(InputsOf(node).begin(), InputsOf(node).end(), is_users);
 }
 
 // Even one operator gains before a convolution, since it can then keep the data's blocks.
 bool FeedsConvolution(const Graph& graph, const ObjectPtr& node) {
   const auto& readers = graph.ReadersOf(node);
-  return !IsOneOf(OperatorOf(node), {"Activation", "elemwise_add"}) &&
+  return TraitsOf(node->attrs).layouts != Layouts::kPassesOn &&
          std::any_of(readers.begin(), readers.end(), [](const auto& reader) {
            return reader.node && IsOneOf(OperatorOf(reader.node), {"Convolution", kFusedLayer});
          });
@@ -51,16 +50,16 @@ bool IsCandidate(const Graph& graph, const Gate& gate, const ObjectPtr& node) {
 
 struct Chain {
   ObjectPtr last;
-  size_t steps = 0, most_inputs = 1, instructions = 0;
+  size_t members = 0, most_inputs = 1, instructions = 0;
 
   Chain With(const ObjectPtr& node) const {
-    return {last, steps + 1, most_inputs + InputsOf(node).size() - 1,
-            instructions + InstructionsOfStep(node->attrs)};
+    return {last, members + 1, most_inputs + InputsOf(node).size() - 1,
+            instructions + InstructionsOfMember(node->attrs)};
   }
 
   bool IsWithinLimits() const {
-    return steps <= kMostChainSteps && most_inputs <= kMostChainInputs &&
-           instructions <= kMostInstructionsOfSteps;
+    return members <= kMostChainMembers && most_inputs <= kMostChainInputs &&
+           instructions <= kMostInstructionsOfMembers;
   }
 };
 
@@ -90,11 +89,11 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   bool has_changed = false;
   gate.Replace(symbol, [&](const ObjectPtr& node) {
     const auto chain = find(node);
-    if (!chain || chain->last != node || (chain->steps == 1 && !FeedsConvolution(graph, node)))
+    if (!chain || chain->last != node || (chain->members == 1 && !FeedsConvolution(graph, node)))
       return NodeEntry();
     has_changed = true;
     mxop_count_fused("elementwise chain");
-    return Gather(kFusedChain, node, [&](const ObjectPtr& other) { return find(other) == chain; });
+    return FusedChain({node, [&](const ObjectPtr& other) { return find(other) == chain; }});
   });
   if (has_changed) FindHiddenLayouts(symbol);
   return has_changed;

@@ -1,11 +1,10 @@
 // For prediction: drops the operators that only copy, and makes each convolution or dense layer one
-// operator of ops/fused_layer.h with what follows it.
+// operator of fused_layer.h with what follows it.
 #include <unordered_set>
 
-#include "mxnet/graph/gather.h"
+#include "mxnet/graph/fused_layer.h"
 #include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
-#include "mxnet/ops/fused_layer.h"
 
 namespace mxop {
 namespace layers {
@@ -14,7 +13,7 @@ using nnvm::NodeEntry;
 using nnvm::ObjectPtr;
 using Nodes = std::unordered_set<ObjectPtr>;
 
-constexpr size_t kMostSteps = 12;
+constexpr size_t kMostMembers = 12;
 
 bool IsOn() { return IsReplaced("serving") && IsReplaced("fusion"); }
 
@@ -23,7 +22,7 @@ bool IsOn() { return IsReplaced("serving") && IsReplaced("fusion"); }
 bool OnlyCopies(const Graph& graph, const ObjectPtr& node) {
   const auto& readers = graph.ReadersOf(node);
   const auto is_operator = [](const Graph::Reader& reader) { return bool(reader.node); };
-  return IsOneOf(OperatorOf(node), {"Dropout", "_copy"}) && Text(node->attrs, "mode") != "always" &&
+  return TraitsOf(node->attrs).only_copies && Text(node->attrs, "mode") != "always" &&
          !InputsOf(node)[0].node->is_variable() &&
          std::all_of(readers.begin(), readers.end(), is_operator);
 }
@@ -45,36 +44,36 @@ class Finder {
     }
   }
 
-  // Takes the most steps from `layer` on of which only the last is read from outside.
+  // Takes the most members from `layer` on of which only the last is read from outside.
   std::vector<ObjectPtr> Take(const ObjectPtr& layer) {
     if (RoleOf(layer->attrs) != Role::kLayer || !free_.count(layer)) return {};
     // We have no kernel for volumes, and by itself stock's need not reorder its weights each time.
     if (Integers(layer->attrs, "kernel").size() > 2) return {};
-    std::vector<ObjectPtr> steps;
-    std::map<size_t, ObjectPtr> waiting{{order_.at(layer), layer}};  // the steps' readers
+    std::vector<ObjectPtr> members;
+    std::map<size_t, ObjectPtr> waiting{{order_.at(layer), layer}};  // the members' readers
     size_t closed = 0;
-    for (int addends = 0, slopes = 0; !waiting.empty() && steps.size() < kMostSteps;) {
+    for (int addends = 0, slopes = 0; !waiting.empty() && members.size() < kMostMembers;) {
       const ObjectPtr node = waiting.extract(waiting.begin()).mapped();
-      if (!node || !Suits(node, layer, steps)) break;
+      if (!node || !Suits(node, layer, members)) break;
       for (size_t k = 0; RoleOf(node->attrs) == Role::kMap && k < InputsOf(node).size(); ++k) {
-        const bool is_step = std::count(steps.begin(), steps.end(), InputsOf(node)[k].node);
-        // A slope that is itself a step would not be one value for each channel.
+        const bool is_member = std::count(members.begin(), members.end(), InputsOf(node)[k].node);
+        // A slope that is itself a member would not be one value for each channel.
         if (k && OperatorOf(node) == "LeakyReLU") {
-          slopes += 1 + is_step;
+          slopes += 1 + is_member;
         } else {
-          addends += !is_step;
+          addends += !is_member;
         }
       }
       if (addends > 1 || slopes > 1) break;
-      steps.push_back(node);
-      if (waiting.empty()) closed = steps.size();
+      members.push_back(node);
+      if (waiting.empty()) closed = members.size();
       for (const Graph::Reader& reader : graph_.ReadersOf(node)) {
         waiting.emplace(reader.node ? order_.at(reader.node) : order_.size(), reader.node);
       }
     }
-    steps.resize(closed);
-    for (const ObjectPtr& step : steps) free_.erase(step);
-    return steps;
+    members.resize(closed);
+    for (const ObjectPtr& member : members) free_.erase(member);
+    return members;
   }
 
  private:
@@ -94,7 +93,7 @@ class Finder {
   const Graph& graph_;
   const Gate& gate_;
   std::unordered_map<ObjectPtr, size_t> order_;
-  Nodes free_;  // the nodes that may still become steps
+  Nodes free_;  // the nodes that may still become members
 };
 
 bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
@@ -110,19 +109,15 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   Finder finder(graph, gate);
   std::unordered_map<ObjectPtr, Nodes> by_last;
   for (const ObjectPtr& node : graph.nodes()) {
-    const std::vector<ObjectPtr> steps = finder.Take(node);
-    if (!steps.empty()) by_last[steps.back()] = {steps.begin(), steps.end()};
+    const std::vector<ObjectPtr> members = finder.Take(node);
+    if (!members.empty()) by_last[members.back()] = {members.begin(), members.end()};
   }
   gate.Replace(symbol, [&](const ObjectPtr& node) {
     if (!by_last.count(node)) return NodeEntry();
     mxop_count_fused("layer in prediction");
-    const NodeEntry fused = Gather(
-        kFusedLayer, node, [&](const ObjectPtr& other) { return by_last[node].count(other); });
-    // Its output may be blocked where stock's is, unless a dropped copy would have made it plain.
-    for (auto& [key, text] : fused.node->attrs.dict) {
-      if (key == "follows_stock") text = std::to_string(!has_dropped);
-    }
-    return fused;
+    const auto is_member = [&](const ObjectPtr& other) { return by_last[node].count(other); };
+    // A copy that was dropped would have made the output plain.
+    return FusedLayer({node, is_member}, !has_dropped);
   });
   FindHiddenLayouts(symbol);
   return has_dropped || !by_last.empty();

@@ -1,11 +1,9 @@
-// Makes a normalization and what follows it one operator of ops/fused_norms.h.
-#include "mxnet/binding/arguments.h"
+// Makes a normalization and what follows it one operator of fused_norms.h.
+#include "mxnet/graph/fused_norms.h"
 #include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/match.h"
 #include "mxnet/graph/rewrite.h"
-#include "mxnet/ops/fused_norms.h"
-#include "mxnet/settings.h"
-#include "mxnet/usage.h"
+#include "mxnet/ops/elementwise/activation.h"
 
 namespace mxop {
 namespace {
@@ -13,33 +11,29 @@ namespace {
 using nnvm::NodeEntry;
 using nnvm::ObjectPtr;
 
-constexpr std::string_view kSyncBatchNorm = "_contrib_SyncBatchNorm";
 constexpr size_t kFirstState = 3;  // a normalization's inputs start with data, gamma and beta
 
-// The `activation` argument that stands for this node, or "" if there is none.
-std::string ActivationOf(const ObjectPtr& node) {
-  const std::string_view op = OperatorOf(node), act_type = Text(node->attrs, "act_type");
-  if (op == "relu" || op == "_npx_relu") return "relu";
-  if (op == "Activation") return act_type == "relu" ? "Activation" : "";
-  if (!IsOneOf(op, {"clip", "LeakyReLU"}) || !IsReplaced(op)) return "";
-  if (op == "clip") return "clip";
-  return act_type == "prelu" ? "prelu" : IsOneOf(act_type, {"", "leaky"}) ? "leaky" : "";
+bool Is(StockActivation kind, const ObjectPtr& node) {
+  return StockActivationOf(node->attrs) == kind;
 }
 
-bool IsActivation(const Graph&, const ObjectPtr& node) { return !ActivationOf(node).empty(); }
+bool IsActivation(const Graph&, const ObjectPtr& node) {
+  return bool(StockActivationOf(node->attrs));
+}
 
 bool IsRelu(const Graph&, const ObjectPtr& node) {
-  return IsOneOf(ActivationOf(node), {"Activation", "relu"});
+  return Is(StockActivation::kActivation, node) || Is(StockActivation::kRelu, node);
 }
 
 bool IsAddition(const Graph&, const ObjectPtr& node) {
-  return IsOneOf(OperatorOf(node), {"elemwise_add", "broadcast_add", "_npi_add"});
+  const auto& as_function = TraitsOf(node->attrs).elementwise;
+  const std::optional<Elementwise> map = as_function ? as_function(node->attrs) : std::nullopt;
+  return map && map->function == &elementwise::kAdd && map->operands.size() == 2;
 }
 
 bool IsFusableNorm(const Graph&, const ObjectPtr& node) {
-  const std::string_view op = OperatorOf(node);
-  return IsOneOf(op, {"BatchNorm", kSyncBatchNorm, "InstanceNorm", "GroupNorm"}) &&
-         IsReplaced(op) && Number(node->attrs, "ndev", 1) == 1;
+  return TraitsOf(node->attrs).fused_norm && IsReplaced(OperatorOf(node)) &&
+         Number(node->attrs, "ndev", 1) == 1;
 }
 
 // Fused with an addition, a normalization moves past the other term. The order of a layer's updates
@@ -64,7 +58,8 @@ struct Chain {
       return false;
     }
     // The addition or the slopes may broadcast in a way that the fused operator does not.
-    if (addition ? OperatorOf(addition) == "elemwise_add" : ActivationOf(activation) != "prelu") {
+    if (addition ? OperatorOf(addition) == "elemwise_add"
+                 : !Is(StockActivation::kPrelu, activation)) {
       return true;
     }
     const std::vector<NodeEntry>& operands = InputsOf(addition ? addition : activation);
@@ -75,48 +70,28 @@ struct Chain {
   }
 
   std::string Description() const {
-    const std::string kind = ActivationOf(activation);
-    return (OperatorOf(norm) == kSyncBatchNorm ? "SyncBatchNorm" : norm->op()->name) +
-           (addition ? " + add + " : " + ") + (kind == "Activation" ? "relu" : kind);
+    constexpr const char* kKinds[] = {"relu", "relu", "clip", "leaky", "prelu"};
+    const std::string& name = norm->op()->name;
+    return name.substr(name.rfind('_') + 1) + (addition ? " + add + " : " + ") +
+           kKinds[int(*StockActivationOf(activation->attrs))];
   }
 
   NodeEntry Fused() const {
-    abi::Arguments arguments = abi::ArgumentsOf(activation->attrs);
-    arguments.merge(abi::ArgumentsOf(norm->attrs));
-    arguments["norm"] = norm->op()->name;
-    arguments["activation"] = ActivationOf(activation);
-    for (const char* name : kLayoutArguments) arguments[name] = "0";
-    std::vector<NodeEntry> inputs = InputsOf(norm);
-    inputs.insert(inputs.end(), InputsOf(activation).begin() + 1, InputsOf(activation).end());
-    if (addition) {
-      const bool norm_is_first = InputsOf(addition)[0].node == norm;
-      inputs.insert(norm_is_first ? inputs.end() : inputs.begin(),
-                    InputsOf(addition)[norm_is_first]);
-      arguments["addition"] = addition->op()->name;
-      arguments["extra"] = norm_is_first ? "last" : "first";
-    }
-    const std::string name = OperatorOf(norm) == kSyncBatchNorm ? "BatchNorm" : norm->op()->name;
-    return MakeEntry(kFusedPrefix + name, activation->attrs.name, arguments, inputs);
+    const auto is_member = [&](const ObjectPtr& node) {
+      return node == norm || node == addition || node == activation;
+    };
+    return FusedNorm({activation, is_member, false});
   }
 };
 
 std::optional<Chain> ChainTo(const Graph& graph, const ObjectPtr& node) {
   if (const auto nodes = Match(graph, kActivated, node)) {
     const ObjectPtr& norm = nodes->front();
-    if (ActivationOf(node) == "prelu" && OperatorOf(norm) == "GroupNorm") return {};
+    if (Is(StockActivation::kPrelu, node) && OperatorOf(norm) == "GroupNorm") return {};
     return Chain{norm, nullptr, node};
   }
   const auto nodes = Match(graph, kResidual, node);
   return nodes ? std::optional(Chain{(*nodes)[0], (*nodes)[1], node}) : std::nullopt;
-}
-
-// The node's arguments that this operator takes.
-abi::Arguments ArgumentsFor(const std::string& op, const ObjectPtr& node) {
-  abi::Arguments own;
-  for (const auto& argument : nnvm::Op::Get(op)->arguments) {
-    if (const auto* text = FindArgument(node->attrs, argument.name)) own[argument.name] = *text;
-  }
-  return own;
 }
 
 bool EndsAChain(const Graph& graph, const ObjectPtr& node) {
@@ -140,29 +115,6 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   });
   FindHiddenLayouts(symbol);
   return true;
-}
-
-NodeEntry Unfused(const ObjectPtr& fused) {
-  if (!IsFusedNorm(fused->attrs)) return {};
-  const auto make = [&](const std::string_view& op, std::vector<NodeEntry> inputs) {
-    const std::string name(op);
-    return MakeEntry(name, fused->attrs.name + "_" + name, ArgumentsFor(name, fused), inputs);
-  };
-  const std::string_view activation = Text(fused->attrs, "activation");
-  const std::string_view addition = Text(fused->attrs, "addition");
-  const bool extra_is_first = Text(fused->attrs, "extra") == "first";
-  std::vector<NodeEntry> inputs = InputsOf(fused), operands;
-  if (!addition.empty() || activation == "prelu") {
-    const auto extra = extra_is_first ? inputs.begin() : inputs.end() - 1;
-    operands.push_back(*extra);
-    inputs.erase(extra);
-  }
-  operands.insert(operands.begin() + extra_is_first, make(Text(fused->attrs, "norm"), inputs));
-  if (!addition.empty()) operands = {make(addition, operands)};
-  const NodeEntry last =
-      make(IsOneOf(activation, {"leaky", "prelu"}) ? "LeakyReLU" : activation, operands);
-  last.node->attrs.name = fused->attrs.name;
-  return last;
 }
 
 }  // namespace

@@ -6,11 +6,7 @@
 
 namespace mxop {
 
-// Each is an argument of every fused normalization, and says that the result may have any layout.
-inline constexpr const char* kLayoutArguments[] = {"hides_output", "hides_data_gradient",
-                                                   "hides_addend_gradient"};
-
-// Sets those arguments, and a fused chain's.
+// Sets Planned::hidden of each fused node, from the traits of the operators around it.
 void FindHiddenLayouts(const nnvm::Symbol& symbol);
 
 }  // namespace mxop

@@ -1,10 +1,11 @@
-// Adds the trackers of ops/statistics_tracker.h.
+// Adds the trackers of statistics_tracker.h.
 #include <unordered_set>
 
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/traits.h"
 #include "mxnet/graph/rewrite.h"
-#include "mxnet/ops/moving_statistics.h"
-#include "mxnet/ops/statistics_tracker.h"
+#include "mxnet/graph/statistics_tracker.h"
+#include "mxnet/ops/normalization/moving_statistics.h"
 #include "mxnet/settings.h"
 
 namespace mxop {
@@ -17,9 +18,7 @@ enum NormInput { kData, kGamma, kBeta, kMovingMean, kMovingVar };
 constexpr uint32_t kMeanOutput = 1;
 constexpr size_t kWeight = 1;  // among the inputs of the layer that reads the norm
 
-bool HasWeight(const ObjectPtr& node) {
-  return IsOneOf(OperatorOf(node), {"Convolution", "Deconvolution", "FullyConnected", "RNN"});
-}
+bool HasWeight(const ObjectPtr& node) { return TraitsOf(node->attrs).has_weight; }
 
 // The first layers with a weight on each path from the norm along which a gradient comes back.
 std::vector<ObjectPtr> LayersThatRead(const Graph& graph, const Gate& gate, const ObjectPtr& norm) {
@@ -51,9 +50,8 @@ bool CanTrack(const Gate& gate, const ObjectPtr& layer) {
 }
 
 bool MayNeedTracker(const Graph&, const ObjectPtr& node) {
-  const std::string_view op = OperatorOf(node);
-  return IsOneOf(op, {"BatchNorm", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"}) &&
-         IsReplaced(op) && TracksNonAffineNorms() && Flag(node->attrs, "fix_gamma", true) &&
+  return TraitsOf(node->attrs).has_moving_statistics && IsReplaced(OperatorOf(node)) &&
+         TracksNonAffineNorms() && Flag(node->attrs, "fix_gamma", true) &&
          !Flag(node->attrs, "use_global_stats", false);
 }
 

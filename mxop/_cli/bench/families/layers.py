@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from mxop._cli.bench.cases import Case
 from mxop._opinfo import rows_of
+from mxop._opinfo._case import Case
 
 COUNT = 3
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 
 
 def _case(name: str, *shape: int) -> Case:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Callable
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 
 SHAPES = {
     "resnet34_v1b": (4, 3, 160, 160),

@@ -6,7 +6,7 @@ import math
 import random
 from typing import Any, Callable, Dict, Iterator, Tuple
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 
 LAYERS = 100
 WAYS = "imperative", "hybridized", "executor"

@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from typing import Any, Callable, Iterator
 
-from mxop._cli.bench.cases import Case
+from mxop._opinfo._case import Case
 
 Step = Callable[[], Any]
 IMAGE = (3, 224, 224)

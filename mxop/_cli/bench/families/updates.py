@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from mxop._cli.bench.cases import Case, resnet50_sizes
 from mxop._opinfo import rows_of
+from mxop._opinfo._case import Case, resnet50_sizes
 
 RESNET50 = "of ResNet-50"
 

@@ -1,0 +1,269 @@
+"""Arithmetic, functions of one value, where and add_n, under all their names."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from mxop._opinfo._accuracy import EPSILON, least_normal
+from mxop._opinfo._case import Case
+from mxop._opinfo._data import TOKENS
+from mxop._opinfo._expected import Expected, total
+from mxop._opinfo._record import Arguments, Array, Inputs, Results, Rng, Shape, Spec, Table
+from mxop._opinfo._thin import Thin
+
+# A result below the normal numbers may be flushed to zero.
+FLUSHED = least_normal("float32") / EPSILON["float32"] / 3.5
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+# Each gives y, and its slope by each operand.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: (a + b, 1, 1),
+    "sub": lambda a, b: (a - b, 1, -1),
+    "mul": lambda a, b: (a * b, b, a),
+    "div": lambda a, b: (a / b, 1 / b, -a / b / b),
+    "power": lambda a, b: (a**b, b * a ** (b - 1), a**b * np.log(a)),
+    "maximum": lambda a, b: (np.maximum(a, b), a >= b, a < b),
+    "minimum": lambda a, b: (np.minimum(a, b), a <= b, a > b),
+    "negative": lambda x: (-x, -1),
+    "abs": lambda x: (abs(x), np.sign(x)),
+    "square": lambda x: (x * x, 2 * x),
+    "reciprocal": lambda x: (1 / x, -1 / x / x),
+    "sqrt": lambda x: (np.sqrt(x), 0.5 / np.sqrt(x)),
+    "rsqrt": lambda x: (1 / np.sqrt(x), -0.5 / np.sqrt(x) / x),
+    "exp": lambda x: (np.exp(x), np.exp(x)),
+    "log": lambda x: (np.log(x), 1 / x),
+    "relu": lambda x: (np.maximum(x, 0), x > 0),
+    "sigmoid": lambda x: (_sigmoid(x), _sigmoid(x) * _sigmoid(-x)),
+    "tanh": lambda x: (np.tanh(x), 1 - np.tanh(x) ** 2),
+    "softrelu": lambda x: (np.logaddexp(0, x), _sigmoid(x)),
+    "softsign": lambda x: (x / (1 + abs(x)), (1 + abs(x)) ** -2),
+}
+OF_POSITIVES = "div", "power", "reciprocal", "sqrt", "rsqrt", "log"
+
+
+def _whole_range(_: Rng) -> Array:
+    sizes = np.concatenate([np.linspace(0, 16, 17_001), np.geomspace(1e-44, 3e38, 2000)])
+    return np.concatenate([sizes, -sizes])
+
+
+class Map(Thin):
+    epsilons = 3.5  # which makes 4 with the output's rounding
+    joins_chains = True
+
+    def __init__(self, function: str, name: str, backward: str | None = None) -> None:
+        super().__init__(name, backward, self.forms_for)
+        self.function = function
+
+    def forms_for(self, shape: Shape) -> list[Arguments]:
+        return [{}]
+
+    def in_domain(self, x: Array) -> Array:
+        bounded = np.fmod(x, 16)
+        return abs(bounded) + 0.125 if self.function in OF_POSITIVES else bounded
+
+
+class Unary(Map):
+    def formula(self, x: Array, dy: Array, act_type: str = "") -> Results:
+        y, slope = FUNCTIONS[self.function](x)
+        # These take the slope from y, which has been rounded.
+        scale = abs(dy) if self.function in ("sigmoid", "tanh") else abs(dy * slope)
+        return {"y": Expected(y, abs(y) + FLUSHED), "dx": Expected(dy * slope, scale + FLUSHED)}
+
+    def unpromised(self, spec: Spec, part: str) -> Iterator[str]:
+        if self.function == "exp" and spec.x.size > 10:
+            yield "x"  # the slope is y, which may have overflowed
+
+    def cases(self) -> Iterator[Spec]:
+        is_bounded = self.function in ("relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu")
+        yield self.spec((3, 5, 7))
+        yield self.spec(_whole_range, requests={} if is_bounded else {"x": "null"})
+        if self.function not in ("relu", "gelu"):
+            yield self.spec([-np.inf, np.inf, np.nan], requests={"x": "null"})
+
+    def table(self) -> Iterable[Case]:
+        if self.name in ("gelu", "sigmoid", "tanh"):
+            yield self.row(TOKENS, against_torch=False)
+
+
+class Activation(Unary):
+    def __init__(self, act_type: str) -> None:
+        super().__init__(act_type, "Activation", "_backward_Activation")
+        self.name, self.required = f"activation_{act_type}", (("act_type", act_type),)
+
+
+class Gelu(Unary):
+    required: Table = (("act_type", "gelu"),)
+
+    def __init__(self) -> None:
+        super().__init__("gelu", "LeakyReLU", "LeakyReLU backward")
+        self.name = "gelu"
+
+    def formula(self, x: Array, dy: Array, act_type: str = "") -> Results:
+        near = np.clip(x, -40, 40).astype(float)  # beyond which the tails are zero in float64
+        below = np.vectorize(math.erfc, [float])(-near / math.sqrt(2)) / 2
+        y = np.maximum(x, -40) * below
+        slope = below + near * np.exp(-(near**2) / 2) / math.sqrt(2 * math.pi)
+        # In the left tail, one rounding of x changes the result x^2 times as much.
+        scale = abs(y) * (1 + near.clip(-15, 0) ** 2 / 7) + FLUSHED
+        return {"y": Expected(y, scale), "dx": Expected(dy * slope, abs(dy))}
+
+    def cases(self) -> Iterator[Spec]:
+        yield from super().cases()
+        known = {"y": [0, np.inf, np.nan], "dx": [0, 1, np.nan]}
+        yield self.spec([-np.inf, np.inf, np.nan], dy=[1, 1, 1], known=known)
+
+
+class WithScalar(Map):
+    shapes: Table = ((3, 5, 7),)
+
+    def forms_for(self, shape: Shape) -> list[Arguments]:
+        numbers = [2, 1.75, -1, 0.5, -0.5, 1, 3] if self.function == "power" else [1.75, -3]
+        return [{"scalar": number, "is_int": False} for number in numbers]
+
+    def formula(self, x: Array, dy: Array, scalar: float, is_int: bool) -> Results:
+        is_reversed = self.name.replace("_npi", "").startswith("_r")
+        a, b = (scalar, x) if is_reversed else (x, scalar)
+        y, *slopes = FUNCTIONS[self.function](a, b)
+        dx = dy * slopes[is_reversed]
+        return {"y": Expected(y, abs(y)), "dx": Expected(dx, abs(dx))}
+
+
+def summed_to(shape: Shape, terms: Array) -> Expected:
+    """Each term is rounded to float32, where it may be denormal."""
+    axes = tuple(np.flatnonzero(np.array(shape) == 1))
+    sums = total(terms, abs(terms) + least_normal("float32"), axes)
+    return Expected(*(part.reshape(shape) for part in sums))
+
+
+class Binary(Map):
+    """The other operand has the shape of x, but for 1 on the axes that a spec calls `summed`."""
+
+    learned: Sequence[str] = ("x", "other")
+    requested: Table = ({},)
+    shapes: Table = ((33, 1031), (3, 5, 7, 9))
+
+    def stock_function(self, api: Any) -> Any:
+        function = super().stock_function(api)
+        if self.name != "elemwise_add":
+            return function
+        # MXNet's graphs go wrong if one array is the gradient of two of their inputs.
+        return lambda x, other, **named: function(api.identity(x), api.identity(other), **named)
+
+    def forms_for(self, shape: Shape) -> list[Arguments]:
+        if not self.name.startswith(("broadcast", "_npi")):
+            return [{"summed": ()}]
+        ranges = [range(*pair) for pair in itertools.combinations(range(len(shape) + 1), 2)]
+        return [{"summed": tuple(axes)} for axes in [*ranges, (), range(0, len(shape), 2)]]
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        summed = arguments.pop("summed")
+        other = [1 if axis in summed else extent for axis, extent in enumerate(shape)]
+        return {"other": (rng.uniform(0.25, 2, other) * rng.choice([-1, 1], other), dtype)}
+
+    def formula(self, x: Array, dy: Array, other: Array) -> Results:
+        y, slope, other_slope = FUNCTIONS[self.function](x, other)
+        dx, dother = dy * slope, summed_to(other.shape, dy * other_slope)
+        # b - 1 is rounded, which counts log(a) times.
+        gain = 1 + np.nan_to_num(abs(np.log(x)), posinf=0) if self.function == "power" else 1
+        return {"y": Expected(y, abs(y)), "dx": Expected(dx, abs(dx) * gain), "dother": dother}
+
+    def table(self) -> Iterable[Case]:
+        if self.name == "broadcast_add":
+            yield self.row(TOKENS, against_torch=False, summed=(0,))  # positions
+        if self.name == "broadcast_mul":
+            yield self.row((8, 128, 32, 32), against_torch=False, summed=(2, 3))  # channels' scales
+
+    def sweep(self) -> Iterable[Case]:
+        yield from super().sweep()
+        if self.name == "broadcast_mul":
+            yield self.row((100_000, 1, 3), against_torch=False)
+            yield self.row((64, 2048, 1, 2), against_torch=False, summed=(2, 3))
+
+
+class Where(Thin):
+    joins_chains = True
+    learned = ("x", "other")
+
+    def stock_function(self, api: Any) -> Any:
+        where = super().stock_function(api)
+        return lambda x, other, condition, **named: where(condition, x, other, **named)
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        condition = rng.integers(-1, 2, shape[:1] if arguments.pop("by_rows", False) else shape)
+        return {"other": (rng.normal(size=shape), dtype), "condition": (condition, dtype)}
+
+    def formula(self, x: Array, dy: Array, other: Array, condition: Array) -> Results:
+        holds = condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)) != 0
+        results = {"y": (x, other), "dx": (dy, 0), "dother": (0, dy)}
+        return {name: Expected(np.where(holds, *pair), 0) for name, pair in results.items()}
+
+
+class AddN(Thin):
+    """Up to nine terms are added at once, and more in turns."""
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        others = range(1, arguments["num_args"])
+        return {f"term{k}": (rng.normal(size=shape), dtype) for k in others}
+
+    def formula(self, dy: Array, num_args: int, **terms: Array) -> Results:
+        stack = np.stack(list(terms.values()))
+        return {"y": Expected(stack.sum(0), abs(stack).sum(0)), "dx": Expected(dy, 0)}
+
+
+def _records() -> Iterator[Thin]:
+    # The function, and how the names of numpy mode and of the form with a scalar spell it.
+    for function, numpy, scalar in [
+        ("add", "add", "plus"),
+        ("sub", "subtract", "minus"),
+        ("mul", "multiply", "mul"),
+        ("div", "true_divide", "div"),
+        ("power", "power", "power"),
+        ("maximum", None, "maximum"),
+        ("minimum", None, "minimum"),
+    ]:
+        is_linear = function in ("add", "sub")
+        name = f"elemwise_{function}" if len(function) == 3 else f"_{function}"
+        yield Binary(function, name, None if function == "add" else f"_backward_{function}")
+        yield Binary(function, f"broadcast_{function}", f"_backward_broadcast_{function}")
+        backward = None if is_linear else f"_backward_{function}_scalar"
+        yield WithScalar(function, f"_{scalar}_scalar", backward)
+        if numpy:
+            yield Binary(function, f"_npi_{numpy}", f"_backward_npi_broadcast_{function}")
+            yield WithScalar(function, f"_npi_{numpy}_scalar", backward)
+    for name in "_rminus_scalar", "_npi_rsubtract_scalar":
+        yield WithScalar("sub", name)
+    for name in "_rdiv_scalar", "_npi_rtrue_divide_scalar":
+        yield WithScalar("div", name, "_backward_rdiv_scalar")
+    accumulation = Binary("add", "_grad_add")
+    accumulation.learned, accumulation.requested = (), ()
+    yield accumulation
+
+    for function in "negative", "exp":
+        yield from (Unary(function, prefix + function) for prefix in ("", "_npi_"))
+    for function, other_names in {
+        "abs": ["_npi_absolute"],
+        "rsqrt": [],
+        "softsign": [],
+        **{name: [f"_npi_{name}"] for name in ("square", "reciprocal", "sqrt", "log", "tanh")},
+        **{name: [f"_npx_{name}"] for name in ("relu", "sigmoid")},
+    }.items():
+        yield from (Unary(function, n, f"_backward_{function}") for n in [function, *other_names])
+    yield from map(Activation, ["relu", "sigmoid", "tanh", "softrelu", "softsign"])
+    yield Gelu()
+    yield Where("where", "_backward_where", lambda _: [{}, {"by_rows": True}])
+    yield Where("_npi_where", "_backward_np_where")
+    yield AddN("add_n", None, lambda _: [{"num_args": count} for count in (3, 9, 10, 20)])
+
+
+RECORDS = list(_records())

@@ -1,0 +1,134 @@
+"""sum and mean, and the gradients of prod and of Embedding."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from mxop._opinfo._case import Case
+from mxop._opinfo._expected import Expected, exact, total
+from mxop._opinfo._record import Arguments, Array, Inputs, Results, Rng, Shape, Spec, Table
+from mxop._opinfo._thin import Thin
+
+
+def _sets_of_axes(shape: Shape) -> list[Arguments]:
+    axes = range(len(shape))
+    sets = [each for count in axes for each in itertools.combinations(axes, count + 1)]
+    return [{"axis": each, "keepdims": True} for each in sets[:: len(sets) // 16 + 1]]
+
+
+class Sum(Thin):
+    dtypes: Sequence[str] = ("float16", "float32")
+    is_thin = False
+    epsilons = 1
+    threaded: Table = tuple(((6, 34, 402), {"form": form}) for form in (0, 2, 4, 6))
+
+    def __init__(self, name: str, backward: str) -> None:
+        super().__init__(name, backward, _sets_of_axes)
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        axes = self.own_arguments(shape, arguments)["axis"]
+        return tuple(1 if axis in axes else n for axis, n in enumerate(shape)), dtype
+
+    def formula(self, x: Array, dy: Array, axis: Shape, keepdims: bool) -> Results:
+        count = x.size / dy.size if "mean" in self.name else 1
+        y = Expected(*(part.reshape(dy.shape) / count for part in total(x, abs(x), axis)))
+        return {"y": y, "dx": exact(np.broadcast_to(dy / count, x.shape))}
+
+    def cases(self) -> Iterator[Spec]:
+        yield from super().cases()
+        is_mean = "mean" in self.name
+        yield self.spec([2**30, 1, -(2**30)], known=[1 / 3 if is_mean else 1])
+        yield self.spec([40_000, 40_000, -20_000], "float16", known=[20_000 if is_mean else 60_000])
+        yield self.spec(np.full(70_000, 0.5), "float16", known=[0.5 if is_mean else 35_000])
+
+    def table(self) -> Iterable[Case]:
+        if self.name == "sum":
+            yield self.row((8, 2, 128, 1024), against_torch=False, axis=(1,))
+        if self.name == "mean":
+            yield self.row((8, 128, 32, 32), against_torch=False, axis=(2, 3))
+
+
+class Product(Thin):
+    """Stock's gradient is right unless a product is zero."""
+
+    dtypes: Sequence[str] = ("float32", "float64")
+    ranks = (2, 3)
+    shapes: Table = ((2, 6, 4), (5, 3))
+    threaded: Table = (((6, 3, 402), {}),)
+    timed_shape = (100_000, 3)
+
+    def __init__(self) -> None:
+        super().__init__("prod", "_backward_prod", lambda _: [{"axis": 1, "keepdims": True}])
+        self.counted, self.epsilons = (None, "_backward_prod"), 16
+
+    def usable(self, shape: Shape) -> Shape:
+        return (max(shape[0], 1), min(max(shape[1], 2), 4), *shape[2:])
+
+    def in_domain(self, x: Array) -> Array:
+        return np.where(np.arange(x.size).reshape(x.shape) % 5, np.fmod(x, 2), 0)
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        return (shape[0], 1, *shape[2:]), dtype
+
+    def formula(self, x: Array, dy: Array, axis: int, keepdims: bool) -> Results:
+        others = [np.delete(x, k, 1).prod(1) for k in range(x.shape[1])]
+        return {"y": exact(x.prod(1, keepdims=True)), "dx": exact(dy * np.stack(others, 1))}
+
+    def serves(
+        self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
+    ) -> tuple[bool, bool]:
+        return False, False  # it depends on the values
+
+    def cases(self) -> Iterator[Spec]:
+        yield from super().cases()
+        yield self.spec([[3, 0], [0, 0]], dy=[[1], [1]], known={"dx": [[0, 3], [0, 0]]})
+
+
+class Embedding(Thin):
+    """x is the weight, of which `reads` rows are read."""
+
+    dtypes: Sequence[str] = ("float16",)
+    ranks = (2, 2)
+    samples: Table = (((4, 21), {}),)
+    threaded: Table = (((34, 402), {}),)
+    blocked: Table = ()
+    checked_shape = (6, 64)
+    timed_shape = (1000, 256)
+
+    def __init__(self) -> None:
+        super().__init__("Embedding", None)
+        self.counted = None, "_backward_Embedding"
+        self.forms = lambda shape: [
+            {"input_dim": shape[0], "output_dim": shape[1], "dtype": "float16", "reads": 50}
+        ]
+
+    def stock_function(self, api: Any) -> Any:
+        return lambda x, index, **arguments: api.Embedding(index, x, **arguments)
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        return {"index": (rng.integers(0, shape[0], arguments.pop("reads")), "float32")}
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        return (self.own_arguments(shape, arguments)["reads"], shape[1]), dtype
+
+    def formula(self, x: Array, dy: Array, index: Array, **_: Any) -> Results:
+        reads = index == np.arange(len(x))[:, None]
+        return {"y": Expected(x[index.astype(int)], 0), "dx": Expected(reads @ dy, reads @ abs(dy))}
+
+    def cases(self) -> Iterator[Spec]:
+        yield self.spec((7, 33))
+        yield self.spec((1, 1), dy=np.ones((2050, 1)), reads=2050, known={"dx": [[2050]]})
+
+
+RECORDS = [
+    Sum("sum", "_backward_sum"),
+    Sum("mean", "_backward_mean"),
+    Sum("_np_sum", "_backward_np_sum"),
+    Sum("_npi_mean", "_backward_np_mean"),
+    Product(),
+    Embedding(),
+]

@@ -1,0 +1,147 @@
+#include "mxnet/ops/convolution/convolution_choice.h"
+
+namespace mxop {
+namespace {
+
+// Costs are in multiplications. So many take as long as stock's kernel needs to start.
+constexpr double kCostOfACall = 1e6;
+// A dot product ends with a sum across its lanes, which takes as long as a hundred terms.
+constexpr int64_t kLeastDotTerms = 256;
+
+int64_t Lanes() { return cpu::ActiveInstructionSet() == cpu::InstructionSet::avx512 ? 16 : 8; }
+int64_t InVectors(int64_t channels) { return (channels + Lanes() - 1) / Lanes() * Lanes(); }
+
+int64_t TapsOf(const ConvolutionShape& shape) { return shape.rows.size * shape.columns.size; }
+int64_t PixelsOf(const ConvolutionShape& shape) { return shape.y.Size() / shape.y[1]; }
+
+// The share of the taps that are not in the padding. Stock skips the others, and we do not.
+double UsefulShare(const ConvolutionShape& shape) {
+  const auto along = [&](Window window, int axis) {
+    const int64_t outputs = shape.y[axis];
+    int64_t useful = 0;
+    for (int64_t tap = 0; tap < window.size; ++tap) {
+      // The outputs whose input at this tap lies before a place.
+      const auto before = [&](int64_t place) {
+        const int64_t room = place + window.pad - tap * window.dilation;
+        return std::clamp<int64_t>((room + window.stride - 1) / window.stride, 0, outputs);
+      };
+      useful += before(shape.x[axis]) - before(0);
+    }
+    return double(useful) / (outputs * window.size);
+  };
+  return along(shape.columns, shape.x.ndim() - 1) *
+         (shape.x.ndim() == 4 ? along(shape.rows, 2) : 1);
+}
+
+bool HasNarrowGroups(const ConvolutionShape& shape) {
+  const int64_t widest = cpu::ActiveInstructionSet() == cpu::InstructionSet::baseline ? 4 : 8;
+  const bool is_full_block = shape.inputs == 8 && shape.outputs == 8 && WidestBlock() > 1;
+  return shape.groups > 1 && std::max(shape.inputs, shape.outputs) <= widest && !is_full_block;
+}
+
+bool NarrowKernelServes(const ConvolutionShape& shape, bool predicts) {
+  // It would not read a dy whose window is all padding, and so would miss a NaN there.
+  const auto reads_all = [](Window each) { return each.pad <= (each.size - 1) * each.dilation; };
+  if (!shape.is_forward && !(reads_all(shape.rows) && reads_all(shape.columns))) return false;
+  const int64_t channels = std::max(shape.x[1], shape.y[1]), taps = TapsOf(shape);
+  if (predicts && shape.BlockInStock() > 1 && UsefulShare(shape) < 0.6) return false;
+  if (PixelsOf(shape) * InVectors(channels) * 16 < kCostOfACall) return true;
+  if (channels >= Lanes()) return true;
+  // Idle lanes cost as much as busy ones, which only many taps repay. They take scratch too.
+  const bool is_strided = shape.columns.stride > 1;
+  return taps * channels >= (is_strided ? 27 : 18) && taps > 3 &&
+         shape.x[shape.x.ndim() - 1] <= 1 << 14;
+}
+
+// Of one group. The weights cost as much as some tiles, to read and transform.
+double CostWithTiles(const ConvolutionShape& shape, int side, bool predicts) {
+  const auto along = [&](int64_t length, int64_t dilation) {
+    return length / (side * dilation) * dilation + std::min(length % (side * dilation), dilation);
+  };
+  const double tiles = shape.y[0] * along(shape.y[2], shape.rows.dilation) *
+                       along(shape.y[3], shape.columns.dilation);
+  const double pairs = shape.inputs * InVectors(shape.outputs);
+  const double transforms = 28 * InVectors(shape.inputs) + 20 * InVectors(shape.outputs);
+  return 1.3 * (side + 2) * (side + 2) *
+         (tiles * (pairs + transforms) + (predicts ? 7 : 14) * pairs);
+}
+
+// Of one group. Channels that fill no blocks get a slower kernel, which copies every window.
+double CostInStock(const ConvolutionShape& shape, bool predicts) {
+  const bool has_blocks = shape.outputs % 8 == 0 && (predicts || shape.inputs % 8 == 0);
+  const double weights = 9 * shape.inputs * shape.outputs;
+  const double of_pixel = has_blocks ? UsefulShare(shape) * weights + 95 * shape.inputs
+                                     : 1.4 * weights + 550 * shape.inputs;
+  return PixelsOf(shape) * (of_pixel + (predicts ? 9 : 50) * shape.outputs) +
+         (predicts ? 7 : 54) * weights;
+}
+
+Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
+  const int64_t fewest = std::min(shape.inputs, shape.outputs);
+  if (fewest < 8) return Algorithm::kStock;
+  // Large tiles would round over three times as much as stock where its sums are short: with few
+  // channels, with few pixels in the weights' gradient, and in its kernel for plain arrays.
+  const bool may_be_large = fewest >= 16 && shape.inputs % 8 == 0 && shape.outputs % 8 == 0 &&
+                            (shape.is_forward || PixelsOf(shape) >= 160);
+  const double small = CostWithTiles(shape, 2, predicts);
+  const double cost = may_be_large ? std::min(CostWithTiles(shape, 4, predicts), small) : small;
+  if (cost > CostInStock(shape, predicts) + kCostOfACall / shape.groups) return Algorithm::kStock;
+  return cost < small ? Algorithm::kLargeTiles : Algorithm::kSmallTiles;
+}
+
+// With few rows, packing the weights takes much of the time, and stock has them packed already.
+bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
+
+}  // namespace
+
+Algorithm ChooseAlgorithm(const ConvolutionShape& shape, bool predicts) {
+  if (shape.x.ndim() > 4) return Algorithm::kStock;
+  if (HasNarrowGroups(shape)) {
+    return NarrowKernelServes(shape, predicts) ? Algorithm::kNarrow : Algorithm::kStock;
+  }
+  const auto suits_winograd = [](Window each) { return each.size == 3 && each.stride == 1; };
+  return suits_winograd(shape.rows) && suits_winograd(shape.columns) ? ChooseTiles(shape, predicts)
+                                                                     : Algorithm::kStock;
+}
+
+Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around) {
+  const Algorithm algorithm = ChooseAlgorithm(shape, true);
+  if (algorithm != Algorithm::kStock || shape.x.ndim() > 4) return algorithm;
+  const int64_t rows = PixelsOf(shape), depth = shape.inputs * TapsOf(shape);
+  const int64_t weights = shape.groups * InVectors(shape.outputs) * depth;
+  const double useful = UsefulShare(shape);
+  // Where all its taps count, kDots reads no more than stock does.
+  if (rows <= DotConvolution::kMostRows && depth >= kLeastDotTerms && shape.outputs >= 4 &&
+      (!around.may_reorder_weight || (rows <= 8 && useful >= 0.9 && weights >= 32 * depth))) {
+    return Algorithm::kDots;
+  }
+  // Packing and each image cost as much as some rows, and a plain output as some terms.
+  const bool is_tiny =
+      (rows + 8 * shape.y[0] + 16) * shape.groups * InVectors(shape.outputs) * (depth + 32) <
+      kCostOfACall / 2;
+  // The channels of plain data lie far apart, so there must be few, or the image must be in cache.
+  const bool suits_plain =
+      TapsOf(shape) == 1 ? Product(shape.x, 1, shape.x.ndim()) <= 1 << 18 : depth <= 256;
+  const bool suits_layouts =
+      around.reads_blocks || (around.writes_blocks && around.has_epilogue && suits_plain);
+  const bool fills_lanes = 2 * shape.outputs > Lanes();
+  const double least_useful = around.reads_blocks ? 0.8 : 0.9;  // since stock may reorder those
+  if (is_tiny ||
+      (suits_layouts && fills_lanes && useful >= least_useful && RepaysPacking(rows, weights))) {
+    return Algorithm::kDirect;
+  }
+  // Stock takes as long as some 100 rows to reorder a copy of the weights, and we a fifth of that.
+  const bool copy_is_slower = !around.may_reorder_weight && rows + 20 < useful * rows + 100;
+  return copy_is_slower && fills_lanes ? Algorithm::kDirect : Algorithm::kStock;
+}
+
+Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
+  if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
+    return Algorithm::kDirect;
+  // Ours share out only the outputs, and their work for each needs some terms to repay it.
+  if (outputs < 32 || inputs < 48 || inputs > 8192) return Algorithm::kStock;
+  if (rows <= 3 || (rows <= 16 && inputs >= kLeastDotTerms)) return Algorithm::kDots;
+  return RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect : Algorithm::kStock;
+}
+
+}  // namespace mxop

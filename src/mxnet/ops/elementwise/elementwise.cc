@@ -1,0 +1,260 @@
+// Stock's elementwise operators, as functions of kernels/elementwise/elementwise.h.
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/registry.h"
+#include "mxnet/operands/maps.h"
+
+namespace mxop {
+namespace {
+
+using namespace elementwise;
+using mxnet::TShape;
+using nnvm::NodeAttrs;
+
+constexpr Term a = &Terms::a, b = &Terms::b, c = &Terms::c, y = &Terms::y;
+
+// Operators that share a function. Of a and b, one that is no operand is the `scalar`.
+struct Family {
+  const Function* function;  // null for Activation, whose argument names it
+  std::vector<Term> operands;
+  std::vector<const char*> names;
+  const char* backward = nullptr;  // if the gradient has an operator of its own
+  std::vector<Term> saved = {};    // its inputs after dy
+};
+
+// clang-format off
+const auto& kFamilies = *new std::vector<Family>{
+    {&kAdd, {a, b}, {"elemwise_add", "_grad_add"}},
+    {&kAdd, {a, b}, {"broadcast_add"}, "_backward_broadcast_add"},
+    {&kAdd, {a, b}, {"_npi_add"}, "_backward_npi_broadcast_add", {a, b}},
+    {&kAdd, {a}, {"_plus_scalar", "_npi_add_scalar"}},
+    {&kSubtract, {a, b}, {"elemwise_sub"}, "_backward_sub"},
+    {&kSubtract, {a, b}, {"broadcast_sub"}, "_backward_broadcast_sub"},
+    {&kSubtract, {a, b}, {"_npi_subtract"}, "_backward_npi_broadcast_sub", {a, b}},
+    {&kSubtract, {a}, {"_minus_scalar", "_npi_subtract_scalar"}},
+    {&kSubtract, {b}, {"_rminus_scalar", "_npi_rsubtract_scalar"}},
+    {&kMultiply, {a, b}, {"elemwise_mul"}, "_backward_mul", {a, b}},
+    {&kMultiply, {a, b}, {"broadcast_mul"}, "_backward_broadcast_mul", {a, b}},
+    {&kMultiply, {a, b}, {"_npi_multiply"}, "_backward_npi_broadcast_mul", {a, b}},
+    {&kMultiply, {a}, {"_mul_scalar", "_npi_multiply_scalar"}, "_backward_mul_scalar"},
+    {&kDivide, {a, b}, {"elemwise_div"}, "_backward_div", {a, b}},
+    {&kDivide, {a, b}, {"broadcast_div"}, "_backward_broadcast_div", {a, b}},
+    {&kDivide, {a, b}, {"_npi_true_divide"}, "_backward_npi_broadcast_div", {a, b}},
+    {&kDivide, {a}, {"_div_scalar", "_npi_true_divide_scalar"}, "_backward_div_scalar"},
+    {&kDivide, {b}, {"_rdiv_scalar", "_npi_rtrue_divide_scalar"}, "_backward_rdiv_scalar", {b}},
+    {&kPower, {a, b}, {"_power"}, "_backward_power", {a, b}},
+    {&kPower, {a, b}, {"broadcast_power"}, "_backward_broadcast_power", {a, b}},
+    {&kPower, {a, b}, {"_npi_power"}, "_backward_npi_broadcast_power", {a, b}},
+    {&kPower, {a}, {"_power_scalar", "_npi_power_scalar"}, "_backward_power_scalar", {a}},
+    {&kMaximum, {a, b}, {"_maximum"}, "_backward_maximum", {a, b}},
+    {&kMaximum, {a, b}, {"broadcast_maximum"}, "_backward_broadcast_maximum", {a, b}},
+    {&kMaximum, {a}, {"_maximum_scalar"}, "_backward_maximum_scalar", {a}},
+    {&kMinimum, {a, b}, {"_minimum"}, "_backward_minimum", {a, b}},
+    {&kMinimum, {a, b}, {"broadcast_minimum"}, "_backward_broadcast_minimum", {a, b}},
+    {&kMinimum, {a}, {"_minimum_scalar"}, "_backward_minimum_scalar", {a}},
+    {&kWhere, {c, a, b}, {"where"}, "_backward_where", {c}},
+    {&kWhere, {c, a, b}, {"_npi_where"}, "_backward_np_where", {c}},
+    {&kNegative, {a}, {"negative", "_npi_negative"}},
+    {&kAbs, {a}, {"abs", "_npi_absolute"}, "_backward_abs", {a}},
+    {&kSquare, {a}, {"square", "_npi_square"}, "_backward_square", {a}},
+    {&kReciprocal, {a}, {"reciprocal", "_npi_reciprocal"}, "_backward_reciprocal", {a}},
+    {&kSqrt, {a}, {"sqrt", "_npi_sqrt"}, "_backward_sqrt", {y}},
+    {&kRsqrt, {a}, {"rsqrt"}, "_backward_rsqrt", {a}},
+    {&kExp, {a}, {"exp", "_npi_exp"}},
+    {&kLog, {a}, {"log", "_npi_log"}, "_backward_log", {a}},
+    {&kRelu, {a}, {"relu", "_npx_relu"}, "_backward_relu", {y}},
+    {&kSigmoid, {a}, {"sigmoid", "_npx_sigmoid"}, "_backward_sigmoid", {y}},
+    {&kTanh, {a}, {"tanh", "_npi_tanh"}, "_backward_tanh", {y}},
+    {&kSoftsign, {a}, {"softsign"}, "_backward_softsign", {a}},
+    {nullptr, {a}, {"Activation"}, "_backward_Activation", {y, a}},
+};
+// clang-format on
+
+const Function& FunctionOf(const Family& family, const NodeAttrs& attrs) {
+  if (family.function) return *family.function;
+  const std::string_view type = Text(attrs, "act_type");
+  if (type == "relu") return UsesMkldnn() ? kQuietRelu : kRelu;
+  return type == "sigmoid"    ? kSigmoid
+         : type == "tanh"     ? kTanh
+         : type == "softrelu" ? kSoftplus
+                              : kSoftsign;
+}
+
+// One of a family's operators, with what its name tells.
+struct Form {
+  Form(const Family& family, std::string_view name, bool is_backward)
+      : family(family),
+        is_backward(is_backward),
+        broadcasts(name.find("broadcast") != name.npos || name.find("_np") != name.npos) {}
+
+  // The condition of `where` may have one value for each row. Numpy's broadcasts instead.
+  bool HasRowCondition(const Call& call, int input, const TShape& shape) const {
+    return IsCondition(input) && !broadcasts && call.Input(input).shape != shape;
+  }
+
+  bool IsCondition(int input) const { return family.function == &kWhere && input == is_backward; }
+
+  const Family& family;
+  const bool is_backward, broadcasts;
+};
+
+const TShape& SpaceOf(const Call& call, bool is_backward) {
+  return is_backward ? call.Input(0).shape : call.Result(0).shape;
+}
+
+bool Supports(const Call& call, const Form& form) {
+  const auto& [family, is_backward, broadcasts] = form;
+  const TShape& shape = SpaceOf(call, is_backward);
+  if (!IsMappable(call, shape)) return false;
+  // A head gradient may be any array.
+  const auto suits = [&](Call::Array array, bool is_condition) {
+    return (array.dtype == mshadow::kFloat32 || (is_condition && array.dtype == mshadow::kBool)) &&
+           (array.shape == shape || (form.broadcasts && Broadcasts(array.shape, shape)));
+  };
+  bool all = family.function || shape.ndim() == std::clamp(shape.ndim(), 1, 5);  // as MKLDNN's ReLU
+  for (int k = 0; k < call.input_count; ++k) {
+    const Call::Array array = call.Input(k);
+    const bool by_rows = form.HasRowCondition(call, k, shape) && array.shape == TShape(1, shape[0]);
+    all &= suits({by_rows ? shape : array.shape, array.dtype}, form.IsCondition(k));
+  }
+  for (size_t k = 0; k < call.requests.size(); ++k) all &= suits(call.Result(k), false);
+  return all;
+}
+
+void Run(Call& call, const Form& form) {
+  const auto& [family, is_backward, broadcasts] = form;
+  const Function& function = FunctionOf(family, call.attrs);
+  const TShape& shape = SpaceOf(call, is_backward);
+  Map map(call, shape);
+  TShape rows;
+  const Value scalar = map.program.Constant(AnyNumber(call.attrs, "scalar", 1));
+  Terms terms{scalar, scalar, scalar, scalar, scalar};
+  bool has_y = false;
+  for (int k = is_backward; k < call.input_count; ++k) {
+    const Term term = is_backward ? family.saved[k - 1] : family.operands[k];
+    const bool by_rows = form.HasRowCondition(call, k, shape);
+    if (by_rows) rows = TShape(shape.ndim(), 1), rows[0] = shape[0];
+    // Activation saves y and then x, of which stock reads the later.
+    has_y = term == y;
+    terms.*term = map.Input(k, by_rows ? &rows : nullptr);
+  }
+  if (!has_y) terms.y = function.forward(terms);
+  if (is_backward) {
+    terms.dy = map.Input(0);
+    const Gradients gradients = function.backward(terms);
+    for (size_t k = 0; k < call.requests.size(); ++k)
+      map.Output(k, gradients[family.operands[0] == b ? 1 : k]);
+  } else {
+    map.Output(0, terms.y);
+  }
+  map.Run();
+}
+
+void Define(const Form& form, bool keeps_layouts, Definition& definition) {
+  definition.forward = [form](Call& call) { Run(call, form); };
+  definition.supports = [form](const Call& call, int) { return Supports(call, form); };
+  definition.serves = "float32";
+  if (keeps_layouts) {
+    definition.blocked_in_stock = [](const Call& call, int) {
+      return call.IsBlocked(0) && Text(call.attrs, "act_type") != "softsign" &&
+             (call.Input(0).shape.ndim() <= 4 || IsGiven(call.attrs, "act_type"));
+    };
+  }
+  definition.on_gpus = false;
+}
+
+// ---- add_n
+
+void AddAll(Call& call) {
+  constexpr int kAtOnce = kMostArrays / 2 - 1;
+  const TShape& shape = call.Result(0).shape;
+  if (call.input_count <= kAtOnce) {
+    Map map(call, shape);
+    Value sum = map.Input(0);
+    for (int k = 1; k < call.input_count; ++k) sum = sum + map.Input(k);
+    map.Output(0, sum);
+    return map.Run();
+  }
+  // Any input may be the output, so the sum is kept elsewhere until all have been read.
+  cpu::Context context = CpuContext();
+  const Space space{1, {int64_t(shape.Size())}};
+  const StridedArray total{
+      {context.Allocate<float>(shape.Size()), Request::kWrite}, DType::kFloat32, {1}};
+  for (int first = 0; first < call.input_count; first += kAtOnce) {
+    Program program;
+    StridedMap::Args args(program);
+    args.space = space, args.result_count = 1;
+    args.input_count = std::min(kAtOnce, call.input_count - first);
+    Value sum = program.Input(0);
+    for (int k = 0; k < args.input_count; ++k) {
+      args.inputs[k] = {call.Read(first + k), DType::kFloat32, {1}};
+      if (k) sum = sum + program.Input(k);
+    }
+    args.results[0] = {total, sum};
+    if (first) args.results[0].request = Request::kAdd;
+    call.Run<StridedMap>(args);
+  }
+  Map map(call, shape);
+  map.Output(0, map.Input(static_cast<const float*>(total.data), shape));
+  map.Run();
+}
+
+void DefineAddN(Definition& definition) {
+  definition.forward = AddAll;
+  definition.supports = [](const Call& call, int) {
+    const TShape& shape = call.Result(0).shape;
+    for (int k = 0; k < call.input_count; ++k) {
+      if (call.Input(k).shape != shape) return false;
+    }
+    return call.IsAllFloat32() && IsMappable(call, shape);
+  };
+  definition.blocked_in_stock = [](const Call& call, int) {
+    for (int k = 0; k < call.input_count; ++k) {
+      if (!call.IsBlocked(k)) return false;
+    }
+    return true;
+  };
+  definition.on_gpus = false;
+}
+
+void Add(const Family& family, const char* name, bool is_backward) {
+  const Form form(family, name, is_backward);
+  // These are the ones that stock runs in MKLDNN.
+  const bool keeps_layouts = !family.function || name == std::string_view("elemwise_add");
+  const auto as_function = [&family](const NodeAttrs& attrs) {
+    const float scalar = AnyNumber(attrs, "scalar", 1);
+    return Elementwise{&FunctionOf(family, attrs), family.operands, scalar, scalar, scalar};
+  };
+  const Traits traits{.layouts = keeps_layouts ? Layouts::kPassesOn : Layouts::kUnknown,
+                      .all_inputs_are_data = true,
+                      .elementwise = as_function};
+  Registrar({.name = name,
+             .define = [=](Definition& each) { Define(form, keeps_layouts, each); },
+             .feature = "elementwise",
+             .traits = is_backward ? Traits() : traits});
+}
+
+[[maybe_unused]] const bool kListed = [] {
+  for (const Family& family : kFamilies) {
+    for (const char* name : family.names) Add(family, name, false);
+    if (family.backward) Add(family, family.backward, true);
+  }
+  return true;
+}();
+
+const Registrar kAddN({.name = "add_n", .define = DefineAddN, .feature = "elementwise"});
+
+}  // namespace
+
+Terms Elementwise::TermsOf(const Value* inputs) const {
+  Program& program = *inputs->program;
+  const Value first = program.Constant(a);
+  const auto constant = [&](float value) {
+    return std::memcmp(&value, &a, sizeof a) ? program.Constant(value) : first;
+  };
+  Terms terms{first, constant(b), constant(c), first, first};
+  for (const Term term : operands) terms.*term = *inputs++;
+  terms.y = function->forward(terms);
+  return terms;
+}
+
+}  // namespace mxop

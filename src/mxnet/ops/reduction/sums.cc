@@ -1,0 +1,133 @@
+// sum and mean over any axes, and the gradients of those, of prod and of broadcasting.
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/registry.h"
+#include "mxnet/operands/maps.h"
+
+namespace mxop {
+namespace {
+
+using mxnet::TShape;
+
+// The shape of the data with 1 for each summed axis. It has no axes if one is out of range.
+TShape KeptShape(const Call& call, const TShape& data) {
+  const nnvm::NodeAttrs& attrs = call.attrs;
+  if (attrs.op->name == "_broadcast_backward") {
+    return Broadcasts(call.Result(0).shape, data) ? call.Result(0).shape : TShape(0, 0);
+  }
+  const std::vector<int64_t> axes = Integers(attrs, "axis");
+  // An empty tuple means all axes, but none in numpy mode.
+  const bool is_numpy = attrs.op->name.find("_np") != std::string::npos;
+  if (axes.empty()) return is_numpy && IsGiven(attrs, "axis") ? data : TShape(data.ndim(), 1);
+  const bool excludes = Flag(attrs, "exclude", false);
+  TShape kept = excludes ? TShape(data.ndim(), 1) : data;
+  for (int64_t axis : axes) {
+    if (axis < 0) axis += data.ndim();
+    if (axis < 0 || axis >= data.ndim()) return TShape(0, 0);
+    kept[axis] = excludes ? data[axis] : 1;
+  }
+  return kept;
+}
+
+// Forward it sums the input, and backward it spreads the input over the output.
+void Define(bool is_mean, bool is_backward, Definition& definition) {
+  const auto data_of = [=](const Call& call) {
+    return is_backward ? call.Result(0) : call.Input(0);
+  };
+  definition.supports = [=](const Call& call, int) {
+    const Call::Array data = data_of(call), sums = is_backward ? call.Input(0) : call.Result(0);
+    const TShape kept = KeptShape(call, data.shape);
+    const auto is_served = [](int dtype) {
+      return dtype == mshadow::kFloat32 || dtype == mshadow::kFloat16;
+    };
+    return is_served(data.dtype) && is_served(sums.dtype) && !IsGiven(call.attrs, "initial") &&
+           IsMappable(call, data.shape) && kept.ndim() == data.shape.ndim() &&
+           kept.Size() == sums.shape.Size();
+  };
+  definition.serves = "float16 and float32, with no initial value";
+  definition.forward = [=](Call& call) {
+    const TShape &shape = data_of(call).shape, kept = KeptShape(call, shape);
+    const int64_t count = is_mean ? shape.Size() / kept.Size() : 1;
+    Map map(call, shape);
+    if (is_backward) {
+      const Value dy = map.Input(0, &kept);
+      map.Output(0, count == 1 ? dy : dy / float(count));
+    } else {
+      map.Output(0, map.Input(0), &kept, count);
+    }
+    map.Run();
+  };
+  definition.on_gpus = false;
+}
+
+// From (dy, x, y). Stock's is dy * y / x, which is 0 / 0 at a zero. This multiplies the other
+// factors.
+template <class T>
+void MultiplyOthers(Call& call) {
+  const TShape &shape = call.Input(1).shape, kept = KeptShape(call, shape);
+  const Output dx = call.Write(0);
+  const T* const dy = static_cast<const T*>(call.Read(0, {}, Aliasing::kApart).data);
+  const T* const x = static_cast<const T*>(call.Read(1, {}, Aliasing::kApart).data);
+  const auto product_of = [&](int64_t index) {
+    int64_t product = 0;
+    for (int64_t axis = shape.ndim() - 1, stride = 1; axis >= 0;
+         index /= shape[axis], stride *= kept[axis--]) {
+      product += index % shape[axis] % kept[axis] * stride;
+    }
+    return product;
+  };
+  std::vector<long double> before(shape.Size()), running(kept.Size(), 1);
+  for (size_t i = 0; i < shape.Size(); ++i) {
+    long double& product = running[product_of(i)];
+    before[i] = std::exchange(product, product * x[i]);
+  }
+  running.assign(dy, dy + kept.Size());
+  for (int64_t i = shape.Size() - 1; i >= 0; --i) {
+    long double& product = running[product_of(i)];
+    dx.Put<T>(i, before[i] * std::exchange(product, product * x[i]));
+  }
+}
+
+void DefineProductBackward(Definition& definition) {
+  definition.supports = [](const Call& call, int) {
+    const auto [shape, dtype] = call.Input(1);
+    return (dtype == mshadow::kFloat32 || dtype == mshadow::kFloat64) &&
+           call.Input(0).dtype == dtype && IsMappable(call, shape) &&
+           call.Input(0).shape.Size() == call.Input(2).shape.Size();
+  };
+  definition.serves = "float32 and float64";
+  const StockKernels stock{
+      abi::GetAttribute<mxnet::FCompute>(*nnvm::Op::Get("_backward_prod"), "FCompute<cpu>"),
+      nullptr};
+  definition.forward = [stock](Call& call) {
+    const auto run = [&](auto element) {
+      using T = decltype(element);
+      const Tensor y = call.Read(2);
+      const T* const products = static_cast<const T*>(y.data);
+      if (std::count(products, products + y.shape.size(), T(0))) return MultiplyOthers<T>(call);
+      call.Decline("no product is zero, so stock's is right");
+      call.RunStock(stock, call.input_count);
+    };
+    call.Input(1).dtype == mshadow::kFloat32 ? run(float()) : run(double());
+  };
+  definition.on_gpus = false;
+}
+
+const Registrar kProductBackward({.name = "_backward_prod",
+                                  .define = DefineProductBackward,
+                                  .feature = "sums"});
+
+[[maybe_unused]] const bool kListed = [] {
+  const auto add = [](const char* name, bool is_mean, bool is_backward) {
+    Registrar({.name = name,
+               .define = [=](Definition& each) { Define(is_mean, is_backward, each); },
+               .feature = "sums"});
+  };
+  for (const char* name : {"sum", "_np_sum", "_broadcast_backward"}) add(name, false, false);
+  for (const char* name : {"mean", "_npi_mean"}) add(name, true, false);
+  for (const char* name : {"_backward_sum", "_backward_np_sum"}) add(name, false, true);
+  for (const char* name : {"_backward_mean", "_backward_np_mean"}) add(name, true, true);
+  return true;
+}();
+
+}  // namespace
+}  // namespace mxop

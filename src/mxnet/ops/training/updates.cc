@@ -1,0 +1,162 @@
+// Stock's operators for SGD, NAG, Adam and AdamW, on a CPU.
+#include "mxnet/ops/training/updates.h"
+
+#include <algorithm>
+#include <array>
+
+#include "mxnet/binding/arguments.h"
+#include "mxnet/binding/registry.h"
+#include "mxnet/settings.h"
+
+namespace mxop {
+namespace {
+
+using Rule = UpdateRule;
+
+struct Form {
+  const char* name;
+  Rule rule;
+  bool has_master;
+  bool is_multi;  // it takes lrs, wds and etas
+
+  int stride() const { return 2 + StateCount(rule) + has_master; }
+  // AdamW's rescale_grad is an array, which comes last.
+  int CountIn(const Call& call) const {
+    return (call.input_count - (rule == Rule::kAdamW)) / stride();
+  }
+};
+
+constexpr Form kForms[] = {
+    {"sgd_update", Rule::kSgd, false, false},
+    {"mp_sgd_update", Rule::kSgd, true, false},
+    {"multi_sgd_update", Rule::kSgd, false, true},
+    {"multi_mp_sgd_update", Rule::kSgd, true, true},
+    {"sgd_mom_update", Rule::kMomentum, false, false},
+    {"mp_sgd_mom_update", Rule::kMomentum, true, false},
+    {"multi_sgd_mom_update", Rule::kMomentum, false, true},
+    {"multi_mp_sgd_mom_update", Rule::kMomentum, true, true},
+    {"nag_mom_update", Rule::kNesterov, false, false},
+    {"mp_nag_mom_update", Rule::kNesterov, true, false},
+    {"adam_update", Rule::kAdam, false, false},
+    {"_adamw_update", Rule::kAdamW, false, false},
+    {"_mp_adamw_update", Rule::kAdamW, true, false},
+    {"_multi_adamw_update", Rule::kAdamW, false, true},
+    {"_multi_mp_adamw_update", Rule::kAdamW, true, true},
+};
+
+// Stock takes inf and nan, which Numbers refuses.
+bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
+  constexpr std::string_view kNumbers[] = {"lr",    "lrs",     "wd",           "wds",
+                                           "eta",   "etas",    "momentum",     "beta1",
+                                           "beta2", "epsilon", "rescale_grad", "clip_gradient"};
+  return std::all_of(std::begin(kNumbers), std::end(kNumbers),
+                     [&](std::string_view name) { return IsFinite(attrs, name); });
+}
+
+bool Supports(const Form& form, const Call& call) {
+  const int count = form.CountIn(call);
+  if (count == 0) return false;
+  if (!HasFiniteArguments(call.attrs)) return call.Decline("an argument is not finite");
+  if (form.rule == Rule::kAdamW) {
+    const Call::Array scale = call.Input(call.input_count - 1);
+    if (scale.dtype != mshadow::kFloat32 || scale.shape.Size() == 0) return false;
+  }
+  for (int tensor = 0; tensor < count; ++tensor) {
+    std::vector<Call::Array> arrays;
+    for (int i = 0; i < form.stride(); ++i)
+      arrays.push_back(call.Input(tensor * form.stride() + i));
+    const Call::Array out = call.Result(tensor);
+    if (!CanUpdate(form.rule, form.has_master, arrays) || out.shape != arrays[0].shape ||
+        out.dtype != arrays[0].dtype || !call.Wants(tensor) ||
+        call.requests[tensor] == mxnet::kAddTo) {
+      return false;
+    }
+  }
+  return true;
+}
+
+UpdateSettings SettingsOf(const Form& form, Call& call) {
+  const auto number = [&](const char* name, float fallback) -> float {
+    return Number(call.attrs, name, fallback);
+  };
+  const float rescale = form.rule == Rule::kAdamW
+                            ? *static_cast<const float*>(call.Read(call.input_count - 1).data)
+                            : number("rescale_grad", 1);
+  const float beta1 = StateCount(form.rule) == 2 ? number("beta1", 0.9f) : number("momentum", 0);
+  return {form.rule,
+          rescale,
+          number("clip_gradient", -1),
+          beta1,
+          number("beta2", 0.999f),
+          number("epsilon", 1e-8f)};
+}
+
+void Update(const Form& form, Call& call) {
+  const UpdateSettings settings = SettingsOf(form, call);
+  if (SkipsStep(settings)) return;
+  const auto lrs = Numbers(call.attrs, form.is_multi ? "lrs" : "lr", 0);
+  const auto wds = Numbers(call.attrs, form.is_multi ? "wds" : "wd", 0);
+  auto etas = Numbers(call.attrs, form.is_multi ? "etas" : "eta", 1);
+  std::vector<TensorUpdate> tensors(form.CountIn(call));
+  etas.resize(tensors.size(), 1);
+  // What is written loses its MKLDNN layout first, as the inputs may be the same arrays.
+  for (size_t k = 0; k < tensors.size(); ++k) {
+    const int weight = k * form.stride();
+    TensorUpdate& tensor = tensors[k];
+    tensor = {DType(call.Input(weight).dtype), int64_t(call.Input(weight).shape.Size()),
+              float(lrs.at(k)), float(wds.at(k)), float(etas[k])};
+    tensor.out = call.Write(k).data;
+    for (int i = 0; i < StateCount(form.rule); ++i)
+      tensor.states[i] = call.Modify(weight + 2 + i).data;
+    if (form.has_master)
+      tensor.master = static_cast<float*>(call.Modify(weight + form.stride() - 1).data);
+  }
+  for (size_t k = 0; k < tensors.size(); ++k) {
+    const bool may_overlap_in_part = k == 0 && call.AddressOf(0) != tensors[0].out;
+    const Aliasing aliasing = may_overlap_in_part ? Aliasing::kApart : Aliasing::kAny;
+    tensors[k].weight = call.Read(k * form.stride(), {}, aliasing).data;
+    void* gradient = call.Read(k * form.stride() + 1).data;
+    tensors[k].gradient = gradient;
+    // Stock's _adamw_update leaves the scaled gradient in its input, and programs can see that.
+    const bool changes_gradient = form.rule == Rule::kAdamW && !form.has_master && !form.is_multi;
+    if (changes_gradient && (settings.rescale != 1 || settings.clip >= 0)) {
+      tensors[k].scaled_gradient = gradient;
+    }
+  }
+  call.Run<UpdateWeights>({settings, tensors.data(), int64_t(tensors.size())});
+}
+
+template <size_t kForm>
+void Define(Definition& definition) {
+  definition.on_gpus = false;
+  definition.supports = [](const Call& call, int) { return Supports(kForms[kForm], call); };
+  definition.forward = [](Call& call) { Update(kForms[kForm], call); };
+}
+
+template <size_t... kForm>
+auto ListAll(std::index_sequence<kForm...>) {
+  return std::array{
+      Registrar({.name = kForms[kForm].name, .define = Define<kForm>, .feature = "optimizers"})...};
+}
+
+[[maybe_unused]] const auto kListed = ListAll(std::make_index_sequence<std::size(kForms)>());
+
+}  // namespace
+
+bool CanUpdate(Rule rule, bool has_master, const std::vector<Call::Array>& arrays) {
+  if (int(arrays.size()) != 2 + StateCount(rule) + has_master) return false;
+  const Call::Array& weight = arrays[0];
+  for (size_t i = 1; i < arrays.size(); ++i) {
+    const int dtype = has_master && i > 1 ? mshadow::kFloat32 : weight.dtype;
+    if (arrays[i].dtype != dtype || arrays[i].shape != weight.shape) return false;
+  }
+  if (weight.dtype == mshadow::kFloat16) return has_master || rule != Rule::kAdamW;
+  return !has_master && (weight.dtype == mshadow::kFloat32 || weight.dtype == mshadow::kFloat64);
+}
+
+bool IsReplaced(Rule rule) {
+  return std::all_of(std::begin(kForms), std::end(kForms),
+                     [&](const Form& form) { return form.rule != rule || IsReplaced(form.name); });
+}
+
+}  // namespace mxop
