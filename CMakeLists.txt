@@ -85,7 +85,7 @@ target_include_directories(binding SYSTEM PRIVATE ${MXNET_FOLDER}/include ${MXNE
 target_compile_definitions(binding PRIVATE MXNET_USE_MKLDNN=1 MSHADOW_USE_CUDA=0 MSHADOW_USE_MKL=0
   MSHADOW_USE_CBLAS=0 MSHADOW_STAND_ALONE=1 MSHADOW_USE_F16C=0 DMLC_LOG_STACK_TRACE=0)
 # MXNet's Tuple swaps its unused slots.
-target_compile_options(binding PRIVATE -O1 -Wno-maybe-uninitialized ${USER_FLAGS})
+target_compile_options(binding PRIVATE -O2 -Wno-uninitialized -Wno-maybe-uninitialized ${USER_FLAGS})
 target_precompile_headers(binding PRIVATE <mxnet/c_api.h> <mxnet/ndarray.h> <mxnet/op_attr_types.h>)
 set_source_files_properties(src/mxnet/abi/abi.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES

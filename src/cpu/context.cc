@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 
 namespace mxop::cpu {
 
@@ -12,7 +13,12 @@ std::shared_ptr<void> Context::FromHeap(size_t bytes) {
 
 // Never null, since kernels take a null pointer for an array that is left out.
 void* Context::AllocateBytes(size_t bytes) {
-  return blocks_.emplace_back(allocator_(std::max<size_t>(bytes, 1))).get();
+  bytes = std::max<size_t>(bytes, 1);
+#ifndef __SANITIZE_ADDRESS__  // which can watch only the ends of separate blocks
+  if (bytes <= sizeof small_ - used_)
+    return small_ + std::exchange(used_, (used_ + bytes + 63) / 64 * 64);
+#endif
+  return blocks_.emplace_back(allocator_(bytes)).get();
 }
 
 }  // namespace mxop::cpu

@@ -17,6 +17,8 @@ class Context {
   explicit Context(int threads, Allocator allocator = FromHeap)
       : threads(threads), allocator_(allocator) {}
 
+  Context(const Context&) = delete;
+
   // The most to use. No result may depend on it.
   const int threads;
 
@@ -34,6 +36,9 @@ class Context {
 
   const Allocator allocator_;
   std::vector<std::shared_ptr<void>> blocks_;
+  // For small calls, which would otherwise spend much of their time in malloc.
+  size_t used_ = 0;
+  alignas(64) char small_[16 << 10];
 };
 
 }  // namespace mxop::cpu

@@ -63,8 +63,8 @@ int64_t SpanOf(const RecurrentPass::Args& args) {
 template <class T>
 class Direction {
  public:
-  Direction(const RecurrentPass::Args& args, int64_t index, T* kept, Context context)
-      : args_(args), index_(index), context_(std::move(context)) {
+  Direction(const RecurrentPass::Args& args, int64_t index, T* kept, const Context& outer)
+      : args_(args), index_(index), context_(outer.Nested()) {
     const auto take = [&](int64_t rows, int64_t columns) {
       return Matrix<T>{std::exchange(kept, kept + (rows + batch_) * columns), rows, columns};
     };
@@ -287,7 +287,7 @@ class Layers {
  private:
   Direction<T> DirectionOf(int64_t layer, int64_t side) const {
     const int64_t index = layer * r_.directions + side;
-    return {args_, index, kept_ + (args_.kept ? index : side) * of_direction_, context_.Nested()};
+    return {args_, index, kept_ + (args_.kept ? index : side) * of_direction_, context_};
   }
 
   // Padding may hold NaN, which even a product with zero would spread.

@@ -113,6 +113,27 @@ class Call {
     return attrs.name.empty() ? context.need_grad : Wants(hidden);
   }
 
+  // The call's plan: what `make` works out from the operator, its arguments, the mode, and the
+  // shapes of all arrays, and from nothing else. It is made once for each of those, and is valid
+  // until the call ends. An operator has one type of plan.
+  template <class Plan, class Make>
+  const Plan& PlanFrom(Make make) const {
+    constexpr size_t kMostPlans = 1024;  // or a program whose shapes keep changing would grow
+    thread_local std::unordered_map<std::string_view, std::pair<std::vector<char>, Plan>> known;
+    if (!plan_) {
+      const std::string_view key = KeyOfPlan();
+      auto found = known.find(key);
+      if (found == known.end()) {
+        if (known.size() == kMostPlans) known.clear();
+        std::vector<char> kept(key.begin(), key.end());
+        const std::string_view view(kept.data(), kept.size());
+        found = known.try_emplace(view, std::move(kept), make()).first;
+      }
+      plan_ = &found->second.second;
+    }
+    return *static_cast<const Plan*>(plan_);
+  }
+
   // Of a backward pass's first input: MXNet lets users pass any array to backward().
   void CheckGradient(const mxnet::TShape& shape, int dtype);
 
@@ -167,6 +188,9 @@ class Call {
   bool has_given_up_ = false;
 
  private:
+  std::string_view KeyOfPlan() const;  // valid until the thread's next
+
+  mutable const void* plan_ = nullptr;
   mutable const char* stock_reason_ = nullptr;
 };
 

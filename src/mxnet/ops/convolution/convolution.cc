@@ -13,14 +13,23 @@ using mxnet::TShape;
 // The backward pass has dy, and then these inputs. Its outputs are their gradients.
 enum Input { kData, kWeight, kBias };
 
+struct ConvolutionPlan {
+  Windows windows;
+  std::optional<Algorithm> algorithm;  // none if the shapes do not fit the windows
+};
+
 // `data` is the index of the data among the call's inputs.
-ConvolutionShape ShapeIn(const Call& call, int data) {
-  return {Windows(call.attrs), call.Input(data).shape, call.Input(data + kWeight).shape,
+ConvolutionShape ShapeIn(const Call& call, int data, const Windows& windows) {
+  return {windows, call.Input(data).shape, call.Input(data + kWeight).shape,
           data ? call.Input(0).shape : call.Result(0).shape, data == 0};
 }
 
-Algorithm AlgorithmFor(const Call& call, const ConvolutionShape& shape) {
-  return ChooseAlgorithm(shape, shape.is_forward && !call.context.is_train);
+const ConvolutionPlan& PlanOf(const Call& call, int data) {
+  return call.PlanFrom<ConvolutionPlan>([&]() -> ConvolutionPlan {
+    const ConvolutionShape shape = ShapeIn(call, data, Windows(call.attrs));
+    if (!shape.Fits(call.Input(data + kWeight).shape[0])) return {shape, {}};
+    return {shape, ChooseAlgorithm(shape, shape.is_forward && !call.context.is_train)};
+  });
 }
 
 bool Supports(const Call& call, int data) {
@@ -30,26 +39,26 @@ bool Supports(const Call& call, int data) {
       y.Size() == 0) {
     return call.Decline("it is empty, has three dimensions, or has its channels last");
   }
-  const ConvolutionShape shape = ShapeIn(call, data);
-  if (!shape.Fits(call.Input(data + kWeight).shape[0])) return false;
+  const auto& [windows, algorithm] = PlanOf(call, data);
+  if (!algorithm) return false;
+  const ConvolutionShape shape = ShapeIn(call, data, windows);
   const bool is_quick_backward = shape.columns.size <= 3 && shape.columns.stride > 1;
   if (shape.inputs == 1 && BlockOf(call, data) > 1 && shape.BlockInStock() > 1 &&
       (!data || is_quick_backward)) {
     return call.Decline(
         "stock runs this pass of a blocked depthwise one as fast as the memory allows");
   }
-  return AlgorithmFor(call, shape) != Algorithm::kStock ||
-         call.Decline("stock's kernel is as fast for its shape");
+  return algorithm != Algorithm::kStock || call.Decline("stock's kernel is as fast for its shape");
 }
 
 void ConvolveOrGiveUp(Call& call, const ConvolutionShape& shape, const ConvolutionArgs& args) {
-  if (!Convolve(call, shape, shape.groups, AlgorithmFor(call, shape), args))
+  if (!Convolve(call, shape, shape.groups, *PlanOf(call, !shape.is_forward).algorithm, args))
     call.GiveUp("a weight or its gradient is not finite");
 }
 
 void Forward(Call& call) {
   if (!call.Wants(0)) return;
-  const ConvolutionShape shape = ShapeIn(call, 0);
+  const ConvolutionShape shape = ShapeIn(call, 0, PlanOf(call, 0).windows);
   ConvolutionArgs args{};
   args.y = WriteImage(call, 0, shape.BlockInStock());
   args.x = ReadImage(call, kData);
@@ -59,7 +68,7 @@ void Forward(Call& call) {
 }
 
 void Backward(Call& call) {
-  const ConvolutionShape shape = ShapeIn(call, 1);
+  const ConvolutionShape shape = ShapeIn(call, 1, PlanOf(call, 1).windows);
   ConvolutionArgs args{};
   args.is_backward = true;
   args.dx = WriteImage(call, kData, shape.BlockInStock());

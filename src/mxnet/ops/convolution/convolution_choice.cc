@@ -85,7 +85,9 @@ Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
                             (shape.is_forward || PixelsOf(shape) >= 160);
   const double small = CostWithTiles(shape, 2, predicts);
   const double cost = may_be_large ? std::min(CostWithTiles(shape, 4, predicts), small) : small;
-  if (cost > CostInStock(shape, predicts) + kCostOfACall / shape.groups) return Algorithm::kStock;
+  // In prediction stock starts sooner, as it has its weights in order already.
+  const double start = kCostOfACall / (predicts ? 2 : 1) / shape.groups;
+  if (cost > CostInStock(shape, predicts) + start) return Algorithm::kStock;
   return cost < small ? Algorithm::kLargeTiles : Algorithm::kSmallTiles;
 }
 
@@ -106,19 +108,20 @@ Algorithm ChooseAlgorithm(const ConvolutionShape& shape, bool predicts) {
 
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around) {
   const Algorithm algorithm = ChooseAlgorithm(shape, true);
-  if (algorithm != Algorithm::kStock || shape.x.ndim() > 4) return algorithm;
+  if (algorithm == Algorithm::kNarrow || shape.x.ndim() > 4) return algorithm;
   const int64_t rows = PixelsOf(shape), depth = shape.inputs * TapsOf(shape);
   const int64_t weights = shape.groups * InVectors(shape.outputs) * depth;
+  // Packing and each image cost as much as some rows, and a plain output as some terms.
+  const bool is_tiny =
+      (rows + 8 * shape.y[0] + 16) * shape.groups * InVectors(shape.outputs) * (depth + 32) <
+      kCostOfACall / 2;
+  if (algorithm != Algorithm::kStock) return is_tiny ? Algorithm::kDirect : algorithm;
   const double useful = UsefulShare(shape);
   // Where all its taps count, kDots reads no more than stock does.
   if (rows <= DotConvolution::kMostRows && depth >= kLeastDotTerms && shape.outputs >= 4 &&
       (!around.may_reorder_weight || (rows <= 8 && useful >= 0.9 && weights >= 32 * depth))) {
     return Algorithm::kDots;
   }
-  // Packing and each image cost as much as some rows, and a plain output as some terms.
-  const bool is_tiny =
-      (rows + 8 * shape.y[0] + 16) * shape.groups * InVectors(shape.outputs) * (depth + 32) <
-      kCostOfACall / 2;
   // The channels of plain data lie far apart, so there must be few, or the image must be in cache.
   const bool suits_plain =
       TapsOf(shape) == 1 ? Product(shape.x, 1, shape.x.ndim()) <= 1 << 18 : depth <= 256;

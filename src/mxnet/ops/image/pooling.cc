@@ -49,24 +49,20 @@ bool IsServedData(const Call& call, Call::Array x) {
          call.Decline("it is empty, or has three dimensions");
 }
 
-bool Supports(const Call& call, int) {
-  const NodeAttrs& attrs = call.attrs;
-  const Call::Array x = call.Input(IndexOfData(call));
-  if (!IsServedData(call, x)) return false;
+bool TakesArguments(const NodeAttrs& attrs, const TShape& x) {
   const std::string_view type = Text(attrs, "pool_type"), layout = Text(attrs, "layout");
   const int sides = Integers(attrs, "kernel").size();
-  int64_t window = IsGlobal(attrs) ? Product(x.shape, 2, x.shape.ndim()) : 1;
+  int64_t window = IsGlobal(attrs) ? Product(x, 2, x.ndim()) : 1;
   for (const int64_t size : Integers(attrs, "kernel")) window *= size;
   return window <= Pool::kMostPlaces && (type.empty() || type == "max" || type == "avg") &&
          (!IsGiven(attrs, "layout") || layout == "NCHW" || layout == "NCW") &&
          Text(attrs, "pooling_convention") != "same" &&
-         (sides == x.shape.ndim() - 2 || (sides == 0 && !IsMax(attrs))) &&
-         SlidingAxis(attrs, x.shape, 0).outputs && SlidingAxis(attrs, x.shape, 1).outputs;
+         (sides == x.ndim() - 2 || (sides == 0 && !IsMax(attrs)));
 }
 
 // MKLDNN keeps the layout of x. But stock does not ask it for a mean whose last window is cut
 // short, which in the backward pass it judges by the shape of dy.
-bool IsBlockedInStock(const Call& call, int) {
+bool IsBlockedInStock(const Call& call) {
   if (Integers(call.attrs, "kernel").empty()) return false;
   for (int side = 0; side < 2 && !IsMax(call.attrs) && RoundsUp(call.attrs); ++side) {
     const Window window = WindowOf(call.attrs, side);
@@ -74,6 +70,25 @@ bool IsBlockedInStock(const Call& call, int) {
     if (window.stride < 1 || room % window.stride) return false;
   }
   return true;
+}
+
+struct PoolingPlan {
+  Pool::Axis rows, columns;  // either has no outputs if stock must serve
+  bool is_max, is_blocked_in_stock;
+};
+
+const PoolingPlan& PlanOf(const Call& call) {
+  return call.PlanFrom<PoolingPlan>([&]() -> PoolingPlan {
+    const TShape& x = call.Input(IndexOfData(call)).shape;
+    if (!TakesArguments(call.attrs, x)) return {};
+    return {SlidingAxis(call.attrs, x, 0), SlidingAxis(call.attrs, x, 1), IsMax(call.attrs),
+            IsBlockedInStock(call)};
+  });
+}
+
+bool Supports(const Call& call, int) {
+  return IsServedData(call, call.Input(IndexOfData(call))) && PlanOf(call).rows.outputs &&
+         PlanOf(call).columns.outputs;
 }
 
 void RunPool(Call& call, Pool::Args args) {
@@ -88,28 +103,24 @@ Image PlacesIn(const Tensor& workspace, Image y) {
 }
 
 void Forward(Call& call) {
-  const TShape& shape = call.Input(0).shape;
   if (!call.Wants(0)) return;
-  const bool is_max = IsMax(call.attrs);
+  const auto& [rows, columns, is_max, _] = PlanOf(call);
   const Image y = WriteImage(call, 0, BlockOf(call, 0));
   const Image places =
       is_max && call.IsRecorded(kPlaces) ? PlacesIn(call.WriteHidden(kPlaces), y) : Image();
-  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, SlidingAxis(call.attrs, shape, 0),
-                 SlidingAxis(call.attrs, shape, 1)});
+  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, rows, columns});
 }
 
 void Backward(Call& call) {
   const int data = IndexOfData(call);
-  const TShape& shape = call.Input(data).shape;
   call.CheckGradient(call.Input(data + 1).shape, mshadow::kFloat32);
   if (!call.Wants(0)) return;
-  const bool is_max = IsMax(call.attrs);
+  const auto& [rows, columns, is_max, _] = PlanOf(call);
   const Tensor workspace = is_max ? call.Read(kSavedPlaces) : Tensor{};
   if (is_max && !Pool::IsPlace(*static_cast<const int32_t*>(workspace.data)))
     call.GiveUp("stock ran its forward pass");
   const Image dx = WriteImage(call, 0, BlockOf(call, data)), dy = ReadImage(call, 0);
-  RunPool(call, {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(),
-                 SlidingAxis(call.attrs, shape, 0), SlidingAxis(call.attrs, shape, 1)});
+  RunPool(call, {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(), rows, columns});
 }
 
 void Define(Definition& definition) {
@@ -117,7 +128,9 @@ void Define(Definition& definition) {
   definition.backward = Backward;
   definition.supports = Supports;
   definition.serves = "maxima and means with channels first, and an input in every window";
-  definition.blocked_in_stock = IsBlockedInStock;
+  definition.blocked_in_stock = [](const Call& call, int) {
+    return PlanOf(call).is_blocked_in_stock;
+  };
   // No kernel reads the gradient of the hidden output, which MXNet would first fill with zeros.
   definition.gradient = [stock = definition.gradient](const nnvm::ObjectPtr& node,
                                                       const auto& given) {

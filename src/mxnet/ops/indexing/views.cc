@@ -106,6 +106,13 @@ bool Repeats(const StridedView& view) {
   return false;
 }
 
+const StridedView& ViewFor(const Call& call, ViewMaker make, bool is_backward) {
+  return call.PlanFrom<StridedView>([&] {
+    const TShape &in = call.Input(0).shape, &out = call.Result(0).shape;
+    return is_backward ? make(call.attrs, out, in) : make(call.attrs, in, out);
+  });
+}
+
 bool Supports(const Call& call, ViewMaker make, bool is_backward) {
   const Call::Array x = is_backward ? call.Result(0) : call.Input(0),
                     y = is_backward ? call.Input(0) : call.Result(0);
@@ -115,7 +122,7 @@ bool Supports(const Call& call, ViewMaker make, bool is_backward) {
   if (!IsFloat(DType(x.dtype)) && !IsInteger(DType(x.dtype))) return false;
   if (make == Reshaped && call.IsBlocked(0)) return call.Decline("its data is blocked");
   // A head gradient may be any array.
-  const StridedView view = make(call.attrs, x.shape, y.shape);
+  const StridedView& view = ViewFor(call, make, is_backward);
   int64_t least = view.offset, most = view.offset;
   for (int axis = 0; axis < view.space.rank; ++axis) {
     (view.strides[axis] < 0 ? least : most) += (view.space.extents[axis] - 1) * view.strides[axis];
@@ -126,12 +133,11 @@ bool Supports(const Call& call, ViewMaker make, bool is_backward) {
 }
 
 void Run(Call& call, ViewMaker make, bool is_backward) {
-  const TShape &in = call.Input(0).shape, &out = call.Result(0).shape;
   // Only the shape of slice_like's second input counts, so its gradient is zero.
   if (call.requests.size() > 1) Zeroed(call, 1);
   const bool is_in_place = make == Reshaped && call.requests[0] == mxnet::kWriteInplace;
   if (is_in_place && call.AddressOf(0) == call.MemoryOfResult(0).address) return;
-  CopyView(call, is_backward ? make(call.attrs, out, in) : make(call.attrs, in, out), is_backward);
+  CopyView(call, ViewFor(call, make, is_backward), is_backward);
 }
 
 void Define(ViewMaker make, bool is_backward, Definition& definition) {

@@ -16,12 +16,12 @@ enum Input { kData, kParameters, kState, kCell };
 
 struct LastPass : State {
   Recurrence recurrence;
-  std::optional<cpu::Context> memory;  // which owns `kept`
+  std::unique_ptr<cpu::Context> memory;  // which owns `kept`
   void* kept = nullptr;
 
   void Keep() {
-    kept =
-        memory.emplace(CpuContext()).Allocate<char>(recurrence.kept() * SizeOf(recurrence.dtype));
+    memory.reset(new auto(CpuContext()));
+    kept = memory->Allocate<char>(recurrence.kept() * SizeOf(recurrence.dtype));
   }
 };
 

@@ -33,9 +33,12 @@ void Define(bool is_mean, bool is_backward, Definition& definition) {
   const auto data_of = [=](const Call& call) {
     return is_backward ? call.Result(0) : call.Input(0);
   };
+  const auto kept_by = [=](const Call& call) -> const TShape& {
+    return call.PlanFrom<TShape>([&] { return KeptShape(call, data_of(call).shape); });
+  };
   definition.supports = [=](const Call& call, int) {
     const Call::Array data = data_of(call), sums = is_backward ? call.Input(0) : call.Result(0);
-    const TShape kept = KeptShape(call, data.shape);
+    const TShape& kept = kept_by(call);
     const auto is_served = [](int dtype) {
       return dtype == mshadow::kFloat32 || dtype == mshadow::kFloat16;
     };
@@ -45,7 +48,7 @@ void Define(bool is_mean, bool is_backward, Definition& definition) {
   };
   definition.serves = "float16 and float32, with no initial value";
   definition.forward = [=](Call& call) {
-    const TShape &shape = data_of(call).shape, kept = KeptShape(call, shape);
+    const TShape &shape = data_of(call).shape, &kept = kept_by(call);
     const int64_t count = is_mean ? shape.Size() / kept.Size() : 1;
     Map map(call, shape);
     if (is_backward) {
