@@ -85,8 +85,8 @@ Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
                             (shape.is_forward || PixelsOf(shape) >= 160);
   const double small = CostWithTiles(shape, 2, predicts);
   const double cost = may_be_large ? std::min(CostWithTiles(shape, 4, predicts), small) : small;
-  // In prediction stock starts sooner, as it has its weights in order already.
-  const double start = kCostOfACall / (predicts ? 2 : 1) / shape.groups;
+  // With a few tiles our time is that of the weights, which stock has in order when it predicts.
+  const double start = kCostOfACall / (predicts && PixelsOf(shape) <= 64 ? 2 : 1) / shape.groups;
   if (cost > CostInStock(shape, predicts) + start) return Algorithm::kStock;
   return cost < small ? Algorithm::kLargeTiles : Algorithm::kSmallTiles;
 }
