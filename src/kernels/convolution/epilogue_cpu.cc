@@ -15,15 +15,21 @@ constexpr int64_t kRun = 128;  // vectors, which stay in the nearest cache
 void FinishPixels(const Image& y, const Epilogue& epilogue, int threads) {
   const Grouping grouping = Grouping::Whole(y.channels);
   const Finisher finisher(epilogue, grouping);
-  const int64_t vectors = grouping.vectors(), runs = DivideUp(y.pixels(), kRun);
-  ParallelFor(y.batch * vectors * runs, threads, [&](int64_t task, int64_t end) {
+  // With channels last a vector's pixels lie far apart, and only a few share the cache well.
+  const int64_t vectors = grouping.vectors(), side_by_side = y.block > 16 ? vectors : 1;
+  const int64_t run = side_by_side > 1 ? 8 : kRun, runs = DivideUp(y.pixels(), run);
+  std::vector<Finisher::Channels> channels;
+  for (int64_t vector = 0; vector < vectors; ++vector)
+    channels.push_back(finisher.ChannelsOf(vector));
+  ParallelFor(y.batch * vectors / side_by_side * runs, threads, [&](int64_t task, int64_t end) {
     Pixel copy[kRun], scratch[kRun];
     for (; task < end; ++task) {
-      const int64_t vector = task / runs % vectors, image = task / runs / vectors;
-      const int64_t first = task % runs * kRun, count = std::min(kRun, y.pixels() - first);
-      const Pixel* const sums = Plane(y, grouping, image, vector).Read(first, count, copy);
-      finisher.Write(y, image, finisher.ChannelsOf(vector), first, count, const_cast<Pixel*>(sums),
-                     scratch);
+      const int64_t start = task / runs * side_by_side, image = start / vectors;
+      const int64_t first = task % runs * run, count = std::min(run, y.pixels() - first);
+      for (int64_t k = 0, vector = start % vectors; k < side_by_side; ++k, ++vector) {
+        const Pixel* const sums = Plane(y, grouping, image, vector).Read(first, count, copy);
+        finisher.Write(y, image, channels[vector], first, count, const_cast<Pixel*>(sums), scratch);
+      }
     }
   });
 }

@@ -134,7 +134,9 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
     return Algorithm::kDirect;
   }
   // Stock takes as long as some 100 rows to reorder a copy of the weights, and we a fifth of that.
-  const bool copy_is_slower = !around.may_reorder_weight && rows + 20 < useful * rows + 100;
+  const int64_t own_depth = depth + (around.writes_blocks ? 0 : 32);
+  const bool copy_is_slower =
+      !around.may_reorder_weight && (rows + 20) * own_depth < (useful * rows + 100) * depth;
   return copy_is_slower && fills_lanes ? Algorithm::kDirect : Algorithm::kStock;
 }
 
