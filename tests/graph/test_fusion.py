@@ -11,6 +11,7 @@ from mxnet.gluon import nn
 import mxop
 
 from chains import FRONT_ENDS, Block, Chain, assert_agree, reference, run
+from operators import served
 from support import blocked, is_blocked, run_python
 
 ACTIVATIONS = ["Activation", "relu", "clip", "leaky", "prelu"]
@@ -408,3 +409,27 @@ def test_two_chains_on_the_same_input_stay_two():
     actual = [each.asnumpy() for each in graph(mx.nd.array(x[::-1]))]
     np.testing.assert_allclose(actual, [np.exp(2 * x), np.exp(3 * x), np.tanh(2 * x)], 1e-6)
     assert mxop.status()["ran"]["fused chain"] == before + 3
+
+
+def test_a_value_that_a_chain_reads_twice_gets_both_gradients():
+    inner = mx.sym.flip(mx.sym.var("x"), axis=0) * 2
+    x = np.float32([0.5, -1, 0.25])
+    executor = (inner * mx.sym.exp(inner)).simple_bind(mx.cpu(), x=x.shape)
+    with served() as counts:
+        executor.forward(True, x=x), executor.backward(mx.nd.ones(3))
+    assert counts["fused chain backward"] == 1
+    expected = 2 * np.exp(2 * x) * (1 + 2 * x)
+    np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), expected, 1e-6, 1e-6)
+
+
+def test_a_norm_does_not_move_past_another_that_shares_its_statistics():
+    shared = [mx.sym.var(name) for name in ("gamma", "beta", "mean", "var")]
+    first, second = (mx.sym.BatchNorm(mx.sym.var(name), *shared, momentum=0.5) for name in "ab")
+    y = mx.sym.relu(first + mx.sym.flip(second, axis=0))
+    before = fused_places()
+    executor = y.simple_bind(mx.cpu(), a=(2, 1), b=(2, 1))
+    executor.forward(True, a=np.full((2, 1), 4), b=np.full((2, 1), 16))
+    executor.backward(mx.nd.ones((2, 1))), mx.nd.waitall()
+    # As in stock, the first norm updates it first.
+    assert executor.aux_dict["mean"].asscalar() == (4 / 2 + 16) / 2
+    assert fused_places() == before

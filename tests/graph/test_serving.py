@@ -36,6 +36,10 @@ ENDINGS = {
         lambda y, s: y * (y + 3).clip(0, 6) / 6,
         lambda y, s, _: y * (y + 3).clip(0, 6) / 6,
     ),
+    "a sum that is read again after relu": (
+        lambda y, s: mx.sym.relu(y) - y,
+        lambda y, s, _: np.maximum(y, 0) - y,
+    ),
     "dropout and sigmoid": (
         lambda y, s: mx.sym.sigmoid(mx.sym.identity(mx.sym.Dropout(y))),
         lambda y, s, _: 1 / (1 + np.exp(-y)),

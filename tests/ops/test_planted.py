@@ -185,10 +185,10 @@ FAULTS = {
         "(void)args.has_given_up, ",
         "convolution",
     ),
-    "the strided engine merges axes for one array": (
-        "cpu/strided/tiles.h",
-        "merges = arrays[k]->strides[axis] ==",
-        "merges = k > 0 || arrays[k]->strides[axis] ==",
+    "the strided engine miscounts a mean": (
+        "kernels/elementwise/strided_map_cpu.cc",
+        "1 / summed_->divisor;",
+        "1 / (summed_->divisor + 1);",
         "table",
     ),
     "a clipped cell passes its gradient": (
@@ -201,7 +201,7 @@ FAULTS = {
         "mxnet/graph/fused_chain.cc",
         "sum = sum ? *sum + term : term;",
         "sum = term;",
-        "programs",
+        "fusion",
     ),
     "a fused layer overwrites what is read again": (
         "mxnet/graph/fused_layer.cc",
@@ -215,11 +215,11 @@ FAULTS = {
         "{{IsFusableNorm}, {IsAddition, true}",
         "fusion",
     ),
-    "a tracker although beta learns": (
+    "a tracker behind a frozen backbone": (
         "mxnet/graph/track_statistics.cc",
-        "!gate.IsConstant(inputs[kBeta].node) ||",
-        "",
-        "*",
+        "!ComesFromOneInput(inputs[kData])",
+        "false",
+        "non_affine_norms",
     ),
     "plans that MXNet takes for one": (
         "mxnet/graph/plan.cc",
