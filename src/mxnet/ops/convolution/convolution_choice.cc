@@ -73,7 +73,10 @@ double CostInStock(const ConvolutionShape& shape, bool predicts) {
   const double of_pixel = has_blocks ? UsefulShare(shape) * weights + 95 * shape.inputs
                                      : 1.4 * weights + 550 * shape.inputs;
   return PixelsOf(shape) * (of_pixel + (predicts ? 9 : 50) * shape.outputs) +
-         (predicts ? 7 : 54) * weights;
+         (predicts     ? 7
+          : has_blocks ? 54
+                       : 12) *
+             weights;  // only blocks need them reordered
 }
 
 Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
@@ -87,7 +90,9 @@ Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
   const double cost = may_be_large ? std::min(CostWithTiles(shape, 4, predicts), small) : small;
   // With a few tiles our time is that of the weights, which stock has in order when it predicts.
   const double start = kCostOfACall / (predicts && PixelsOf(shape) <= 64 ? 2 : 1) / shape.groups;
-  if (cost > CostInStock(shape, predicts) + start) return Algorithm::kStock;
+  const bool is_mostly_padding = UsefulShare(shape) < 0.2;
+  if (cost > CostInStock(shape, predicts) + (is_mostly_padding ? 0 : start))
+    return Algorithm::kStock;
   return cost < small ? Algorithm::kLargeTiles : Algorithm::kSmallTiles;
 }
 
