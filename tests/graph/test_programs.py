@@ -18,7 +18,7 @@ PARTS = 4  # so that several processes can share the work
 TOLERANCE = 2e-4  # for stock's errors, relative to an array's largest element or else to 1
 
 
-def run_programs(module, folder, seeds, attempt, replace):
+def run_programs(module, folder, seeds, attempt, replace, **settings):
     """Returns the outcomes by seed, and what mxop did. With `replace=None` it is not loaded."""
     folder.mkdir()
     code = f"""
@@ -30,7 +30,8 @@ def run_programs(module, folder, seeds, attempt, replace):
         print(json.dumps(mxop._status.read_status()))
     """
     # The arrays are too small for mxop's threads, and stock's would only wait for each other.
-    printed = run_python(code, folder, MXOP_REPLACE=replace or "", OMP_NUM_THREADS="1").stdout
+    settings.update(MXOP_REPLACE=replace or "", OMP_NUM_THREADS="1")
+    printed = run_python(code, folder, **settings).stdout
     status = json.loads(printed.splitlines()[-1])
     return {seed: load_outcome(seed, folder) for seed in seeds}, status
 
@@ -102,7 +103,16 @@ def compare(module, folder, seeds, replace):
         seeds = []
         for seed, ours in outcomes.items():
             stock = expected[seed]
-            if wrong := faults(stock, ours) or (attempt and differences(stock, ours)):
+            wrong = faults(stock, ours)
+            if attempt and not wrong and (wrong := differences(stock, ours)):
+                # Some of stock's sparse gradients are memory that nothing has written. Those change
+                # with what malloc hands out, and leave no value to compare with.
+                where = folder / f"stock again {seed}"
+                again, _ = run_programs(module, where, [seed], attempt, None, MALLOC_PERTURB_="65")
+                wrong = [key for key in wrong if key not in differences(stock, again[seed])]
+                if not wrong:
+                    continue
+            if wrong:
                 failures.append(f"seed {seed}: {wrong[:4]}\n    {stock.description}")
             elif differences(stock, ours):
                 seeds.append(seed)
