@@ -1,8 +1,8 @@
 // Reads an operator's arguments, and words its errors.
 //
 // Arguments are read from their text. NodeAttrs::parsed keeps stock's own struct, which
-// quantization, operator fusion and stock's GPU kernels rely on. Tuples take long to read, so an
-// operator that has any reads them in Call::PlanFrom.
+// quantization, operator fusion and stock's GPU kernels rely on. Tuples take long to read, which
+// Call::PlanFrom can spare.
 #pragma once
 
 #include <mxnet/base.h>

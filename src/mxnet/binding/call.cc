@@ -53,7 +53,7 @@ void Call::CheckGradient(const TShape& shape, int dtype) {
 // node for each call. So a plan is found by what it was made from.
 std::string_view Call::KeyOfPlan() const {
   thread_local std::vector<char> buffer;
-  std::vector<char>& key = buffer;
+  std::vector<char>& key = buffer;  // in a shared library, each use of a thread_local is a call
   size_t size = 0;
   const auto add = [&](const void* data, uint32_t bytes) {
     if (key.size() < size + sizeof bytes + bytes) key.resize(2 * (size + sizeof bytes + bytes));

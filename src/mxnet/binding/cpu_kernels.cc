@@ -98,11 +98,11 @@ void SetStatefulCpuKernel(const nnvm::Op& op, const Service& service) {
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
       [=](const OpStatePtr& state, const OpContext& context, const auto&... arrays) {
-        const NodeState* node = &NodeState::In(state, usage.name());
-        if (node->own) return serve(state, context, arrays..., false);
-        usage.Count(node->stock_reason);
-        stock.Run(node->attrs(), arrays..., Bound(on_blobs, node->stock, context),
-                  Bound(on_arrays, node->stock, context));
+        const NodeState& node = NodeState::In(state, usage.name());
+        if (node.own) return serve(state, context, arrays..., false);
+        usage.Count(node.stock_reason);
+        stock.Run(node.attrs(), arrays..., Bound(on_blobs, node.stock, context),
+                  Bound(on_arrays, node.stock, context));
       });
   abi::SetAttribute<mxnet::FStatefulCompute>(
       op, "FStatefulCompute<cpu>",

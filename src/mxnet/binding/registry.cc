@@ -130,9 +130,13 @@ const Traits& TraitsOf(const NodeAttrs& attrs) {
   return found == by_name.end() ? by_name.at("") : found->second;
 }
 
-std::optional<Elementwise> Elementwise::Of(const NodeAttrs& attrs) {
+std::optional<Elementwise> Elementwise::OfAny(const NodeAttrs& attrs) {
   const auto& of = TraitsOf(attrs).elementwise;
-  return of && IsReplaced(attrs.op->name) ? of(attrs) : std::nullopt;
+  return of ? of(attrs) : std::nullopt;
+}
+
+std::optional<Elementwise> Elementwise::Of(const NodeAttrs& attrs) {
+  return attrs.op && IsReplaced(attrs.op->name) ? OfAny(attrs) : std::nullopt;
 }
 
 void Register(const Operator& op) {

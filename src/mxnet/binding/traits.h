@@ -25,6 +25,8 @@ enum class Layouts {
 struct Elementwise {
   // None if it is no such node, or MXOP_REPLACE leaves it to stock.
   static std::optional<Elementwise> Of(const nnvm::NodeAttrs& attrs);
+  // The same, whoever's kernel serves it.
+  static std::optional<Elementwise> OfAny(const nnvm::NodeAttrs& attrs);
 
   // `inputs` are the node's, in order.
   elementwise::Terms TermsOf(const Value* inputs) const;

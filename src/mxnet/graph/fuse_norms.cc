@@ -26,8 +26,7 @@ bool IsRelu(const Graph&, const ObjectPtr& node) {
 }
 
 bool IsAddition(const Graph&, const ObjectPtr& node) {
-  const auto& as_function = TraitsOf(node->attrs).elementwise;
-  const std::optional<Elementwise> map = as_function ? as_function(node->attrs) : std::nullopt;
+  const std::optional<Elementwise> map = Elementwise::OfAny(node->attrs);
   return map && map->function == &elementwise::kAdd && map->operands.size() == 2;
 }
 

@@ -138,8 +138,7 @@ void DefineLeakyRelu(Definition& definition) {
 }  // namespace
 
 std::optional<StockActivation> StockActivationOf(const nnvm::NodeAttrs& attrs) {
-  const auto& as_function = TraitsOf(attrs).elementwise;
-  const std::optional<Elementwise> node = as_function ? as_function(attrs) : std::nullopt;
+  const std::optional<Elementwise> node = Elementwise::OfAny(attrs);
   if (!node) return {};
   if (node->function == &kQuietRelu) return StockActivation::kActivation;
   if (node->function == &kRelu) return StockActivation::kRelu;
