@@ -158,13 +158,18 @@ struct Part {
 };
 
 template <class V>
+MXOP_INLINE V LaneNumbers() {
+  using Lane = std::decay_t<decltype(V{}[0])>;
+  static constexpr Lane kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  V numbers;
+  std::memcpy(&numbers, kNumbers, sizeof numbers);
+  return numbers;
+}
+
+template <class V>
 MXOP_INLINE auto FirstLanes(int count) {
-  using Mask = decltype(V{} < V{});
-  using Lane = std::decay_t<decltype(Mask{}[0])>;
-  static constexpr Lane kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  Mask indices;
-  std::memcpy(&indices, kIndices, sizeof indices);
-  return indices < Lane(count);
+  const auto numbers = LaneNumbers<decltype(V{} < V{})>();
+  return numbers < std::decay_t<decltype(numbers[0])>(count);
 }
 
 template <class V, class T>
@@ -247,6 +252,29 @@ MXOP_INLINE void WriteNontemporal(void* to, V value) {
   } else {
     _mm512_stream_si512(static_cast<__m512i*>(to), __m512i(value));
   }
+}
+
+// These two touch only the lanes of a mask, and give zeros in the rest.
+MXOP_INLINE Vec<float> GatherWhere(Vec<int32_t> mask, const float* from, Vec<int32_t> places) {
+#if defined(__AVX512F__)
+  return _mm512_mask_i32gather_ps(__m512{}, _mm512_movepi32_mask(__m512i(mask)), __m512i(places),
+                                  from, 4);
+#else
+  Vec<float> values;
+  for (int lane = 0; lane < kLanes<float>; ++lane)
+    values[lane] = mask[lane] ? from[places[lane]] : 0;
+  return values;
+#endif
+}
+
+MXOP_INLINE Vec<float> LoadWhere(Vec<int32_t> mask, const float* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(_mm512_movepi32_mask(__m512i(mask)), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(mask));
+#else
+  return GatherWhere(mask, from, Vec<int32_t>{0, 1, 2, 3});
+#endif
 }
 
 template <class A, class T, class Extent = Whole>

@@ -74,6 +74,16 @@ LAYERS = {
     "many rows": ((3, 144, 30, 31), {"kernel": (1, 1), "num_filter": 144}),
     "few rows": ((2, 130, 11), {"kernel": (5,), "pad": (2,), "num_filter": 130, "num_group": 2}),
     "some rows": ((13, 300), None),
+    # In these the lanes are pixels, whose last vector is not full.
+    "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
+    "deep planes": ((2, 21, 23, 19), {"kernel": (3, 5), "pad": (1, 2), "num_filter": 21}),
+    "narrow planes": (
+        (1, 6, 70, 5),
+        {"kernel": (5, 3), "pad": (4, 1), "dilate": (2, 1), "num_filter": 6, "num_group": 2},
+    ),
+    "long": ((1, 102, 150), {"kernel": (3,), "pad": (1,), "num_filter": 102}),
+    "strided planes": ((2, 1, 45, 58), {"kernel": (3, 3), "stride": (2, 3), "num_filter": 27}),
+    "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
     "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
 }
 # Stock's kernel runs these, and the fused layer their other steps.
@@ -82,9 +92,7 @@ STOCKS_LAYERS = {
         (1, 64, 9, 9),
         {"kernel": (3, 3), "pad": (6, 6), "dilate": (6, 6), "num_filter": 64},
     ),
-    "mostly padding": ((3, 128, 1, 1), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 128}),
-    "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
-    "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
+    "mostly padding": ((3, 128, 1, 1), {"kernel": (7, 7), "pad": (3, 3), "num_filter": 128}),
     "groups": (
         (3, 128, 1, 2),
         {"kernel": (5, 5), "pad": (2, 2), "num_filter": 128, "num_group": 2},
@@ -92,7 +100,7 @@ STOCKS_LAYERS = {
     "few units": ((2000, 3), None),
 }
 VOLUME = (1, 16, 3, 4, 5), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 16}
-WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows"]
+WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows", "long"]
 WITH_WEIGHTS += ["mostly padding", "groups"]
 
 
@@ -248,7 +256,7 @@ pytestmark = pytest.mark.skipif(instruction_set() == "baseline", reason="fused l
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("layer", [*LAYERS, *STOCKS_LAYERS])
 def test_each_layer_and_ending(layer, ending):
-    if layer == "first" and "residual" in ending:
+    if layer in ("first", "strided planes") and "residual" in ending:
         pytest.skip("its output has another shape")
     model = Model(layer, ending)
     model.check(WAYS["hybridize"](model)[0])

@@ -10,16 +10,17 @@ namespace {
 constexpr int64_t kRun = 256 / kPixelLanes;  // the pixels that a program takes at a time
 
 template <bool kAdds>
-void ScaleAndActivate(const Epilogue& epilogue, Finisher::Channels channels, const Pixel* sums,
-                      const Pixel* addends, Pixel* results, int64_t count) {
+void ScaleAndActivate(const Epilogue& epilogue, const Finisher::Channels& channels,
+                      const Pixel* sums, const Pixel* addends, Pixel* results, int64_t count) {
+  const Pixel scale = channels.scale, shift = channels.shift, slope = channels.slope;
   const auto loop = [&](auto activate) MXOP_INLINE_LAMBDA {
     for (int64_t i = 0; i < count; ++i) {
-      const Pixel value = sums[i] * channels.scale + channels.shift;
+      const Pixel value = sums[i] * scale + shift;
       results[i] = activate(kAdds ? value + addends[i] : value);
     }
   };
   const Pixel low = Broadcast(epilogue.low), high = Broadcast(epilogue.high);
-  if (epilogue.leaks) return loop([&](Pixel value) { return Leak(value, channels.slope); });
+  if (epilogue.leaks) return loop([&](Pixel value) { return Leak(value, slope); });
   if (epilogue.nan_is_low) return loop([&](Pixel value) { return value > low ? value : low; });
   loop([&](Pixel value) { return Clip(value, low, high); });
 }
@@ -113,6 +114,15 @@ void Finisher::Write(const Image& out, int64_t image, const Channels& channels, 
   plane.Write(first, count, results);
 }
 
+Finish<float> Finisher::Activation() const {
+  Finish<float> finish;
+  finish.addend = {};
+  finish.low = Broadcast(epilogue_.low), finish.high = Broadcast(epilogue_.high);
+  finish.nan_is_low = epilogue_.nan_is_low, finish.leaks = epilogue_.leaks;
+  finish.clips = !finish.nan_is_low && (epilogue_.low != -INFINITY || epilogue_.high != INFINITY);
+  return finish;
+}
+
 void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
                                 const Channels* channels, int64_t first) const {
   const Image& addend = epilogue_.addend;
@@ -132,20 +142,68 @@ void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, in
     return {start + first * array.block, array.block,
             array.At(image, (vector + 1) * kPixelLanes) - start};
   };
-  Finish<float> finish;
-  finish.addend = {};
+  Finish<float> finish = Activation();
   for (int j = 0; j < product.vectors; ++j) {
     finish.scale[j] = channels[j].scale, finish.shift[j] = channels[j].shift;
     finish.slope[j] = channels[j].slope;
   }
-  finish.low = Broadcast(epilogue_.low), finish.high = Broadcast(epilogue_.high);
-  finish.nan_is_low = epilogue_.nan_is_low, finish.leaks = epilogue_.leaks;
-  finish.clips = !finish.nan_is_low && (epilogue_.low != -INFINITY || epilogue_.high != INFINITY);
   if (addend.data) {
     const VectorRows<float> rows = rows_of(addend);
     finish.addend = {rows.data, rows.row_step, rows.vector_step};
   }
   finish.out = rows_of(out), product.finish = &finish;
+  Multiply(product);
+}
+
+PlainFinisher::PlainFinisher(const Epilogue& epilogue, const Image& out)
+    : Finisher(epilogue, Grouping::Whole(out.channels)),
+      out_(out),
+      scales_(grouping_.padded),
+      shifts_(grouping_.padded),
+      slopes_(grouping_.padded) {
+  for (int64_t first = 0; first < out.channels; first += kPixelLanes) {
+    const Channels own = ChannelsOf(first / kPixelLanes);
+    Store<float>(&scales_[first], own.scale), Store<float>(&shifts_[first], own.shift);
+    Store<float>(&slopes_[first], own.slope);
+  }
+}
+
+void PlainFinisher::Write(int64_t image, int64_t channel, Range pixels, Pixel* sums,
+                          Pixel* scratch) const {
+  const int64_t first = (image * out_.channels + channel) * out_.pixels() + pixels.begin;
+  if (const float* const addends = epilogue_.addend.data) {
+    ForEachVector<float>(pixels.size(), [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+      scratch[i / kPixelLanes] = Load<float>(addends + first + i, extent);
+    });
+  }
+  Apply({0, Broadcast(scales_[channel]), Broadcast(shifts_[channel]), Broadcast(slopes_[channel])},
+        sums, scratch, sums, DivideUp(pixels.size(), kPixelLanes));
+  float* const to = out_.data + first;
+  const bool adds = out_.adds;
+  ForEachVector<float>(pixels.size(), [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+    const Pixel result = sums[i / kPixelLanes];
+    Store<float>(to + i, adds ? result + Load<float>(to + i, extent) : result, extent);
+  });
+}
+
+void PlainFinisher::MultiplyAndWrite(TileProduct<float> product, int64_t image, int64_t channel,
+                                     Range pixels) const {
+  if (epilogue_.program || epilogue_.slopes || out_.adds || pixels.size() % kPixelLanes) {
+    Multiply(product);
+    Pixel scratch[kMostVectors];
+    for (int64_t row = 0; row < product.a.row_count; ++row) {
+      float* const sums = product.c.data + row * product.c.row_step;
+      Write(image, channel + row, pixels, reinterpret_cast<Pixel*>(sums), scratch);
+    }
+    return;
+  }
+  const int64_t first = (image * out_.channels + channel) * out_.pixels() + pixels.begin;
+  Finish<float> finish = Activation();
+  finish.row_scales = &scales_[channel], finish.row_shifts = &shifts_[channel];
+  std::fill_n(finish.slope, kMostVectors, Broadcast(epilogue_.slope));
+  if (const float* const addends = epilogue_.addend.data)
+    finish.addend = {addends + first, out_.pixels(), kPixelLanes};
+  finish.out = {out_.data + first, out_.pixels(), kPixelLanes}, product.finish = &finish;
   Multiply(product);
 }
 

@@ -36,7 +36,9 @@ class Finisher {
   void MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
                         const Channels* channels, int64_t first) const;
 
- private:
+ protected:
+  // All but the factors and the arrays.
+  Finish<float> Activation() const;
   void RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int64_t count) const;
 
   const Epilogue& epilogue_;
@@ -44,6 +46,23 @@ class Finisher {
   bool only_shifts_;
   std::vector<int> steps_;        // the instructions that the result needs
   std::vector<Pixel> constants_;  // a run for each instruction
+};
+
+// For sums whose lanes are the pixels of one channel. The output and any addend are plain.
+class PlainFinisher : Finisher {
+ public:
+  PlainFinisher(const Epilogue& epilogue, const Image& out);
+
+  // It overwrites `sums`, and as much of `scratch`.
+  void Write(int64_t image, int64_t channel, Range pixels, Pixel* sums, Pixel* scratch) const;
+
+  // The rows of the product are the channels from `channel` on, and its lanes are the pixels.
+  void MultiplyAndWrite(TileProduct<float> product, int64_t image, int64_t channel,
+                        Range pixels) const;
+
+ private:
+  const Image& out_;
+  std::vector<float> scales_, shifts_, slopes_;
 };
 
 }  // namespace mxop::cpu

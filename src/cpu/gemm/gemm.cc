@@ -55,7 +55,12 @@ struct Tile {
 
   MXOP_INLINE void Apply(const Finish<T>& f) {
     using V = Vec<T>;
-    Update([&](V sum, int, int j) MXOP_INLINE_LAMBDA { return sum * f.scale[j] + f.shift[j]; });
+    if (f.row_scales) {
+      const T *const scales = f.row_scales + row, *const shifts = f.row_shifts + row;
+      Update([&](V sum, int i, int) MXOP_INLINE_LAMBDA { return sum * scales[i] + shifts[i]; });
+    } else {
+      Update([&](V sum, int, int j) MXOP_INLINE_LAMBDA { return sum * f.scale[j] + f.shift[j]; });
+    }
     if (f.addend.data) Add(f.addend);
     if (f.nan_is_low)
       Update([&](V z, int, int) MXOP_INLINE_LAMBDA { return z > f.low ? z : f.low; });

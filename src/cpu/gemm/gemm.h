@@ -79,6 +79,7 @@ MXOP_INLINE V Leak(V value, V slope) {
 template <class T>
 struct Finish {
   Vec<T> scale[kMostVectors], shift[kMostVectors], slope[kMostVectors], low, high;
+  const T *row_scales = nullptr, *row_shifts;  // if there are some, instead of scale and shift
   bool nan_is_low, clips, leaks;
   VectorRows<const T> addend;  // it may have no data
   VectorRows<T> out;

@@ -21,8 +21,8 @@ struct ConvolutionArgs {
   int tile;  // for Winograd: the outputs along a side, 2 or 4
 
   // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
-  // a weight or its gradient is not finite. They have then changed no array that is added to. The
-  // direct one and the one of dot products never give up.
+  // a weight or its gradient is not finite. They have then changed no array that is added to. Those
+  // that have only a forward pass never give up.
   bool* has_given_up;
 
   int64_t taps() const { return rows.size * columns.size; }
@@ -37,6 +37,12 @@ struct WinogradConvolution {
 
 // The forward pass for any window, as products of matrices. A dense layer is one too.
 struct DirectConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// The same, where x, y and any addend are plain, and an image has under 2^31 pixels.
+struct PlanarConvolution {
   using Args = ConvolutionArgs;
   static void Run(const Args& args, cpu::Context& context);
 };

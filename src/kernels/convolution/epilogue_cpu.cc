@@ -19,6 +19,7 @@ void FinishPixels(const Image& y, const Epilogue& epilogue, int threads) {
   const int64_t vectors = grouping.vectors(), side_by_side = y.block > 16 ? vectors : 1;
   const int64_t run = side_by_side > 1 ? 8 : kRun, runs = DivideUp(y.pixels(), run);
   std::vector<Finisher::Channels> channels;
+  channels.reserve(vectors);
   for (int64_t vector = 0; vector < vectors; ++vector)
     channels.push_back(finisher.ChannelsOf(vector));
   ParallelFor(y.batch * vectors / side_by_side * runs, threads, [&](int64_t task, int64_t end) {
@@ -37,24 +38,15 @@ void FinishPixels(const Image& y, const Epilogue& epilogue, int threads) {
 // The lanes are the pixels of one channel, so plain arrays need not be turned round.
 void FinishChannels(const Image& y, const Epilogue& epilogue, int threads) {
   constexpr int64_t kPixels = kRun * kPixelLanes;
-  const Finisher finisher(epilogue, Grouping::Whole(y.channels));
+  const PlainFinisher finisher(epilogue, y);
   const int64_t runs = DivideUp(y.pixels(), kPixels);
   ParallelFor(y.batch * y.channels * runs, threads, [&](int64_t task, int64_t end) {
-    Pixel sums[kRun] = {}, addends[kRun] = {};
-    Finisher::Channels all{-1, {}, {}, {}};
+    Pixel sums[kRun] = {}, scratch[kRun];
     for (; task < end; ++task) {
-      const int64_t channel = task / runs % y.channels, lane = channel % kPixelLanes;
-      if (all.vector != channel / kPixelLanes) all = finisher.ChannelsOf(channel / kPixelLanes);
-      const int64_t first = task / runs * y.pixels() + task % runs * kPixels;
-      const int64_t count = std::min(kPixels, y.pixels() - task % runs * kPixels);
-      std::memcpy(sums, y.data + first, count * sizeof(float));
-      if (epilogue.addend.data) {
-        std::memcpy(addends, epilogue.addend.data + first, count * sizeof(float));
-      }
-      finisher.Apply(
-          {0, Broadcast(all.scale[lane]), Broadcast(all.shift[lane]), Broadcast(all.slope[lane])},
-          sums, addends, sums, DivideUp(count, kPixelLanes));
-      std::memcpy(y.data + first, sums, count * sizeof(float));
+      const int64_t plane = task / runs, first = task % runs * kPixels;
+      const Range pixels{first, std::min(first + kPixels, y.pixels())};
+      std::memcpy(sums, y.data + plane * y.pixels() + first, pixels.size() * sizeof(float));
+      finisher.Write(plane / y.channels, plane % y.channels, pixels, sums, scratch);
     }
   });
 }
@@ -62,7 +54,11 @@ void FinishChannels(const Image& y, const Epilogue& epilogue, int threads) {
 }  // namespace
 
 void ApplyEpilogue::Run(const Args& args, cpu::Context& context) {
-  const auto& [y, epilogue] = args;
+  auto [y, epilogue] = args;
+  for (Image* each : {&y, &epilogue.addend}) {
+    // Images of one pixel are the pixels of one image, with its channels last.
+    if (each->pixels() == 1) each->width = std::exchange(each->batch, 1), each->block = y.channels;
+  }
   const bool has_plain_rows = y.block == 1 && epilogue.addend.block == 1 && y.pixels() >= kRun / 2;
   (has_plain_rows ? FinishChannels : FinishPixels)(y, epilogue,
                                                    ThreadsFor(y.size(), context.threads));

@@ -24,8 +24,7 @@ constexpr int64_t kLeastTasks = 64;
 using Offsets = std::vector<int64_t>;
 
 MXOP_INLINE Pixel Exchange(Pixel pixel, int j) {
-  static constexpr int32_t kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return __builtin_shuffle(pixel, Read<Vec<int32_t>>(kIndices, Whole()) ^ j);
+  return __builtin_shuffle(pixel, LaneNumbers<Vec<int32_t>>() ^ j);
 }
 
 // The outputs of a band that have the same taps, and where their inputs are in a padded copy.

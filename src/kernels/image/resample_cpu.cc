@@ -11,25 +11,34 @@ using namespace cpu;
 void Resample::Run(const Args& args, cpu::Context& context) {
   const Image &from = args.from, &to = args.to;
   const Grouping grouping = Grouping::Whole(to.channels);
-  const int64_t rows = to.batch * grouping.vectors() * to.height, each = 2 * from.width + to.width;
+  // Short rows would not fill the squares in which plain pixels are turned round. So a small image
+  // is read whole, and several rows are written at once.
+  const bool is_small = from.pixels() <= 8 * kPixelLanes;
+  const int64_t rows = to.batch * grouping.vectors() * to.height,
+                band = DivideUp(4 * kPixelLanes, to.width);
+  const int64_t copied = is_small ? from.pixels() : from.width,
+                each = copied + from.width + band * to.width;
   const int threads = ThreadsFor(from.size() + to.size(), context.threads);
   Pixel* const scratch = context.Allocate<Pixel>(threads * each);
   AdviseHugePages(to);
   ParallelFor(threads, threads, [&](int64_t thread, int64_t) {
-    Pixel *const copy = scratch + thread * each, *const blend = copy + from.width,
+    Pixel *const copy = scratch + thread * each, *const blend = copy + copied,
                  *const results = blend + from.width;
     const Range own = Range::Part(rows, threads, thread);
     for (int64_t at = own.begin; at < own.end;) {
       const int64_t image = at / to.height / grouping.vectors(),
                     vector = at / to.height % grouping.vectors();
       const Plane in(from, grouping, image, vector), out(to, grouping, image, vector);
-      for (int64_t row = at % to.height; row < to.height && at < own.end; ++row, ++at) {
+      const Pixel* const whole = is_small ? in.Read(0, copied, copy) : nullptr;
+      const int64_t end = std::min(to.height, at % to.height + own.end - at);
+      Pixel* result = results;
+      for (int64_t row = at % to.height; row < end; ++row, ++at) {
         std::fill_n(blend, from.width, Pixel{});
         for (const Tap tap : args.rows[row]) {
-          const Pixel* const line = in.Read(tap.input * from.width, from.width, copy);
+          const Pixel* const line = whole ? whole + tap.input * from.width
+                                          : in.Read(tap.input * from.width, from.width, copy);
           for (int64_t i = 0; i < from.width; ++i) blend[i] += tap.weight * line[i];
         }
-        Pixel* result = results;
         for (const std::vector<Tap>& taps : args.columns) {
           Pixel sum = {};
           if (taps.size() == 2) {
@@ -39,7 +48,9 @@ void Resample::Run(const Args& args, cpu::Context& context) {
           }
           *result++ = sum;
         }
-        out.Write(row * to.width, to.width, results);
+        const int64_t count = result - results;
+        if (count < band * to.width && row + 1 < end) continue;
+        out.Write((row + 1) * to.width - count, count, result = results);
       }
     }
   });

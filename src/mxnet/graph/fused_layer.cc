@@ -208,10 +208,14 @@ void RunConvolution(Call& call, const Layer& layer) {
                                call.Result(0).shape, true);
   int64_t block = hides_output ? WidestBlock() : call.may_write_blocked ? shape.BlockInStock() : 1;
   while (shape.y[1] % block) block = block > 8 ? block / 2 : 1;
-  const Algorithm algorithm = ChooseForFusedLayer(
-      shape, {!ImageLayout(call.LayoutOfInput(own[0]), shape.x).plain(), block > 1,
-              layer.members.size() > 1, MayBeReordered(InputOf(call, own[1]))});
+  const bool reads_blocks = !ImageLayout(call.LayoutOfInput(own[0]), shape.x).plain();
+  const bool adds_blocks = layer.addend >= 0 && call.IsBlocked(layer.addend);
+  const Algorithm algorithm =
+      ChooseForFusedLayer(shape, {reads_blocks, block > 1, layer.members.size() > 1,
+                                  MayBeReordered(InputOf(call, own[1])),
+                                  !reads_blocks && !adds_blocks && !(hides_output && block > 1)});
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, shape.y[1]);
+  if (algorithm == Algorithm::kPlanar) block = 1;
   const ConvolutionArgs args = ArgsOf(call, layer, InBlocks(shape.y, block));
   // The direct kernel always finishes.
   if (!Convolve(call, shape, shape.groups, algorithm, args))

@@ -121,6 +121,8 @@ bool Convolve(Call& call, const Windows& windows, int64_t groups, Algorithm algo
   args.tile = algorithm == Algorithm::kLargeTiles ? 4 : 2;
   if (algorithm == Algorithm::kDirect) {
     call.Run<DirectConvolution>(args);
+  } else if (algorithm == Algorithm::kPlanar) {
+    call.Run<PlanarConvolution>(args);
   } else if (algorithm == Algorithm::kDots) {
     call.Run<DotConvolution>(args);
   } else {

@@ -6,8 +6,8 @@
 
 namespace mxop {
 
-// kDirect and kDots have no backward pass. convolution_choice.h picks one.
-enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles };
+// kDirect, kDots and kPlanar have no backward pass. convolution_choice.h picks one.
+enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles, kPlanar };
 
 struct Windows {
   explicit Windows(Window both) : rows(both), columns(both) {}

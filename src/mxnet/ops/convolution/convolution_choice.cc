@@ -1,5 +1,7 @@
 #include "mxnet/ops/convolution/convolution_choice.h"
 
+#include <cmath>
+
 namespace mxop {
 namespace {
 
@@ -99,6 +101,86 @@ Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
 // With few rows, packing the weights takes much of the time, and stock has them packed already.
 bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
 
+// The nanoseconds that each kernel takes over a layer whose data is plain.
+struct Estimates {
+  double Planar() const {
+    const double runs = images * groups, lanes = Lanes(), of_image = rows / images;
+    const double vectors = runs * std::ceil(of_image / lanes),
+                 panels = runs * std::ceil(of_image / lanes / 4);
+    return vectors * depth * (0.046 * outputs + (is_strided ? 3.3 : 0.74)) +
+           panels * (16 + 0.56 * depth * std::ceil(outputs / 6) + 2.4 * outputs) +
+           4 * runs * outputs;
+  }
+
+  double Direct() const {
+    const double of_term =
+        outputs > Lanes() ? 0.074 : 0.127;  // with one vector, half a tile is idle
+    return filters * (rows * (of_term * depth + 1.2) + 0.68 * depth + 24 * images) +
+           2.4 * groups * depth +
+           0.3 * images * shape.x[1] *
+               ((height + 2 * shape.rows.pad) * (width + 2 * shape.columns.pad) - height * width);
+  }
+
+  double Dots() const {
+    const bool copies = rows > images || TapsOf(shape) > 1;
+    return filters * (std::ceil(depth / Lanes()) * (rows + 4.5) + 17 * rows) +
+           copies * 0.56 * rows * groups * depth - 500;
+  }
+
+  double Narrow() const {
+    const double lanes = std::exp2(std::ceil(std::log2(std::max(shape.inputs, shape.outputs))));
+    const double vectors = std::ceil(groups * lanes / Lanes()), terms = lanes * TapsOf(shape);
+    return vectors * (terms * (0.14 * rows + 7.5 * (lanes > 1)) + 2 * shape.x.Size() / shape.x[1] +
+                      70 * images);
+  }
+
+  double Stock(const Surroundings& around) const {
+    const double x = shape.x.Size(), y = shape.y.Size(), weights = groups * outputs * depth;
+    // It reorders the data for a kernel of its own if the channels suit one. Or else it copies the
+    // windows for a plain product.
+    const bool fills_lanes =
+        groups == shape.y[1] ? shape.BlockInStock() > 1
+                             : shape.outputs % Lanes() == 0 &&
+                                   (around.may_reorder_weight || shape.BlockInStock() == Lanes());
+    if (!fills_lanes && shape.BlockInStock() == 1) {
+      const double reading =
+          TapsOf(shape) > 1 || is_strided ? rows * groups * depth + 1.1 * x : 0.3 * x;
+      return 5000 + (y * (0.083 * depth + 0.87) + 0.79 * images * weights + reading) / Lanes();
+    }
+    const double useful = UsefulShare(shape),
+                 of_term = useful * (fills_lanes ? 0.04 : 0.14) + 0.022;
+    return 5500 + (y * (of_term * depth + 0.36 + 1.5 * around.has_epilogue) + 2.1 * x +
+                   weights * (0.61 * useful + 2.1 * !around.may_reorder_weight)) /
+                      Lanes();
+  }
+
+  const ConvolutionShape& shape;
+  const bool is_strided = shape.columns.stride > 1;
+  const double images = shape.y[0], rows = PixelsOf(shape), groups = shape.groups;
+  const double height = shape.x.ndim() == 4 ? shape.x[2] : 1, width = shape.x[shape.x.ndim() - 1];
+  const double outputs = shape.outputs, depth = shape.inputs * TapsOf(shape);
+  const double filters = groups * InVectors(shape.outputs) / Lanes();  // vectors of them
+};
+
+Algorithm ChooseForPlainData(const ConvolutionShape& shape, const Surroundings& around,
+                             Algorithm usual) {
+  const Estimates time{shape};
+  std::pair best(usual == Algorithm::kNarrow ? time.Narrow() : time.Stock(around), usual);
+  const auto consider = [&](double own, Algorithm algorithm) {
+    best = std::min(best, {own, algorithm});
+  };
+  // Its places are 32-bit, and spare lanes go on beyond the last row.
+  const auto reach = [&](Window window, double length) {
+    return length + 2 * window.pad + 16 * window.stride;
+  };
+  if (reach(shape.rows, time.height) * reach(shape.columns, time.width) < 0x1p31)
+    consider(time.Planar(), Algorithm::kPlanar);
+  if (!HasNarrowGroups(shape)) consider(time.Direct(), Algorithm::kDirect);
+  if (time.rows <= DotConvolution::kMostRows && shape.outputs >= 4)
+    consider(time.Dots(), Algorithm::kDots);
+  return best.second;
+}
+
 }  // namespace
 
 Algorithm ChooseAlgorithm(const ConvolutionShape& shape, bool predicts) {
@@ -113,14 +195,17 @@ Algorithm ChooseAlgorithm(const ConvolutionShape& shape, bool predicts) {
 
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around) {
   const Algorithm algorithm = ChooseAlgorithm(shape, true);
-  if (algorithm == Algorithm::kNarrow || shape.x.ndim() > 4) return algorithm;
+  if (shape.x.ndim() > 4) return algorithm;
+  const bool has_tiles = algorithm == Algorithm::kSmallTiles || algorithm == Algorithm::kLargeTiles;
+  if (around.may_be_all_plain && !has_tiles) return ChooseForPlainData(shape, around, algorithm);
+  if (algorithm == Algorithm::kNarrow) return algorithm;
   const int64_t rows = PixelsOf(shape), depth = shape.inputs * TapsOf(shape);
   const int64_t weights = shape.groups * InVectors(shape.outputs) * depth;
   // Packing and each image cost as much as some rows, and a plain output as some terms.
   const bool is_tiny =
       (rows + 8 * shape.y[0] + 16) * shape.groups * InVectors(shape.outputs) * (depth + 32) <
       kCostOfACall / 2;
-  if (algorithm != Algorithm::kStock) return is_tiny ? Algorithm::kDirect : algorithm;
+  if (has_tiles) return is_tiny ? Algorithm::kDirect : algorithm;
   const double useful = UsefulShare(shape);
   // Where all its taps count, kDots reads no more than stock does.
   if (rows <= DotConvolution::kMostRows && depth >= kLeastDotTerms && shape.outputs >= 4 &&
@@ -148,9 +233,12 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
 Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
+  const bool suits_dots = rows <= 16 && inputs >= kLeastDotTerms;
+  if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall)
+    return Algorithm::kDots;
   // Ours share out only the outputs, and their work for each needs some terms to repay it.
   if (outputs < 32 || inputs < 48 || inputs > 8192) return Algorithm::kStock;
-  if (rows <= 3 || (rows <= 16 && inputs >= kLeastDotTerms)) return Algorithm::kDots;
+  if (rows <= 3 || suits_dots) return Algorithm::kDots;
   return RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect : Algorithm::kStock;
 }
 
