@@ -16,6 +16,9 @@ struct Image {
   int64_t pixels() const { return height * width; }
   int64_t size() const { return batch * channels * pixels(); }
 
+  // Images of one pixel are also the pixels of one image, with its channels last.
+  Image AsRows() const { return {data, 1, channels, 1, batch, channels, adds}; }
+
   // The first pixel of a channel. The others follow at steps of `block`.
   float* At(int64_t image, int64_t channel) const {
     return data + (image * channels + channel - channel % block) * pixels() + channel % block;

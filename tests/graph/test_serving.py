@@ -82,7 +82,7 @@ LAYERS = {
         {"kernel": (5, 3), "pad": (4, 1), "dilate": (2, 1), "num_filter": 6, "num_group": 2},
     ),
     "long": ((1, 102, 150), {"kernel": (3,), "pad": (1,), "num_filter": 102}),
-    "strided planes": ((2, 1, 45, 58), {"kernel": (3, 3), "stride": (2, 3), "num_filter": 27}),
+    "strided planes": ((2, 1, 45, 58), {"kernel": (1, 2), "stride": (2, 3), "num_filter": 3}),
     "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
     "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
 }

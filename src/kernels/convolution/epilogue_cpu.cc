@@ -55,10 +55,7 @@ void FinishChannels(const Image& y, const Epilogue& epilogue, int threads) {
 
 void ApplyEpilogue::Run(const Args& args, cpu::Context& context) {
   auto [y, epilogue] = args;
-  for (Image* each : {&y, &epilogue.addend}) {
-    // Images of one pixel are the pixels of one image, with its channels last.
-    if (each->pixels() == 1) each->width = std::exchange(each->batch, 1), each->block = y.channels;
-  }
+  if (y.pixels() == 1) y = y.AsRows(), epilogue.addend = epilogue.addend.AsRows();
   const bool has_plain_rows = y.block == 1 && epilogue.addend.block == 1 && y.pixels() >= kRun / 2;
   (has_plain_rows ? FinishChannels : FinishPixels)(y, epilogue,
                                                    ThreadsFor(y.size(), context.threads));

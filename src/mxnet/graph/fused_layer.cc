@@ -216,7 +216,10 @@ void RunConvolution(Call& call, const Layer& layer) {
                                   !reads_blocks && !adds_blocks && !(hides_output && block > 1)});
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, shape.y[1]);
   if (algorithm == Algorithm::kPlanar) block = 1;
-  const ConvolutionArgs args = ArgsOf(call, layer, InBlocks(shape.y, block));
+  ConvolutionArgs args = ArgsOf(call, layer, InBlocks(shape.y, block));
+  if (shape.IsDense() && algorithm != Algorithm::kPlanar) {
+    for (Image* each : {&args.x, &args.y, &args.epilogue.addend}) *each = each->AsRows();
+  }
   // The direct kernel always finishes.
   if (!Convolve(call, shape, shape.groups, algorithm, args))
     CHECK(Convolve(call, shape, shape.groups, Algorithm::kDirect, args));

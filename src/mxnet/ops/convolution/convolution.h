@@ -42,6 +42,12 @@ struct ConvolutionShape : Windows {
            (x.ndim() == 3 || fits(rows, 2));
   }
 
+  // A dense layer in all but name, as in squeeze-and-excitation.
+  bool IsDense() const {
+    return groups == 1 && rows.size * columns.size == 1 && !rows.pad && !columns.pad &&
+           rows.stride * columns.stride == 1 && int64_t(x.Size()) == x[0] * x[1];
+  }
+
   // Of stock's y, or else of its dx. MKLDNN uses the widest blocks that no group has to share.
   int64_t BlockInStock() const {
     const bool is_depthwise = groups > 1 && inputs == 1 && outputs == 1;

@@ -115,7 +115,8 @@ struct Estimates {
   double Direct() const {
     const double of_term =
         outputs > Lanes() ? 0.074 : 0.127;  // with one vector, half a tile is idle
-    return filters * (rows * (of_term * depth + 1.2) + 0.68 * depth + 24 * images) +
+    return filters * (rows * (of_term * depth + 1.2) + 0.68 * depth +
+                      24 * (shape.IsDense() ? 1 : images)) +
            2.4 * groups * depth +
            0.3 * images * shape.x[1] *
                ((height + 2 * shape.rows.pad) * (width + 2 * shape.columns.pad) - height * width);
@@ -123,7 +124,7 @@ struct Estimates {
 
   double Dots() const {
     const bool copies = rows > images || TapsOf(shape) > 1;
-    return filters * (std::ceil(depth / Lanes()) * (rows + 4.5) + 17 * rows) +
+    return filters * (std::ceil(depth / Lanes()) * (rows + 6) + 30 * rows) +
            copies * 0.56 * rows * groups * depth - 500;
   }
 
@@ -234,7 +235,7 @@ Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
   const bool suits_dots = rows <= 16 && inputs >= kLeastDotTerms;
-  if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall)
+  if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
     return Algorithm::kDots;
   // Ours share out only the outputs, and their work for each needs some terms to repay it.
   if (outputs < 32 || inputs < 48 || inputs > 8192) return Algorithm::kStock;
