@@ -1,4 +1,5 @@
-# Each target but gpu-check and wheel sets up .venv and builds the library first. PYTHON=... picks the interpreter.
+# Each target but gpu-check and wheel sets up .venv and builds the library first.
+# PYTHON=... picks the interpreter, and NUMPY='numpy<2' its numpy.
 BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so let Python keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
@@ -8,16 +9,19 @@ NATIVE_CHECKS := $(shell find tests examples -name '*.h' -o -name '*.cc' -o -nam
 requirements = $(shell sed -n 's/^$(1) = \[\(.*\)\]/\1/p' pyproject.toml | sed 's/", /" /g')
 INSTALL := -m pip install --quiet --no-compile
 IN_TESTS := cd tests && export PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers &&
+NUMPY ?= numpy
+OLDEST_TESTS := tests/stored tests/loading/test_calls.py tests/loading/test_compatibility.py \
+	tests/tools/test_run.py tests/training/test_clip_global_norm.py
 CONDA ?= micromamba
 
-.PHONY: demo test test-repeats test-packaging test-huge test-planted test-mxnet test-cu112 gpu-check gpu-compile lint bench wheel clean
+.PHONY: demo test test-repeats test-packaging test-huge test-planted test-mxnet test-oldest test-cu112 gpu-check gpu-compile lint bench wheel clean
 
 demo: .venv/built
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/float16_fault.py
 	@echo
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/digits.py
 	@printf '\nFine-tuning on a frozen backbone\nstock MXNet: '
-	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/python examples/fine_tune.py build/fine_tune
+	@MXNET_SUBGRAPH_VERBOSE=0 MXOP_REPLACE=none $(BIN)/mxop run examples/fine_tune.py build/fine_tune
 	@printf 'mxop run:    '
 	@MXNET_SUBGRAPH_VERBOSE=0 $(BIN)/mxop run examples/fine_tune.py build/fine_tune
 	@printf '\nServing an exported ResNet-18\n'
@@ -35,6 +39,11 @@ test-packaging test-huge test-planted: test-%: .venv/built
 # MXNET=... names a checkout of Apache MXNet.
 test-mxnet: .venv/nose
 	$(BIN)/python scripts/run_mxnet_tests.py "$(MXNET)" $(ARGS)
+
+# A short part of the suite on the oldest Python and numpy. The same libmxop.so serves them.
+test-oldest: .venv/built build/oldest/installed
+	build/oldest/bin/cythonize --quiet --inplace -3 mxop/*.pyx && rm mxop/_*.c
+	build/oldest/bin/python -m pytest -q --numprocesses=2 $(OLDEST_TESTS) $(ARGS)
 
 # The suite under the real mxnet-cu112 wheel: on a GPU if there is one, or else on stand-ins.
 test-cu112: .venv/built build/cu112/installed
@@ -57,7 +66,7 @@ lint: .venv/linters
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_CHECKS)
 	$(BIN)/mypy
 
-# PyTorch gets an environment of its own, free of MXNet's numpy pin.
+# PyTorch gets an environment of its own, since only the benchmark needs it.
 bench: .venv/built build/torch/installed
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 
@@ -74,6 +83,7 @@ $(BIN)/python:
 .venv/tools: pyproject.toml | $(BIN)/python
 	@echo "Installing MXNet and the build tools into .venv"
 	@$(BIN)/python $(INSTALL) --upgrade 'pip>=22.3' wheel $(call requirements,requires)
+	@$(BIN)/python $(INSTALL) --no-deps mxnet==1.9.1
 	@touch $@
 
 # pip uses one core, so it works beside the compiler.
@@ -88,7 +98,7 @@ compile:
 	@$(BIN)/python setup.py --quiet build_ext --inplace
 
 .venv/packages: .venv/tools
-	@$(BIN)/python $(INSTALL) $(call requirements,cpu) $(call requirements,bench) $(call requirements,test)
+	@$(BIN)/python $(INSTALL) --no-warn-conflicts "$(NUMPY)" $(foreach each,any-numpy bench test,$(call requirements,$(each)))
 	@touch $@
 
 .venv/installed: .venv/packages | compile
@@ -96,11 +106,11 @@ compile:
 	@touch $@
 
 .venv/linters: .venv/built
-	$(BIN)/python $(INSTALL) $(call requirements,lint)
+	$(BIN)/python $(INSTALL) --no-warn-conflicts $(call requirements,lint)
 	@touch $@
 
 .venv/nose: .venv/built
-	$(BIN)/python $(INSTALL) nose
+	$(BIN)/python $(INSTALL) --no-warn-conflicts pynose
 	@touch $@
 
 # Only the package, which then hides the one in .venv. The same libmxop.so serves both.
@@ -111,6 +121,11 @@ build/cu112/installed: | .venv/tools
 # PyPI has no NVRTC this old.
 build/cuda-11.2/lib:
 	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge cudatoolkit=11.2.2
+
+build/oldest/installed:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge python=3.8 pip
+	$(@D)/bin/python $(INSTALL) numpy==1.17.3 mxnet==1.9.1 Cython hypothesis pytest pytest-xdist
+	touch $@
 
 build/torch/installed: | $(BIN)/python
 	$(BIN)/python -m venv build/torch

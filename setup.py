@@ -22,11 +22,15 @@ STABLE_ABI = "-DPy_LIMITED_API" in os.environ.get("CPPFLAGS", "")
 
 
 def find_mxnet() -> Path:
-    """Does not import it, which would need CUDA for mxnet-cu112."""
+    """Does not import it, which would need CUDA for mxnet-cu112. Either wheel will do."""
     spec = importlib.util.find_spec("mxnet")
-    if spec is None or spec.origin is None:
-        raise SystemExit("mxop needs MXNet 1.9's headers to build: pip install mxnet==1.9.1")
-    return Path(spec.origin).parent
+    if spec and spec.origin:
+        return Path(spec.origin).parent
+    folder = Path("build", "mxnet").resolve()
+    if not (folder / "mxnet").exists():
+        install = ["install", "--no-deps", "--no-compile", f"--target={folder}", "mxnet==1.9.1"]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return folder / "mxnet"
 
 
 def build_library(target: Path) -> None:

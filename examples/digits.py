@@ -14,15 +14,16 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
+import gluon_utils
+import mxop  # these come first, or MXNet would not start under a new numpy
+
+# isort: split
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import nn
 from mxnet.gluon.data.vision import transforms
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-
-import gluon_utils
-import mxop
 
 EPOCHS = 8
 BATCH_SIZE = 64

@@ -1,6 +1,6 @@
 """Fine-tunes a new head on a frozen backbone that another task still uses. Knows nothing of mxop.
 
-    python examples/fine_tune.py FOLDER      # first trains the backbone, if FOLDER has none
+    MXOP_REPLACE=none mxop run examples/fine_tune.py FOLDER    # also trains a backbone, once
     mxop run examples/fine_tune.py FOLDER
 
 The first task is to read a digit, and the second to tell odd from even in negative images. They are

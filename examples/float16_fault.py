@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import mxop  # first, or MXNet would not start under a new numpy
+
+# isort: split
 import mxnet as mx
 import numpy as np
-
-import mxop
 
 SHAPE = (512, 100_000)
 

@@ -10,10 +10,11 @@ import tempfile
 import timeit
 import warnings
 
+import mxop  # first, or MXNet would not start under a new numpy
+
+# isort: split
 import mxnet as mx
 import numpy as np
-
-import mxop
 
 IMAGE = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
 

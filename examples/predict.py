@@ -1,7 +1,10 @@
-"""Runs an exported model with stock MXNet alone: PREFIX-images.npy gives PREFIX-scores.npy."""
+"""Runs an exported model on stock MXNet's kernels: PREFIX-images.npy gives PREFIX-scores.npy."""
 
 import sys
 
+import mxop  # noqa: F401  # not loaded: it only lets MXNet start under a new numpy
+
+# isort: split
 import mxnet as mx
 import numpy as np
 

@@ -2,6 +2,8 @@
 
 from ctypes import c_void_p, cast
 
+from mxop._patches.compatibility import plain_numbers
+
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
 
@@ -19,6 +21,11 @@ cdef void* address_of(handle) except? NULL:
 
 cdef void* function_at(function) except? NULL:
     return address_of(cast(function, c_void_p))
+
+
+cdef bytes text_of(value):
+    text = str(value)
+    return (plain_numbers(text) if "np." in text else text).encode()
 
 
 cdef class Calls:
@@ -47,7 +54,7 @@ cdef class Calls:
     def _imperative_invoke(self, uintptr_t op, ndargs, keys, vals, out, is_np_op, output_is_list):
         given = () if out is None else (out,) if isinstance(out, self.base_type) else out
         cdef list arrays = [*ndargs, *given]
-        cdef list texts = [key.encode() for key in keys] + [str(value).encode() for value in vals]
+        cdef list texts = [key.encode() for key in keys] + [text_of(value) for value in vals]
         cdef int inputs = len(ndargs), count = len(given), arguments = len(keys), status, index
         cdef const int* storages = NULL
         cdef void** handles = <void**> PyMem_Malloc((len(arrays) + len(texts) + 1) * sizeof(void*))

@@ -7,16 +7,16 @@ os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
 os.environ.setdefault("MXOP_GPU", "all")
 # Memory that mxop hands out holds NaN, which shows any result that a kernel does not write.
 os.environ.setdefault("_MXOP_POISON", "1")
-# These two shorten MXNet's import, which many tests pay for again in a process of their own.
+# This shortens MXNet's import, which many tests pay for again in a process of their own.
 os.environ.setdefault("MXNET_USE_OPERATOR_TUNING", "0")
-os.environ.setdefault("SETUPTOOLS_USE_DISTUTILS", "stdlib")
 
+import mxop  # first, or MXNet would not start under a new numpy
+
+# isort: split
 import mxnet as mx
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-
-import mxop
 
 pytest.register_assert_rewrite("support", "operators")
 settings.register_profile(

@@ -11,6 +11,8 @@ import marshal
 import os
 import sys
 
+import mxop  # noqa: F401  # without which MXNet does not start under a new numpy
+
 OPTIONAL = ["cv2", "onnx", "pandas", "scipy", "sklearn"]
 CACHE = os.path.join(
     os.path.dirname(__file__), "__pycache__", f"mxnet_functions.{sys.implementation.cache_tag}"

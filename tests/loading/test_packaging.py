@@ -9,8 +9,9 @@ from mxop._library import instruction_set
 
 from project_copies import ROOT, copy_project
 
+EXTRA = "cpu" if sys.version_info < (3, 13) else "any-numpy"
 USE = """
-import sys, mxnet as mx, mxop, gluon_utils
+import sys, gluon_utils, mxnet as mx, mxop
 assert mxop.library_path().startswith(sys.prefix) and gluon_utils.__file__.startswith(sys.prefix)
 mx.library.load(mxop.library_path())
 x = mx.nd.array([[300, 400]], dtype="float16")
@@ -59,15 +60,17 @@ def test_install(checkout, python, tmp_path, monkeypatch, source):
         options = ["--sdist", "--no-isolation"] if source == "sdist" else ["--wheel"]
         run(sys.executable, "-m", "build", *options, "--outdir", tmp_path, checkout)
         (built,) = tmp_path.iterdir()
-        requirements = [f"{built}[cpu]"]
+        requirements = [f"{built}[{EXTRA}]"]
     elif source == "git":
         # Old and new pip disagree on how to ask a local URL for an extra.
-        requirements = [f"git+file://{checkout}", "mxnet==1.9.1", "numpy<1.24"]
+        requirements = [f"git+file://{checkout}", "numpy", "requests"]
     else:
-        requirements = [f"{checkout}[cpu]"]
+        requirements = [f"{checkout}[{EXTRA}]"]
     pip = sys.executable, "-m", "pip", "--python", python
     run(*pip, "uninstall", "--yes", "mxop")
     run(*pip, "install", *requirements, cwd=tmp_path)
+    if EXTRA != "cpu" or source == "git":
+        run(*pip, "install", "--no-deps", "mxnet==1.9.1")
     run(python, "-c", USE, cwd=tmp_path)
     assert "--json" in run(python, "-m", "mxop", "bench", "--help", cwd=tmp_path)
     run(
@@ -78,7 +81,7 @@ def test_install(checkout, python, tmp_path, monkeypatch, source):
 def test_an_unsupported_python_is_named_as_the_problem():
     result = subprocess.run([ROOT / "scripts/find-python", "false"], capture_output=True, text=True)
     assert result.returncode == 1
-    assert "needs Python 3.8 to 3.11" in result.stderr
+    assert "needs Python 3.8 to 3.14" in result.stderr
 
 
 def test_a_supported_python_is_found_behind_an_unsupported_one(tmp_path):

@@ -64,7 +64,7 @@ def write_program(path):
 def check_pip(arguments):
     """test_packaging.py installs."""
     assert arguments[0] == "install"
-    for extra in re.findall(r"\[(\w+)\]", " ".join(arguments)):
+    for extra in re.findall(r"\[([\w-]+)\]", " ".join(arguments)):
         assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import mxnet as mx
+import numpy as np
 import pytest
 
 import mxop
@@ -31,6 +32,9 @@ def doctor(*before, **environment):
 def test_a_healthy_installation():
     code, report = doctor(MXOP_REPLACE="LayerNorm,BatchNorm,sgd_update", OMP_NUM_THREADS="2")
     assert code == 0, report
+    assert bool(re.search(r"Restored: +numpy's .*", report)) == (
+        np.lib.NumpyVersion(np.__version__) >= "1.24.0"
+    )
     for line in [
         r"MXNet: +1\.9\.\d with MKLDNN",
         r"GPUs: +\S",
@@ -97,23 +101,17 @@ def test_a_failed_load_is_reported():
 
 
 @pytest.mark.parametrize(
-    ("failure", "numpy", "fix"),
+    ("failure", "fix"),
     [
-        ("raise ModuleNotFoundError(name='mxnet')", "1.23.5", "MXNet is not installed. Run: pip"),
-        (
-            "raise AttributeError('bool')",
-            "2.1.0",
-            "too new for MXNet. Run: pip install 'numpy<1.24'",
-        ),
-        ("ctypes.CDLL('libcudnn.so.0')", "2.1.0", "libcudnn.so.0 is missing. Install cuDNN 8"),
-        ("ctypes.CDLL('libcudart.so.1.0')", "1.23.5", "Install CUDA 11.2"),
-        ("ctypes.CDLL('libquadmath.so.9')", "1.23.5", "apt install libquadmath0"),
-        ("1 / 0", "1.23.5", "Remove MXNet, and run: pip"),
+        ("raise ModuleNotFoundError(name='mxnet')", "MXNet is not installed. Run: pip"),
+        ("raise ModuleNotFoundError(name='distutils')", "Run: pip install setuptools"),
+        ("ctypes.CDLL('libcudnn.so.0')", "libcudnn.so.0 is missing. Install cuDNN 8"),
+        ("ctypes.CDLL('libcudart.so.1.0')", "Install CUDA 11.2"),
+        ("ctypes.CDLL('libquadmath.so.9')", "apt install libquadmath0"),
+        ("1 / 0", "Remove MXNet, and run: pip"),
     ],
 )
-def test_without_a_working_mxnet_it_names_the_fix(tmp_path, failure, numpy, fix):
+def test_without_a_working_mxnet_it_names_the_fix(tmp_path, failure, fix):
     (tmp_path / "mxnet.py").write_text(f"import ctypes\n{failure}")
-    (tmp_path / "numpy-0.dist-info").mkdir()
-    (tmp_path / "numpy-0.dist-info/METADATA").write_text(f"Name: numpy\nVersion: {numpy}\n")
     code, report = doctor(PYTHONPATH=str(tmp_path))
     assert code == 1 and "import mxnet fails" in report and fix in report

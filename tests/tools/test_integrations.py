@@ -37,6 +37,7 @@ def chain(explicit):
 @pytest.fixture
 def opset_13(monkeypatch):
     """MXNet writes the newest opset that onnx has, but knows none after 13."""
+    pytest.importorskip("onnx.mapping", reason="no onnx that MXNet can use runs on Python 3.14")
     monkeypatch.setattr("onnx.defs.onnx_opset_version", lambda: 13)
     monkeypatch.setattr("onnx.checker.DEFAULT_CONTEXT.opset_imports", {"": 13})
 

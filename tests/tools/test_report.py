@@ -82,7 +82,8 @@ def test_the_report_of_a_program_that_forks_starts_a_child_and_fails(monkeypatch
     monkeypatch.setenv("MXOP_REPLACE", "-GroupNorm")
     child = QUICK_IMPORT + "mx.nd.image.to_tensor(mx.nd.ones((1, 1, 1)))"
     program = """
-        import os, subprocess
+        import os, subprocess, warnings
+        warnings.simplefilter("ignore")  # Python's, of forking beside MXNet's threads
         from mxop._library import open_library
         subprocess.run([sys.executable, "-c", sys.argv[1]], check=True)
         subprocess.run([sys.executable, "-c", "pass"], check=True)

@@ -114,7 +114,7 @@ def test_the_program_and_its_workers_get_mxop(tmp_path):
         assert is_ours() and thread_count() == 5
         dataset = mx.gluon.data.SimpleDataset([0] * 4).transform(is_ours)
         loader = mx.gluon.data.DataLoader(dataset, 2, num_workers=2)
-        print([batch.asnumpy().all() for batch in loader])
+        print([bool(batch.asnumpy().all()) for batch in loader])
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             print(pool.apply(is_ours))
     """,

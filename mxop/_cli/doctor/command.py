@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import platform
 import sys
+import textwrap
 import warnings
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxop import _library
 from mxop._cli.doctor.remedies import installed_version, remedy
 from mxop._load import load
+from mxop._patches.numpy_names import restored
 from mxop._status import read_status
 from mxop._version import __version__
 
@@ -31,6 +33,8 @@ def run(_: argparse.Namespace) -> None:
         import mxnet as mx
     except Exception as error:
         _give_up(f"import mxnet fails with {type(error).__name__}: {error}", remedy(error))
+    if names := restored(sys.modules.get("numpy")):
+        _report("Restored", f"\n{'':17}".join(textwrap.wrap(f"numpy's {', '.join(names)}", 83)))
     devices = _describe_mxnet(mx)
 
     try:

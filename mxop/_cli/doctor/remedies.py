@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 from importlib import metadata
 
-INSTALL = "pip install 'mxnet==1.9.1' 'numpy<1.24', or mxnet-cu112 in place of mxnet for a GPU"
+INSTALL = (
+    "pip install numpy requests && pip install --no-deps mxnet==1.9.1, or mxnet-cu112 for a GPU"
+)
 
+NEEDED = {"numpy": "numpy", "requests": "requests", "distutils": "setuptools"}
 SYSTEM_PACKAGES = {"quadmath": "libquadmath0", "gomp": "libgomp1", "gfortran": "libgfortran5"}
 NVIDIA_PRODUCTS = {"cuda": "NVIDIA's driver", "cudnn": "cuDNN 8", "nccl": "NCCL 2"}
 
@@ -23,11 +26,8 @@ def remedy(error: Exception) -> str:
         return f"MXNet is not installed. Run: {INSTALL}."
     if missing := re.search(r"(lib(\w+)[\w.-]*\.so[\d.]*): cannot open shared", str(error)):
         return _remedy_for_library(*missing.groups())
-    numpy = installed_version("numpy")
-    if numpy is None:
-        return "numpy is not installed. Run: pip install 'numpy<1.24'."
-    if [int(part) for part in re.findall(r"\d+", numpy)[:2]] >= [1, 24]:
-        return f"numpy {numpy} is too new for MXNet. Run: pip install 'numpy<1.24'."
+    if isinstance(error, ModuleNotFoundError) and error.name in NEEDED:
+        return f"MXNet needs {error.name}. Run: pip install {NEEDED[error.name]}."
     return f"Remove MXNet, and run: {INSTALL}."
 
 

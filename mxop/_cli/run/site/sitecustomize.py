@@ -44,15 +44,21 @@ def report_no_mxnet() -> None:
         print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
 
 
-def load_mxop_after_mxnet() -> None:
-    """Reads the file by its path, since the program's sys.path need not lead to the package."""
+def read_module(path: str) -> ModuleType:
+    """By its path, since the program's sys.path need not lead to the package."""
     spec = importlib.util.spec_from_file_location(
-        "mxop._after_import", os.path.join(FOLDER, "../../../_after_import.py")
+        "mxop_file", os.path.join(FOLDER, "../../..", path)
     )
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    module.after_import("mxnet", load_mxop)
+    return module
+
+
+def wait_for_imports() -> None:
+    after_import = read_module("_after_import.py").after_import
+    after_import("numpy", lambda np: read_module("_patches/numpy_names.py").restore(np))
+    after_import("mxnet", load_mxop)
 
 
 def run_hidden_sitecustomize() -> None:
@@ -68,7 +74,7 @@ def run_hidden_sitecustomize() -> None:
 sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
 if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
-    load_mxop_after_mxnet()
+    wait_for_imports()
 if is_the_program():
     atexit.register(report_no_mxnet)
 run_hidden_sitecustomize()
