@@ -3,13 +3,14 @@
 import importlib
 from types import ModuleType
 
+from mxop._check.block import check
 from mxop._library import library_path
 from mxop._load import load
 from mxop._patches import compatibility as _compatibility
 from mxop._status import status
 from mxop._version import __version__
 
-__all__ = ["__version__", "library_path", "load", "status"]
+__all__ = ["__version__", "check", "library_path", "load", "status"]
 
 _compatibility.install()
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import sys
 
+from mxop._cli import replay
 from mxop._cli.bench import command as bench
 from mxop._cli.doctor import command as doctor
 from mxop._cli.run import command as run
@@ -16,7 +16,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mxop")
     parser.add_argument("--version", action="version", version=f"mxop {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in ("run", run), ("doctor", doctor), ("bench", bench):
+    for name, module in ("run", run), ("replay", replay), ("doctor", doctor), ("bench", bench):
         summary = module.__doc__
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
@@ -25,10 +25,9 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> None:
     # What follows `run` is the program's, and argparse must not look at it.
     if sys.argv[1:2] == ["run"]:
-        own = list(itertools.takewhile(run.OPTIONS.__contains__, sys.argv[2:]))
-        program = sys.argv[2 + len(own) :]
+        own, program = run.split(sys.argv[2:])
         if program[:1] not in ([], ["-h"], ["--help"]):
-            run.start(program, own)
+            run.start(program, own, make_parser().parse_args(["run", *own, "program"]))
     options = make_parser().parse_args()
     options.run(options)
 

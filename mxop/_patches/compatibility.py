@@ -37,7 +37,10 @@ def _adapt(mx: ModuleType) -> None:
         return
     if np.lib.NumpyVersion(np.__version__) >= "2.0.0rc1":
         _pass_plain_numbers(mx.base)
-        sys.modules["mxnet.ndarray.ndarray"].__dict__["np"] = mx.numpy.multiarray._np = _wrapping_numpy(np)
+        sys.modules["mxnet.ndarray.ndarray"].__dict__["np"] = mx.numpy.multiarray._np = (
+            _wrapping_numpy(np)
+        )
+        _take_named_tuples(mx.numpy.multiarray)
         for name in "sum_metric", "global_sum_metric":
             setattr(mx.metric.EvalMetric, name, _Float64Sum(name, np.float64))
     if not hasattr(np.ndarray, "tostring"):
@@ -74,6 +77,16 @@ def _wrapping_numpy(np: Any) -> ModuleType:
     own = ModuleType("numpy")
     vars(own).update(vars(np), array=wrapping(np.array), asarray=wrapping(np.asarray))
     return own
+
+
+def _take_named_tuples(multiarray: Any) -> None:
+    """mx.np falls back on numpy for functions such as linalg.qr, which now return those."""
+    stock = multiarray._as_mx_np_array
+
+    def _as_mx_np_array(result: Any, ctx: Any = None) -> Any:
+        return stock(tuple(result) if isinstance(result, tuple) else result, ctx)
+
+    multiarray._as_mx_np_array = _as_mx_np_array
 
 
 class _Float64Sum:

@@ -28,9 +28,18 @@ class Usage {
  public:
   explicit Usage(std::string name);
 
+  // What has been counted on this thread since the profile last cleared it. A fused layer that runs
+  // stock's kernel sets both.
+  struct Latest {
+    bool was_served;
+    const char* stock_reason;
+  };
+  static inline thread_local Latest latest = {};
+
   // Takes the reason why the call went to stock, or null if mxop served it. The text must last.
   void Count(const char* stock_reason) const {
-    if (stock_reason) return CountStock(stock_reason);
+    if (stock_reason) return CountStock(latest.stock_reason = stock_reason);
+    latest.was_served = true;
     ran_.fetch_add(1, std::memory_order_relaxed);
   }
 

@@ -61,6 +61,11 @@ def test_restored_functions(module):
     assert type(np.round_(x / 3)) is type(np.round(x / 3)) is type(x)
 
 
+def test_a_fallback_with_several_results():
+    q, r = mx.np.linalg.qr(mx.np.array([[3.0, 0], [4, 5]]))
+    np.testing.assert_allclose(mx.np.dot(q, r).asnumpy(), [[3, 0], [4, 5]], atol=1e-6)
+
+
 def test_arguments_that_hold_numpys_scalars():
     assert mx.nd.zeros(SHAPE).shape == mx.nd.random.normal(shape=SHAPE).shape == (2, 3)
     assert mx.nd.ones((4, 4))[: SHAPE[0], 1 : SHAPE[1]].shape == (2, 2)

@@ -12,11 +12,13 @@ import shutil
 import statistics
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mxop._cli.bench import families
 from mxop._cli.bench.workers import Worker, best, measure, started
-from mxop._opinfo._case import Case
+
+if TYPE_CHECKING:
+    from mxop._opinfo._case import Case
 
 SLOW = 1.2
 

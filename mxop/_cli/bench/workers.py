@@ -10,9 +10,10 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Iterator
+from typing import TYPE_CHECKING, Iterator
 
-from mxop._opinfo._case import Case
+if TYPE_CHECKING:
+    from mxop._opinfo._case import Case
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,34 +14,44 @@ from typing import NoReturn
 
 from mxop._library import library_path
 
-OPTIONS = "--report", "--profile"
+FLAGS = {
+    "--check": "compare mxop's results and times with stock MXNet's, on the program's own data",
+    "--profile": "show which operators and layers hold the time, and whether mxop ran them",
+    "--report": "list what ran on mxop, what was fused, and what went to stock and why",
+}
+FILES = {
+    "--json": "also save the results here",
+    "--trace": "with --profile, save a trace that Perfetto opens",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s [--report] [--profile] (script.py | -m module | command) [argument ...]"
-    )
-    parser.add_argument(
-        "--report",
-        action="store_true",
-        help="at exit, print what ran on mxop, what was fused, and what went to stock and why",
-    )
-    parser.add_argument(
-        "--profile",
-        action="store_true",
-        help="at exit, print the time that each operator took, and whether mxop or stock ran it",
-    )
+    parser.usage = "%(prog)s [option ...] (script.py | -m module | command) [argument ...]"
+    for flag, text in FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=text)
+    for option, text in FILES.items():
+        parser.add_argument(option, metavar="FILE", help=text)
     parser.add_argument(
         "program", help="a script, -m and a module, or an installed command, and then its arguments"
     )
 
 
-def start(arguments: list[str], options: list[str]) -> NoReturn:
-    """This process becomes a plain Python, so the program can see no difference in how it runs."""
+def split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our own options, and the program."""
+    count = 0
+    while count < len(words) and words[count].split("=")[0] in {*FLAGS, *FILES}:
+        count += 1 + (words[count] in FILES)
+    return words[:count], words[count:]
+
+
+def start(arguments: list[str], options: list[str], parsed: argparse.Namespace) -> NoReturn:
+    """The program runs in a plain Python, so it can see no difference in how it runs."""
     if _is_python(arguments[0]):
         raise SystemExit(f"mxop run starts Python itself. Type: {_instead(arguments, options)}")
     if arguments[0].startswith("--"):
-        raise SystemExit(f"mxop run: unknown option {arguments[0]}. It has --report and --profile")
+        raise SystemExit(
+            f"mxop run: unknown option {arguments[0]}. It has {', '.join([*FLAGS, *FILES])}"
+        )
     if arguments[0].startswith("-") and not arguments[0].startswith(("-m", "-c")):
         raise SystemExit(
             f"mxop run: expected a script or -m, but got {arguments[0]}. Python's own options go "
@@ -54,17 +64,45 @@ def start(arguments: list[str], options: list[str]) -> NoReturn:
     except FileNotFoundError as error:
         raise SystemExit(f"mxop run: {error}") from None
     folders = [str(Path(__file__).resolve().with_name("site")), os.environ.get("PYTHONPATH")]
-    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, folders)), _MXOP_RUN=sys.prefix)
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+        "_MXOP_RUN": sys.prefix,
+    }
+    command = [sys.executable, *_own_python_options(), *arguments]
+    if installed := _installed_command(arguments[0]):
+        command = [installed, *arguments[1:]]
     if options:
-        os.environ.update(_MXOP_REPORT=str(os.getpid()), _MXOP_OPTIONS=" ".join(options))
-    if "--profile" in options:  # or the profiler would time whole runs of operators as one
-        os.environ.update(MXNET_EXEC_BULK_EXEC_TRAIN="0", MXNET_EXEC_BULK_EXEC_INFERENCE="0")
-    if command := _installed_command(arguments[0]):
-        try:
-            os.execv(command, [command, *arguments[1:]])
-        except OSError as error:
-            raise SystemExit(f"mxop run: cannot start {command}: {error.strerror}") from None
-    os.execv(sys.executable, [sys.executable, *_own_python_options(), *arguments])
+        _open_files(parsed)
+    try:
+        if options:
+            from mxop._cli.run.supervisor import supervise
+
+            supervise(command, environment, parsed)
+        os.execve(command[0], command, environment)
+    except OSError as error:
+        cause = f"cannot start {command[0]}: {error.strerror}"
+        raise SystemExit(f"mxop run: {cause if error.filename == command[0] else error}") from None
+
+
+def _open_files(options: argparse.Namespace) -> None:
+    """Before the program runs, which may take hours."""
+    if options.check and options.profile:
+        raise SystemExit("mxop run: --check would distort the times of --profile. Run them apart")
+    if options.trace and not options.profile:
+        raise SystemExit("mxop run: --trace needs --profile")
+    if options.json and not (options.check or options.profile or options.report):
+        raise SystemExit("mxop run: --json needs --check, --profile or --report")
+    for name in "json", "trace":
+        if path := getattr(options, name):
+            if path.endswith(".py"):
+                raise SystemExit(f"mxop run: --{name} takes a file, and would overwrite {path}")
+            try:
+                setattr(options, name, Path(path).open("w"))  # noqa: SIM115
+            except OSError as error:
+                raise SystemExit(
+                    f"mxop run: --{name}: cannot write {path}: {error.strerror}"
+                ) from None
 
 
 def _installed_command(word: str) -> str | None:

@@ -1,168 +1,166 @@
-"""What `mxop run --profile` prints as the program ends. The times are from MXNet's profiler."""
+"""What `mxop run --profile` prints once the program has ended."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import json
-import os
-import resource
-import threading
-import time
-from collections import Counter, defaultdict
-from pathlib import Path
-from typing import Any, Callable
+import dataclasses
+from collections import defaultdict
+from typing import Any, Callable, Iterable
 
-import mxnet as mx
+from mxop._cli.run.report import why_stock
+from mxop._cli.run.timings import SET_UP, Line, Timings
+from mxop._version import __version__
 
-from mxop._library import open_library
-from mxop._status import Status
-
-# The profiler keeps each event until it is asked for them.
-COLLECTING_SECONDS = 5
-LEAST_SHARE = 0.002  # of an operator that gets a line of its own
-CONTROLS = "set_config", "profiler_set_config", "set_state", "profiler_set_state", "pause", "resume"
+MOST_ROWS = 12
+LEAST_SHARE = 0.002  # of a row
 
 
+@dataclasses.dataclass
+class Row:
+    what: str
+    seconds: float = 0
+    calls: int = 0
+
+
+@dataclasses.dataclass
 class Profile:
-    """MXNet has one profiler. A program that uses it gets it, and this profile ends there."""
+    """The rows are whole, and the longest come first."""
 
-    def __init__(self) -> None:
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # by operator
-        self.calls: Counter[str] = Counter()
-        self._began, self._ended = time.perf_counter(), 0.0
-        self._lock = threading.RLock()
-        self._stock = {name: getattr(mx.profiler, name) for name in (*CONTROLS, "dumps")}
-        self.was_handed_over = os.environ.get("MXNET_PROFILER_AUTOSTART", "0") != "0"
-        if self.was_handed_over:
-            self._ended = self._began
-            return
-        # No file. MXNet deletes the one that it is given, even /dev/null.
-        self._stock["set_config"](
-            filename="",
-            continuous_dump=False,
-            aggregate_stats=True,
-            profile_memory=False,
-            profile_api=False,
-        )
-        self._stock["set_state"]("run")
-        for name in self._stock:
-            setattr(mx.profiler, name, self._handing_over(name))
-        os.register_at_fork(
-            before=self._lock.acquire,
-            after_in_parent=self._lock.release,
-            after_in_child=self._abandon,
-        )
-        threading.Thread(target=self._keep_collecting, daemon=True).start()
-
-    @property
-    def wall_seconds(self) -> float:
-        return self._ended - self._began
-
-    def end(self) -> None:
-        with self._lock:
-            if not self._ended:
-                self._ended = time.perf_counter()
-                self._stock["set_state"]("stop")
-                self._collect()
-
-    def _abandon(self) -> None:
-        """In a forked worker, where nothing would collect the events."""
-        self._lock = threading.RLock()
-        if not self._ended:
-            self._ended = self._began
-            self._stock["set_state"]("stop")
-
-    def _collect(self) -> None:
-        found = json.loads(self._stock["dumps"](reset=True, format="json"))
-        for name, each in found["Time"].get("operator", {}).items():
-            self.seconds[name] += each["Total"] / 1000
-            self.calls[name] += each["Count"]
-
-    def _keep_collecting(self) -> None:
-        while True:
-            time.sleep(COLLECTING_SECONDS)
-            with self._lock:
-                if self._ended:
-                    return
-                self._collect()
-                self._stock["set_state"]("run")  # which lets it be asked again
-
-    def _handing_over(self, name: str) -> Callable[..., Any]:
-        stock = self._configure if name == "set_config" else self._stock[name]
-
-        @functools.wraps(self._stock[name])
-        def control(*args: Any, **kwargs: Any) -> Any:
-            if not self.was_handed_over:
-                mx.nd.waitall()
-                self.end()
-                self.was_handed_over = True
-                if name != "set_config":
-                    self._configure(continuous_dump=False)
-            return stock(*args, **kwargs)
-
-        return control
-
-    def _configure(self, **settings: Any) -> None:
-        """MXNet begins a trace properly only at its first dump, and that was ours. So the program's
-        trace is begun here, and MXNet is told to add to it."""
-        if not settings.get("continuous_dump", True):
-            settings.update(continuous_dump=True, dump_period=1)  # exit waits out one period
-        self._stock["set_config"](**settings)
-        first = json.dumps({"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "cpu/0"}})
-        path = Path(settings.get("filename", "profile.json"))
-        if path.name and path.parent.is_dir():
-            path.write_text('{"traceEvents": [' + first)
-
-    def describe(self, status: Status) -> str:
-        total, wall = sum(self.seconds.values()), max(self.wall_seconds, 1e-9)
-        lines = [f"mxop {status['version']}: where {wall:.2f} s went after MXNet was imported"]
-        if self.was_handed_over:
-            lines.append("This ends where the program began to use MXNet's profiler itself.")
-        lines.append(f"{'seconds':>9} {'share':>6} {'calls':>10}  operator: who ran it")
-        rows = [
-            (seconds, f"{self.calls[name]:,}", f"{name}: {_who_ran(name, status)}")
-            for name, seconds in sorted(self.seconds.items(), key=lambda item: -item[1])
-            if seconds >= LEAST_SHARE * total
-        ]
-        rows.append((total - sum(row[0] for row in rows), "", "all other operators"))
-        rows.append(
-            (max(wall - total, 0), "", "outside operators: Python, input and output, waiting")
-        )
-        whole = max(wall, total)
-        lines += [
-            f"{time:9.3f} {time / whole:6.1%} {calls:>10}  {text}" for time, calls, text in rows
-        ]
-        idle = open_library().mxop_idle_bytes
-        idle.restype = ctypes.c_int64
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        lines.append(
-            f"mxop holds {idle(False) / 1e6:.0f} MB of freed arrays for reuse, and held at most "
-            f"{idle(True) / 1e6:.0f} MB. The process's peak was {peak / 1e6:.0f} MB."
-        )
-        return "\n".join(["", *lines, ""])
+    steady_seconds: float  # of the clock
+    by_operator: list[Row]
+    by_call: list[Row]
+    set_up: list[Row]
+    workers: list[Row]
+    workers_cpu_seconds: float
+    pool_bytes: int
+    peak_bytes: int
 
 
-def _who_ran(operator: str, status: Status) -> str:
-    if "mxop_" in operator:
-        return "mxop"
-    forward = operator.replace("_backward_", "", 1)
-    names = [operator, *(f"{prefix}{forward} backward" for prefix in ("", "_", "_contrib_"))]
-    names = names[: 1 if forward == operator else None]
-    names += ["fused layer"] * (operator in ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected"))
-    ours = sum(status["ran"].get(name, 0) for name in names)
-    reasons = sum((Counter(status["stock"].get(name, {})) for name in names), Counter())
-    if reasons:
-        because = f"because {reasons.most_common(1)[0][0]}"
-        share = ours / (ours + sum(reasons.values()))
-        return (
-            f"mxop in {share:.0%} of calls, or else stock, {because}"
-            if ours
-            else f"stock, {because}"
-        )
-    if ours:
-        return "mxop"
-    is_off = {operator, forward, f"_{forward}", f"_contrib_{forward}"} & set(status["turned_off"])
-    return "stock, because " + (
-        "MXOP_REPLACE turns it off" if is_off else "mxop does not replace it"
+def summarize(timings: Timings, status: dict[str, Any]) -> Profile:
+    lines = sorted(timings.lines.values(), key=lambda line: line.first_start)
+    set_up, steady, seconds = _split([line for line in lines if not line.in_worker])
+
+    def with_runner(line: Line) -> str:
+        if line.runner == "stock":
+            return f"{line.operator}: stock, because {why_stock(line, status['turned_off'])}"
+        around = f" around stock's kernel, because {line.reason}" * bool(line.reason)
+        return line.operator + f": mxop{around}" * (line.runner == "mxop")
+
+    def with_layer(line: Line) -> str:
+        what = line.operator + f" [{line.members}]" * bool(line.members)
+        return f"{line.layer}: " * bool(line.layer) + f"{what} {line.shapes}: {line.runner}"
+
+    def as_set_up(line: Line) -> str:
+        return "making parameters" if line.layer == SET_UP else line.operator
+
+    return Profile(
+        max(seconds, sum(line.seconds for line in steady)),
+        _rows(steady, with_runner),
+        _rows((line for line in steady if line.runner != "job"), with_layer),
+        _rows(set_up, as_set_up),
+        _rows((line for line in lines if line.in_worker), with_runner),
+        timings.workers_cpu_seconds,
+        status["pool_bytes"],
+        status["peak_bytes"],
     )
+
+
+def _split(lines: list[Line]) -> tuple[list[Line], list[Line], float]:
+    """The set-up, the steady state, and the seconds on the clock that this took.
+
+    Set-up is making parameters, each layer's first call of each operator, and all that is over by
+    the second step. That step is known by the costliest call that repeats.
+    """
+    repeated = [line for line in lines if line.calls > 1 and line.layer != SET_UP]
+    costliest = max(repeated, key=lambda line: line.seconds - line.first_seconds, default=None)
+    second_step = costliest.second_start if costliest else 0
+    set_up, steady, seen = [], [], set()
+    for line in lines:
+        key = line.name, line.layer or line.shapes
+        if (
+            line.layer == SET_UP
+            or line.last_end < second_step
+            or (key not in seen and line.calls == 1)
+        ):
+            set_up.append(line)
+        elif key in seen:
+            steady.append(line)
+        else:
+            set_up.append(dataclasses.replace(line, calls=1, seconds=line.first_seconds))
+            steady.append(
+                dataclasses.replace(
+                    line, calls=line.calls - 1, seconds=line.seconds - line.first_seconds
+                )
+            )
+        seen.add(key)
+    if not steady:
+        return set_up, steady, 0
+    firsts = [
+        line.first_start + line.first_seconds for line in lines if line.first_start < second_step
+    ]
+    start, end = max(firsts, default=steady[0].first_start), max(line.last_end for line in steady)
+    later = sum(line.seconds for line in set_up if start <= line.first_start < end)
+    return set_up, steady, end - start - later
+
+
+def _rows(lines: Iterable[Line], what_of: Callable[[Line], str]) -> list[Row]:
+    rows: dict[str, Row] = defaultdict(lambda: Row(""))
+    for line in lines:
+        what = what_of(line)
+        rows[what] = Row(what, rows[what].seconds + line.seconds, rows[what].calls + line.calls)
+    return sorted(rows.values(), key=lambda row: -row.seconds)
+
+
+def describe(profile: Profile) -> str:
+    steady, cpu = profile.steady_seconds, profile.workers_cpu_seconds
+    lines = ["", f"mxop {__version__}: where the time went"]
+    if profile.by_operator:
+        lines += _table(
+            f"The steady state took {steady:.2f} s. By operator:",
+            profile.by_operator,
+            steady,
+            "Python, input and output, and waiting",
+        )
+        lines += _table("Its costliest calls, by layer and input shapes:", profile.by_call, steady)
+    else:
+        lines.append("No call was repeated, so there is no steady state.")
+    if profile.workers:
+        cpu = max(cpu, sum(row.seconds for row in profile.workers))
+        lines += _table(
+            f"Other processes, such as a DataLoader's workers, computed for {cpu:.2f} s:",
+            profile.workers,
+            cpu,
+            "Python, and input and output",
+        )
+    if total := sum(row.seconds for row in profile.set_up):
+        lines += _table(
+            f"Set-up and first calls, which are not counted above, spent {total:.2f} s in operators:",
+            profile.set_up,
+            total,
+            most=3 if profile.by_operator else MOST_ROWS,
+        )
+    if profile.peak_bytes:
+        lines.append(
+            f"\nThe peak memory was {profile.peak_bytes / 1e6:.0f} MB. mxop kept at most {profile.pool_bytes / 1e6:.0f} MB of freed arrays for reuse."
+        )
+    return "\n".join([*lines, ""])
+
+
+def _table(
+    heading: str, rows: list[Row], whole: float, outside: str = "", most: int = MOST_ROWS
+) -> list[str]:
+    shown = [row for row in rows[:most] if row.seconds >= LEAST_SHARE * whole]
+    if outside:
+        rest = rows[len(shown) :]
+        shown += [
+            Row(
+                "all other operators",
+                sum(row.seconds for row in rest),
+                sum(row.calls for row in rest),
+            )
+        ] * bool(rest)
+        shown.append(Row(f"outside operators: {outside}", whole - sum(row.seconds for row in rows)))
+    lines = ["", heading, f"{'seconds':>9} {'share':>6} {'calls':>9}"]
+    return lines + [
+        f"{row.seconds:9.3f} {row.seconds / whole:6.1%} {f'{row.calls:,}' if row.calls else '':>9}  {row.what}"
+        for row in shown
+    ]

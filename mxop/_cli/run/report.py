@@ -1,51 +1,65 @@
-"""What `mxop run --report` and `--profile` print as the program ends."""
+"""What `mxop run --report` prints once the program has ended."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import sys
+import json
 import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Any
 
-import mxnet as mx
+from mxop._cli.run.timings import Line, Timings
+from mxop._version import __version__
 
-from mxop._cli.run.profile import Profile
-from mxop._status import Status, read_status
-
-
-def at_exit(process: int, is_the_program: bool, counts: bool, profile: Profile | None) -> None:
-    """A forked child counts with its parent. Any other child reports for itself, if it has news."""
-    if os.getpid() != process:
-        return
-    with contextlib.suppress(Exception):  # a failure that the program never asked about
-        mx.nd.waitall()
-    if profile:
-        profile.end()
-    status = read_status()
-    if is_the_program or status["ran"] or status["fused"] or status["stock"]:
-        subject = "this program" if is_the_program else f"child process {process}"
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            sys.stdout.flush()  # so that the report comes last in a log of both
-        texts = [describe(status, subject) * counts, profile.describe(status) if profile else ""]
-        # The program may have closed or replaced sys.stderr.
-        with contextlib.suppress(OSError):
-            os.write(2, "".join(texts).encode())
+NOT_REPLACED = "mxop does not replace it"
 
 
-def describe(status: Status, subject: str) -> str:
-    declined = {
-        f"{name}, because {reason}": count
-        for name, reasons in status["stock"].items()
-        for reason, count in reasons.items()
-    }
-    lines = [f"mxop {status['version']}: what it did for {subject}"]
-    for heading, counts in [
-        ("Calls that ran on mxop", status["ran"]),
-        ("Places that were fused in graphs", status["fused"]),
-        ("Calls that went to stock", declined),
+def merged_status(folder: Path) -> dict[str, Any]:
+    """Of all the processes that have left one. What went to stock is by name and reason together."""
+    whole: dict[str, Any] = {"ran": Counter(), "fused": Counter(), "handed_back": Counter()}
+    whole.update(turned_off=[], pool_bytes=0, peak_bytes=0)
+    for path in folder.glob("status-*.json"):
+        status = json.loads(path.read_text() or "null")
+        if not status:  # its process is still writing
+            continue
+        whole["ran"].update(status["ran"])
+        whole["fused"].update(status["fused"])
+        for name, reasons in status["stock"].items():
+            whole["handed_back"].update({f"{name}, because {why}": n for why, n in reasons.items()})
+        whole.update(
+            {
+                key: max(whole[key], status[key])
+                for key in ("turned_off", "pool_bytes", "peak_bytes")
+            }
+        )
+    return whole
+
+
+def why_stock(line: Line, turned_off: list[str]) -> str:
+    name = line.forward_name
+    is_off = {name, f"_{name}", f"_contrib_{name}"} & set(turned_off)
+    return line.reason or ("MXOP_REPLACE turns it off" if is_off else NOT_REPLACED)
+
+
+def not_replaced(timings: Timings, turned_off: list[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for line in timings.lines.values():
+        if line.runner == "stock" and why_stock(line, turned_off) == NOT_REPLACED:
+            counts[line.operator] += line.calls
+    return counts
+
+
+def describe(status: dict[str, Any]) -> str:
+    lines = [f"mxop {__version__}: what it did for this program"]
+    for heading, key in [
+        ("Calls that ran on mxop", "ran"),
+        ("Places that were fused in graphs", "fused"),
+        ("Calls that mxop handed back to stock MXNet", "handed_back"),
+        ("Calls of operators that mxop does not replace", "not_replaced"),
     ]:
-        lines.append(f"{heading}:" if counts else f"{heading}: none")
-        lines += [f"{count:12,}  {name}" for name, count in counts.items()]
+        if key in status:
+            lines.append(f"{heading}:" if status[key] else f"{heading}: none")
+            lines += [f"{count:12,}  {name}" for name, count in sorted(status[key].items())]
     if status["turned_off"]:
         names = ", ".join(status["turned_off"])
         lines += textwrap.wrap(f"Turned off by MXOP_REPLACE: {names}", 100, subsequent_indent="  ")

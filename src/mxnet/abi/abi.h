@@ -46,19 +46,34 @@ struct RawFunction {
   Result (*invoke)(const void* storage, Args...);
 };
 
+// Has the old library call a function whose storage starts with a pointer to a Function.
+template <class Result, class... Args>
+void CallThroughPointer(std::function<Result(Args...)>& holder) {
+  using Function = std::function<Result(Args...)>;
+  RawFunction<Result, Args...> raw;
+  static_assert(sizeof raw == sizeof holder);
+  std::memcpy(&raw, &holder, sizeof raw);
+  raw.invoke = [](const void* storage, Args... args) -> Result {
+    return (**static_cast<Function* const*>(storage))(std::forward<Args>(args)...);
+  };
+  std::memcpy(static_cast<void*>(&holder), &raw, sizeof raw);
+}
+
 // The function is never freed, since the registry lasts as long as the process.
 template <class Result, class... Args>
 std::function<Result(Args...)> ForMxnet(std::function<Result(Args...)> function) {
   using Function = std::function<Result(Args...)>;
   // A reference_wrapper is one pointer, which is stored in place.
   Function result = std::ref(*new Function(std::move(function)));
-  RawFunction<Result, Args...> raw;
-  static_assert(sizeof raw == sizeof result);
-  std::memcpy(&raw, &result, sizeof raw);
-  raw.invoke = [](const void* storage, Args... args) -> Result {
-    return (**static_cast<Function* const*>(storage))(std::forward<Args>(args)...);
-  };
-  std::memcpy(static_cast<void*>(&result), &raw, sizeof raw);
+  CallThroughPointer(result);
+  return result;
+}
+
+// This one is freed with the result. A closure that holds it is too large to be stored in place.
+template <class Function>
+Function ForMxnetOnce(Function function) {
+  Function result = [own = std::move(function)](auto... arguments) { return own(arguments...); };
+  CallThroughPointer(result);
   return result;
 }
 

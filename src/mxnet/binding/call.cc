@@ -97,7 +97,7 @@ void Call::Perform(const Pass& pass) {
 
 bool Service::Serve(Call& call, const Usage& usage) const {
   if (supports && !supports(call)) {
-    usage.Count(call.stock_reason() ? call.stock_reason() : refusal.c_str());
+    usage.Count(call.stock_reason() ? call.stock_reason() : "mxop has no kernel for these shapes");
     return false;
   }
   call.Decline(nullptr);

@@ -204,9 +204,8 @@ inline bool HasWideVectors(const Call& call) {
 // A pass, and the calls that it serves. Stock's kernel gets the others, and all with sparse arrays.
 struct Service {
   Pass pass;
-  std::function<bool(const Call&)> supports;                            // empty if it serves all
-  std::string refusal = "mxop does not serve its arguments or dtypes";  // unless Decline gives one
-  std::string name = {};  // in the report; if empty, the operator's
+  std::function<bool(const Call&)> supports;  // empty if it serves all
+  std::string name = {};                      // in the report; if empty, the operator's
   std::function<bool(const Call&)> blocked_in_stock = {};  // empty if it never is
   bool stock_overwrites = false;
 

@@ -62,7 +62,6 @@ void SetKernels(const Definition& definition, const std::string& name, const Op&
                 const Op& stock, const Pass& pass, int data, const mxnet::FCompute& stock_gpu) {
   Service service{pass, nullptr};
   service.name = name, service.stock_overwrites = definition.stock_overwrites;
-  if (definition.serves) service.refusal = std::string("mxop serves only ") + definition.serves;
   if (const auto supports = definition.supports) {
     service.supports = [=](const Call& call) { return supports(call, data); };
   }

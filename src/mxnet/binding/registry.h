@@ -29,9 +29,6 @@ struct Definition {
   // decide alike as long as it looks only at the arguments and at the inputs from there on.
   std::function<bool(const Call& call, int data)> supports;
   int backward_data = 0;
-  // For the report on a declined call, where Call::Decline gave no reason. It completes "mxop
-  // serves only ...", as in "floating-point data".
-  const char* serves = nullptr;
 
   // Whether stock's kernel would leave this call's output in a blocked layout, so that ours may. It
   // takes the same arguments as `supports`. If empty, outputs are plain.

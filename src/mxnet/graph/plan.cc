@@ -61,7 +61,8 @@ Gathered::Gathered(const ObjectPtr& last, const std::function<bool(const ObjectP
       return index;
     }
     if (values.count(entry.node)) return values[entry.node];
-    Member member{abi::MakeNode(*entry.node->op(), "", OwnArguments(entry.node)), {}};
+    Member member{
+        abi::MakeNode(*entry.node->op(), entry.node->attrs.name, OwnArguments(entry.node)), {}};
     for (const NodeEntry& input : InputsOf(entry.node)) member.operands.push_back(value_of(input));
     members.push_back(member);
     return values[entry.node] = ~(members.size() - 1);

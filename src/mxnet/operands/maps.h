@@ -13,8 +13,8 @@ bool Broadcasts(const mxnet::TShape& part, const mxnet::TShape& whole);
 
 // For `supports`: whether the engine takes arrays of this shape.
 inline bool IsMappable(const Call& call, const mxnet::TShape& shape) {
-  return (shape.ndim() <= kMostRank && shape.Size() > 0) ||
-         call.Decline("it is empty, or has over six axes");
+  if (shape.Size() == 0) return call.Decline("it is empty");
+  return shape.ndim() <= kMostRank || call.Decline("it has over six axes");
 }
 
 class Map {

@@ -6,7 +6,6 @@ variables first. Child processes inherit PYTHONPATH, and so get mxop too.
 
 from __future__ import annotations
 
-import atexit
 import importlib.util
 import os
 import sys
@@ -24,24 +23,14 @@ def load_mxop(_: ModuleType) -> None:
     from mxop import load
 
     load()
-    if "_MXOP_REPORT" in os.environ:
-        from mxop._cli.run import profile, report
+    if "_MXOP_WATCH" in os.environ:
+        import json
+        from pathlib import Path
 
-        options = os.environ["_MXOP_OPTIONS"].split()
-        timer = profile.Profile() if "--profile" in options else None
-        atexit.unregister(report_no_mxnet)
-        # After MXNet's own handler, and so before it drops the work that is still queued.
-        atexit.register(report.at_exit, os.getpid(), is_the_program(), "--report" in options, timer)
+        from mxop._cli.run import watch
 
-
-def is_the_program() -> bool:
-    """As opposed to one of its children."""
-    return os.environ.get("_MXOP_REPORT") == str(os.getpid())
-
-
-def report_no_mxnet() -> None:
-    if is_the_program():
-        print("mxop: this process did not import MXNet, so mxop did nothing in it", file=sys.stderr)
+        folder, options = json.loads(os.environ["_MXOP_WATCH"])
+        watch.start(Path(folder), options)
 
 
 def read_module(path: str) -> ModuleType:
@@ -75,6 +64,4 @@ sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
 # A child that is another installation's Python has another MXNet, or none.
 if os.path.realpath(sys.prefix) == os.path.realpath(os.environ.get("_MXOP_RUN", sys.prefix)):
     wait_for_imports()
-if is_the_program():
-    atexit.register(report_no_mxnet)
 run_hidden_sitecustomize()

@@ -13,6 +13,8 @@ using mxnet::TShape;
 // The backward pass has dy, and then these inputs. Its outputs are their gradients.
 enum Input { kData, kWeight, kBias };
 
+constexpr char kMisfit[] = "its shapes do not fit its window";
+
 struct ConvolutionPlan {
   Windows windows;
   std::optional<Algorithm> algorithm;  // none if the shapes do not fit the windows
@@ -35,12 +37,12 @@ const ConvolutionPlan& PlanOf(const Call& call, int data) {
 bool Supports(const Call& call, int data) {
   if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
   const TShape &x = call.Input(data).shape, &y = data ? call.Input(0).shape : call.Result(0).shape;
-  if (!HasChannelsFirst(call.attrs) || x.ndim() > 4 || y.ndim() != x.ndim() || x.Size() == 0 ||
-      y.Size() == 0) {
-    return call.Decline("it is empty, has three dimensions, or has its channels last");
-  }
+  if (!HasChannelsFirst(call.attrs)) return call.Decline("it has its channels last");
+  if (x.ndim() > 4) return call.Decline("it is 3-D");
+  if (x.Size() == 0 || y.Size() == 0) return call.Decline("it is empty");
+  if (y.ndim() != x.ndim()) return call.Decline(kMisfit);
   const auto& [windows, algorithm] = PlanOf(call, data);
-  if (!algorithm) return false;
+  if (!algorithm) return call.Decline(kMisfit);
   const ConvolutionShape shape = ShapeIn(call, data, windows);
   const bool is_quick_backward = shape.columns.size <= 3 && shape.columns.stride > 1;
   if (shape.inputs == 1 && BlockOf(call, data) > 1 && shape.BlockInStock() > 1 &&

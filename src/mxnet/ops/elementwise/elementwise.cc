@@ -107,8 +107,9 @@ bool Supports(const Call& call, const Form& form) {
   if (!IsMappable(call, shape)) return false;
   // A head gradient may be any array.
   const auto suits = [&](Call::Array array, bool is_condition) {
-    return (array.dtype == mshadow::kFloat32 || (is_condition && array.dtype == mshadow::kBool)) &&
-           (array.shape == shape || (form.broadcasts && Broadcasts(array.shape, shape)));
+    if (array.dtype != mshadow::kFloat32 && !(is_condition && array.dtype == mshadow::kBool))
+      return call.Decline("its data is not float32");
+    return array.shape == shape || (form.broadcasts && Broadcasts(array.shape, shape));
   };
   bool all = family.function || shape.ndim() == std::clamp(shape.ndim(), 1, 5);  // as MKLDNN's ReLU
   for (int k = 0; k < call.input_count; ++k) {
@@ -152,7 +153,6 @@ void Run(Call& call, const Form& form) {
 void Define(const Form& form, bool keeps_layouts, Definition& definition) {
   definition.forward = [form](Call& call) { Run(call, form); };
   definition.supports = [form](const Call& call, int) { return Supports(call, form); };
-  definition.serves = "float32";
   if (keeps_layouts) {
     definition.blocked_in_stock = [](const Call& call, int) {
       return call.IsBlocked(0) && Text(call.attrs, "act_type") != "softsign" &&

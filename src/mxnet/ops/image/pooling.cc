@@ -45,19 +45,22 @@ Pool::Axis SlidingAxis(const NodeAttrs& attrs, const TShape& x, int side) {
 
 bool IsServedData(const Call& call, Call::Array x) {
   if (x.dtype != mshadow::kFloat32) return call.Decline("its data is not float32");
-  return (x.shape.ndim() <= 4 && x.shape.Size() > 0) ||
-         call.Decline("it is empty, or has three dimensions");
+  if (x.shape.Size() == 0) return call.Decline("it is empty");
+  return x.shape.ndim() <= 4 || call.Decline("it is 3-D");
 }
 
-bool TakesArguments(const NodeAttrs& attrs, const TShape& x) {
+// Null if our kernel takes the arguments.
+const char* WhyStock(const NodeAttrs& attrs, const TShape& x) {
   const std::string_view type = Text(attrs, "pool_type"), layout = Text(attrs, "layout");
+  if (!type.empty() && type != "max" && type != "avg") return "its pool_type is not max or avg";
+  if (IsGiven(attrs, "layout") && layout != "NCHW" && layout != "NCW")
+    return "it has its channels last";
+  if (Text(attrs, "pooling_convention") == "same") return "its pooling_convention is same";
   const int sides = Integers(attrs, "kernel").size();
+  if (sides != x.ndim() - 2 && (sides || IsMax(attrs))) return "its kernel does not give each side";
   int64_t window = IsGlobal(attrs) ? Product(x, 2, x.ndim()) : 1;
   for (const int64_t size : Integers(attrs, "kernel")) window *= size;
-  return window <= Pool::kMostPlaces && (type.empty() || type == "max" || type == "avg") &&
-         (!IsGiven(attrs, "layout") || layout == "NCHW" || layout == "NCW") &&
-         Text(attrs, "pooling_convention") != "same" &&
-         (sides == x.ndim() - 2 || (sides == 0 && !IsMax(attrs)));
+  return window <= Pool::kMostPlaces ? nullptr : "its window is too large";
 }
 
 // MKLDNN keeps the layout of x. But stock does not ask it for a mean whose last window is cut
@@ -80,15 +83,18 @@ struct PoolingPlan {
 const PoolingPlan& PlanOf(const Call& call) {
   return call.PlanFrom<PoolingPlan>([&]() -> PoolingPlan {
     const TShape& x = call.Input(IndexOfData(call)).shape;
-    if (!TakesArguments(call.attrs, x)) return {};
+    if (WhyStock(call.attrs, x)) return {};
     return {SlidingAxis(call.attrs, x, 0), SlidingAxis(call.attrs, x, 1), IsMax(call.attrs),
             IsBlockedInStock(call)};
   });
 }
 
 bool Supports(const Call& call, int) {
-  return IsServedData(call, call.Input(IndexOfData(call))) && PlanOf(call).rows.outputs &&
-         PlanOf(call).columns.outputs;
+  const Call::Array x = call.Input(IndexOfData(call));
+  if (!IsServedData(call, x)) return false;
+  if (PlanOf(call).rows.outputs && PlanOf(call).columns.outputs) return true;
+  const char* const reason = WhyStock(call.attrs, x.shape);
+  return call.Decline(reason ? reason : "its padding could fill a window");
 }
 
 void RunPool(Call& call, Pool::Args args) {
@@ -127,7 +133,6 @@ void Define(Definition& definition) {
   definition.forward = Forward;
   definition.backward = Backward;
   definition.supports = Supports;
-  definition.serves = "maxima and means with channels first, and an input in every window";
   definition.blocked_in_stock = [](const Call& call, int) {
     return PlanOf(call).is_blocked_in_stock;
   };

@@ -113,10 +113,10 @@ void DefineUpSampling(Definition& definition) {
   };
   definition.backward_data = 1;
   definition.supports = [](const Call& call, int is_backward) {
-    if (IsNearest(call) ? Number(call.attrs, "num_args", 1) != 1
-                        : Number(call.attrs, "num_filter", 0) != call.Result(0).shape[1]) {
-      return call.Decline("it has several inputs, or mixes channels");
-    }
+    if (IsNearest(call) && Number(call.attrs, "num_args", 1) != 1)
+      return call.Decline("it has several inputs");
+    if (!IsNearest(call) && Number(call.attrs, "num_filter", 0) != call.Result(0).shape[1])
+      return call.Decline("it mixes channels");
     const TShape &x = is_backward ? call.Result(0).shape : call.Input(0).shape,
                  &y = is_backward ? call.Input(0).shape : call.Result(0).shape;
     const int64_t scale = Number(call.attrs, "scale", 1);

@@ -67,9 +67,10 @@ void Define(Definition& definition) {
       abi::GetAttribute<mxnet::FCompute>(*nnvm::Op::Get("_contrib_ROIAlign"), "FCompute<cpu>");
   definition.forward = [stock](Call& call) { Forward(stock, call); };
   definition.supports = [](const Call& call, int) {
-    return IsFloat(DType(call.Result(0).dtype)) && call.Result(0).shape.Size() > 0;
+    if (!IsFloat(DType(call.Result(0).dtype)))
+      return call.Decline("its data is not floating-point");
+    return call.Result(0).shape.Size() > 0 || call.Decline("it is empty");
   };
-  definition.serves = "floating-point data that is not empty";
   definition.on_gpus = false;
 }
 

@@ -72,10 +72,11 @@ void AddEmbeddingGradient(Call& call) {
 void DefineEmbeddingBackward(Definition& definition) {
   definition.supports = [](const Call& call, int) {
     const Call::Array dy = call.Input(0), weight = call.Result(1);
-    return dy.dtype == mshadow::kFloat16 && weight.dtype == dy.dtype &&
+    if (dy.dtype != mshadow::kFloat16)
+      return call.Decline("stock's is right, as it is not float16");
+    return weight.dtype == dy.dtype &&
            dy.shape.Size() == call.Input(1).shape.Size() * weight.shape[1];
   };
-  definition.serves = "float16, in which stock's sums stop growing";
   definition.forward = AddEmbeddingGradient;
   definition.on_gpus = false;
 }

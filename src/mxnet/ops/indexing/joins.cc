@@ -45,11 +45,13 @@ int64_t SharedBlock(const Call& call, const Form& form) {
 
 bool Supports(const Call& call, const Form& form) {
   const auto [shape, dtype] = form.Whole(call);
-  if (!(IsFloat(DType(dtype)) || IsInteger(DType(dtype))) || shape.ndim() < 1 || shape.Size() == 0)
-    return false;
+  if (!IsFloat(DType(dtype)) && !IsInteger(DType(dtype)))
+    return call.Decline("its data is not numbers");
+  if (shape.Size() == 0) return call.Decline("it is empty");
+  if (shape.ndim() < 1) return false;
   const auto& requests = call.requests;
   if (dtype > mshadow::kFloat16 && std::count(requests.begin(), requests.end(), mxnet::kAddTo))
-    return false;
+    return call.Decline("it adds to integers");
   // A head gradient may be any array, and the parts of _split_v2 may overlap or leave gaps.
   const int axis = form.AxisOf(call);
   const int64_t rows = Product(shape, 0, axis), unit = shape.Size() / shape[axis];

@@ -119,7 +119,8 @@ bool Supports(const Call& call, ViewMaker make, bool is_backward) {
   if (!IsMappable(call, x.shape) || !IsMappable(call, y.shape) || x.shape.ndim() == 0 ||
       x.dtype != y.dtype)
     return false;
-  if (!IsFloat(DType(x.dtype)) && !IsInteger(DType(x.dtype))) return false;
+  if (!IsFloat(DType(x.dtype)) && !IsInteger(DType(x.dtype)))
+    return call.Decline("its data is not numbers");
   if (make == Reshaped && call.IsBlocked(0)) return call.Decline("its data is blocked");
   // A head gradient may be any array.
   const StridedView& view = ViewFor(call, make, is_backward);

@@ -269,9 +269,8 @@ StateChoice MakeReplica(const NodeAttrs& attrs, mxnet::Context context,
     if (ContextCount(attrs) > 1) SeparateCpuResources();
     return {std::make_shared<Replica>()};
   }
-  if (ContextCount(attrs) > 1 || Flag(attrs, "output_mean_var", false)) {
-    return {nullptr, "it spans several GPUs, or gives its variance on one"};
-  }
+  if (ContextCount(attrs) > 1) return {nullptr, "it spans several GPUs"};
+  if (Flag(attrs, "output_mean_var", false)) return {nullptr, "it gives its variance on a GPU"};
   const DType dtype = DType(dtypes.at(kData));
   if (dtype == DType::kBfloat16) return {nullptr, "no GPU kernel takes bfloat16"};
   const auto passes = [&](cuda::Gpu& gpu) { return cuda::BatchNormPasses(gpu, dtype); };

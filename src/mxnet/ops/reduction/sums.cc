@@ -42,11 +42,12 @@ void Define(bool is_mean, bool is_backward, Definition& definition) {
     const auto is_served = [](int dtype) {
       return dtype == mshadow::kFloat32 || dtype == mshadow::kFloat16;
     };
-    return is_served(data.dtype) && is_served(sums.dtype) && !IsGiven(call.attrs, "initial") &&
-           IsMappable(call, data.shape) && kept.ndim() == data.shape.ndim() &&
+    if (!is_served(data.dtype) || !is_served(sums.dtype))
+      return call.Decline("its data is not float32 or float16");
+    if (IsGiven(call.attrs, "initial")) return call.Decline("it has an initial value");
+    return IsMappable(call, data.shape) && kept.ndim() == data.shape.ndim() &&
            kept.Size() == sums.shape.Size();
   };
-  definition.serves = "float16 and float32, with no initial value";
   definition.forward = [=](Call& call) {
     const TShape &shape = data_of(call).shape, &kept = kept_by(call);
     const int64_t count = is_mean ? shape.Size() / kept.Size() : 1;
@@ -93,11 +94,11 @@ void MultiplyOthers(Call& call) {
 void DefineProductBackward(Definition& definition) {
   definition.supports = [](const Call& call, int) {
     const auto [shape, dtype] = call.Input(1);
-    return (dtype == mshadow::kFloat32 || dtype == mshadow::kFloat64) &&
-           call.Input(0).dtype == dtype && IsMappable(call, shape) &&
+    if (dtype != mshadow::kFloat32 && dtype != mshadow::kFloat64)
+      return call.Decline("its data is not float32 or float64");
+    return call.Input(0).dtype == dtype && IsMappable(call, shape) &&
            call.Input(0).shape.Size() == call.Input(2).shape.Size();
   };
-  definition.serves = "float32 and float64";
   const StockKernels stock{
       abi::GetAttribute<mxnet::FCompute>(*nnvm::Op::Get("_backward_prod"), "FCompute<cpu>"),
       nullptr};

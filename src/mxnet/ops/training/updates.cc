@@ -69,7 +69,7 @@ bool Supports(const Form& form, const Call& call) {
     if (!CanUpdate(form.rule, form.has_master, arrays) || out.shape != arrays[0].shape ||
         out.dtype != arrays[0].dtype || !call.Wants(tensor) ||
         call.requests[tensor] == mxnet::kAddTo) {
-      return false;
+      return call.Decline("its arrays are not those of a usual update");
     }
   }
   return true;
