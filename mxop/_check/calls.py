@@ -7,7 +7,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-# Named "input K", "output K", "head K" for an output's gradient, and "blocked K" for an input's layout.
+# They are named "input K", "output K", "head K" for an output's gradient, and "blocked K" for an
+# input's layout.
 ARRAYS = "arrays.params"
 AGREES, NEARER, WRONG, UNCHECKED = (
     "agrees",

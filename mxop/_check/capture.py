@@ -33,7 +33,7 @@ SETTINGS = "MXNET_", "MXOP_", "OMP_", "GOMP_"
 
 
 class Sample:
-    """Copies of one call's arrays. They are queued like any operation, so taking them never waits."""
+    """Copies of one call's arrays. They are queued, so taking them never waits."""
 
     def __init__(self, call: Call, folder: Path, inputs: Sequence[Any]) -> None:
         self.call, self.folder = call, folder
@@ -122,9 +122,12 @@ class Capture:
         shown: Sequence[Any] = (),
     ) -> Sample | None:
         """`detail` tells calls of one name and the same arrays apart."""
+        # Saving waits for the engine. So it holds no lock, and is not for MXNet's own threads,
+        # which run the Python of Custom operators.
+        is_pythons = not threading.current_thread().name.startswith("Dummy")
+        if self._ready and self._may_wait and is_pythons and not mx.autograd.is_recording():
+            self._save_ready()
         with self._busy():
-            if self._ready and self._may_wait and not mx.autograd.is_recording():
-                self._save_ready()
             key = name, detail, mode, *((a.shape, a.dtype, a.stype) for a in inputs)
             if self._seen[key] >= SAMPLES:
                 return None
@@ -156,9 +159,10 @@ class Capture:
             return folder
         return None
 
-    def _refuse(self, key: object, label: str, obstacle: str) -> Any:
+    def _refuse(self, key: object, label: str, obstacle: str) -> Sample | None:
         if self._seen[key] <= 1 and (folder := self._claim(key, 1)):
             Call(label, obstacle=obstacle).save(folder)
+        return None
 
     def _has_room(self, size: int, is_first: bool) -> bool:
         held = sum(_bytes(list(sample.arrays.values())) for sample in self._waiting + self._ready)
@@ -168,7 +172,8 @@ class Capture:
 
     def _save_ready(self) -> None:
         while self._ready:
-            with contextlib.suppress(OSError):  # the program must not fail for our sake
+            # The program must not fail for our sake. Another thread may have taken the last.
+            with contextlib.suppress(OSError, IndexError):
                 self._ready.pop().save()
 
     def _finish(self, sample: Sample, result: Any, can_tap: bool = True) -> Any:
@@ -234,7 +239,7 @@ class Capture:
     def _call_graph(self, stock: Any, graph: Any, *inputs: Any, **options: Any) -> Any:
         block, sample = vars(self._own).pop("block", None), None
         is_block = block is not None and block._cached_op is graph
-        symbol = block._cached_graph[1] if is_block else getattr(graph, "_symbol", None)
+        symbol: Any = block._cached_graph[1] if is_block else getattr(graph, "_symbol", None)
         data = [
             k for k, (is_data, _) in enumerate(block._cached_op_args if is_block else []) if is_data
         ]
@@ -249,7 +254,14 @@ class Capture:
 
         if symbol is not None and not options:
             name = f"block {block.name if is_block else symbol.name}"
-            sample = self._begin(name, "", inputs, _mode(), describe, [inputs[k] for k in data])
+            sample = self._begin(
+                name,
+                _digest(symbol.handle.value),
+                inputs,
+                _mode(),
+                describe,
+                [inputs[k] for k in data],
+            )
         result = stock(graph, *inputs, **options)
         return self._finish(sample, result) if sample else result
 
@@ -282,7 +294,11 @@ class Capture:
 
         name = f"executor of {', '.join(symbol.list_outputs()[:2])}"
         sample = self._begin(
-            name, str(sorted(gradients)), list(arrays.values()), (False, bool(is_train)), describe
+            name,
+            f"{_digest(symbol.handle.value)} {sorted(gradients)}",
+            list(arrays.values()),
+            (False, bool(is_train)),
+            describe,
         )
         outputs = stock(executor, is_train, **data)
         executor._mxop_sample = sample
@@ -292,7 +308,7 @@ class Capture:
                 for k, name in enumerate(arrays):
                     if name in data and sample.arrays:  # which `forward` has only now copied in
                         sample.arrays[f"input {k}"] = arrays[name].copy()
-                if is_train and gradients:
+                if is_train and gradients and sample in self._ready:
                     self._ready.remove(sample)
                     self._waiting.append(sample)
         return outputs
@@ -323,6 +339,14 @@ def _name_of(operator: int) -> str:
     name = ctypes.c_char_p()
     check_call(_LIB.MXSymbolGetAtomicSymbolName(ctypes.c_void_p(operator), ctypes.byref(name)))
     return (name.value or b"").decode()
+
+
+@functools.lru_cache(maxsize=MOST_CALLS)
+def _digest(symbol: int) -> str:
+    """Tells apart graphs of one name. It takes a symbol's address."""
+    text = ctypes.c_char_p()
+    check_call(_LIB.MXSymbolSaveToJSON(ctypes.c_void_p(symbol), ctypes.byref(text)))
+    return hashlib.sha1(text.value or b"").hexdigest()
 
 
 def _bytes(arrays: Sequence[Any]) -> int:

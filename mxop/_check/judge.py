@@ -28,6 +28,7 @@ STOCK_FAULTS: dict[str, Callable[[dict[str, str]], bool]] = {
     "RNN": lambda given: given.get("use_sequence_length") in ("True", "1"),
     "LeakyReLU": lambda given: float(given.get("slope", 0)) < 0,
     "_contrib_BatchNormWithReLU": lambda _: True,
+    "_contrib_ROIAlign": lambda _: True,
     "_multi_adamw_update": lambda _: True,
     "_multi_mp_adamw_update": lambda _: True,
 }
@@ -40,8 +41,13 @@ def judge(call: Call, arrays: Arrays, ours: Arrays) -> tuple[str, str]:
     return min(verdicts, key=lambda each: [WRONG, UNCHECKED, NEARER, AGREES].index(each[0]))
 
 
+def _stored(array: Any) -> Any:
+    """A csr array may be far too large to be made dense."""
+    return (array.data if array.stype == "csr" else array).asnumpy()
+
+
 def _values(array: Any) -> Any:
-    values = array.asnumpy()
+    values = _stored(array)
     if values.dtype.names:  # bfloat16
         values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return values.astype(np.float64)
@@ -87,7 +93,7 @@ class Trial:
         forms = [f"{np.dtype(a.dtype).name} {a.stype} {a.shape}" for a in (array, self.stock[name])]
         if forms[0] != forms[1]:
             return WRONG, f"{label} is {forms[0]}, but {forms[1]} in stock"
-        if np.array_equal(array.asnumpy(), self.stock[name].asnumpy()):
+        if np.array_equal(_stored(array), _stored(self.stock[name])):
             return AGREES, ""
         ours, stock = _values(array), _values(self.stock[name])
         apart, size = _distance(ours, stock), _size(stock)
@@ -100,16 +106,15 @@ class Trial:
         if name in self.truth:
             truth = _values(self.truth[name].astype(array.dtype))
             mine, theirs, size = _distance(ours, truth), _distance(stock, truth), _size(truth)
-            if mine <= 0.01 * size and theirs > max(10 * mine, max(1e-3, rounding) * size):
+            noise = self.noise(name, NUDGES)
+            if mine <= 0.01 * size and theirs > max(
+                10 * mine, MARGIN * noise, max(1e-3, rounding) * size
+            ):
                 return (
                     NEARER,
                     f"in {name}, stock {_is_off(theirs, size)} and mxop {_is_off(mine, size)}",
                 )
-            if (
-                mine
-                <= MARGIN * max(min(theirs, 0.01 * size), self.noise(name, NUDGES))
-                + rounding * size
-            ):
+            if mine <= MARGIN * max(min(theirs, 0.01 * size), noise) + rounding * size:
                 return AGREES, ""
         if apart <= MARGIN * self.noise(name, NUDGES) or apart <= MARGIN * self.noise(
             name, NUDGES + LARGER_NUDGES
@@ -193,15 +198,17 @@ class Trial:
         call, arrays = self.in_float64
         key = f"input {call.names.index(source)}"
         x = _values(arrays[key])
-        direction *= 1e-6 * max(np.abs(x).max(), 1e-3) / np.abs(direction).max()
+        direction *= max(np.abs(x).max(), 1e-3) / np.abs(direction).max()
 
         def loss(step: Any) -> float:
             found = results(call, {**arrays, key: mx.nd.array(x + step, dtype="float64")})
             heads = (key for key in arrays if key.startswith("head"))
             return sum(np.vdot(_values(arrays[h]), _values(found[f"output{h[4:]}"])) for h in heads)
 
-        slope = (loss(direction) - loss(-direction)) / 2
-        return bool(abs(slope - np.vdot(ours, direction)) < 0.05 * np.vdot(ours - stock, direction))
+        claimed, gap = np.vdot(ours, direction), np.vdot(ours - stock, direction)
+        # The longer step is for kernels that keep only float32's digits.
+        slopes = ((loss(h * direction) - loss(-h * direction)) / (2 * h) for h in (1e-6, 1e-3))
+        return any(abs(slope - claimed) < 0.05 * gap for slope in slopes)
 
     def doubt(self, ours: Any, stock: Any) -> str:
         """Why stock is no measure here, if it is not."""
@@ -235,8 +242,5 @@ def _nudged(array: Any, epsilons: int, rng: Any) -> Any:
 def _is_off(distance: float, size: float) -> str:
     if distance == math.inf:
         return "has NaN or infinity elsewhere"
-    return (
-        f"is off by {100 * distance / size:.2g}%".replace("1e+02", "100")
-        if size
-        else f"is off by {distance:.2g}"
-    )
+    amount = float(f"{100 * distance / size if size else distance:.2g}")
+    return f"is off by {amount:g}{'%' if size else ''}"

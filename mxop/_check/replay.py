@@ -17,7 +17,7 @@ Step = Callable[[], Arrays]
 
 
 def results(call: Call, arrays: Arrays, seed: int = 0) -> Arrays:
-    """Its outputs, its gradients, and the inputs as it leaves them, by what a user would call them."""
+    """Its outputs, its gradients, and the inputs as it leaves them, each by a name for the user."""
     step = prepare(call, arrays)
     mx.random.seed(seed)
     found = step()
@@ -114,4 +114,4 @@ def _operator(call: Call, inputs: list[Any]) -> Callable[[], Any]:
     keys, values = list(node["attrs"]), list(node["attrs"].values())
     out = [inputs[k] for k in call.outs] or None
     invoke = mx.nd.register._imperative_invoke
-    return lambda: invoke(handle.value, inputs[: call.operands], keys, values, out, False, True)
+    return lambda: invoke(handle.value, inputs[: call.operands], keys, values, out, False, False)

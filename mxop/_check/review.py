@@ -101,8 +101,9 @@ def review(calls: list[list[Path]], is_saved_case: bool = False) -> list[Finding
         if calls and not is_saved_case
         else {}
     )
-    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(KeyboardInterrupt):
-        with contextlib.closing(Reviewer(settings, scratch, is_saved_case)) as reviewer:
+    with tempfile.TemporaryDirectory() as scratch:
+        reviewer = Reviewer(settings, scratch, is_saved_case)
+        with contextlib.closing(reviewer), contextlib.suppress(KeyboardInterrupt):
             for finding, samples in zip(findings, calls):
                 try:
                     reviewer.review(finding, samples)
@@ -140,7 +141,7 @@ class Reviewer:
         self._stock.close()
 
     def review(self, finding: Finding, samples: list[Path]) -> None:
-        verdicts = []
+        verdicts: list[tuple[str, str, Path]] = []
         for sample in samples:
             if obstacle := Call.load(sample).obstacle:
                 if verdicts:
@@ -148,8 +149,9 @@ class Reviewer:
                 raise NoAnswer(obstacle)
             finding.served_by = sorted({*finding.served_by, *self._mxop.ask("run", sample)})
             job = "judge_replay" if self._is_saved_case else "judge_program"
-            verdicts.append((*self._stock.ask(job, sample), sample))
-            if verdicts[-1][0] == WRONG:
+            verdict, reason = self._stock.ask(job, sample)
+            verdicts.append((verdict, reason, sample))
+            if verdict == WRONG:
                 break
         finding.verdict, finding.reason, sample = max(
             verdicts, key=lambda each: SEVERITY.index(each[0])

@@ -22,7 +22,7 @@ def not_replayed(ran: Mapping[str, int]) -> list[Finding]:
 
 def describe(findings: list[Finding]) -> str:
     if not findings:
-        return f"\nmxop {__version__} served no call of this program, so nothing was checked.\n"
+        return f"\nmxop {__version__} served no call that could be saved, so nothing was checked.\n"
     lines = ["", f"mxop {__version__} beside stock MXNet, on this program's own data"]
     timed = sorted(
         (each for each in findings if each.stock_seconds),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 import time
 import warnings
@@ -64,8 +65,8 @@ def judge_program(call: Call, arrays: replay.Arrays, scratch: Path) -> tuple[str
 
 
 def seconds(call: Call, arrays: replay.Arrays, _: Path) -> float:
-    step, times, start = replay.prepare(call, arrays), [], time.perf_counter()
-    count = 1
+    step, start, count = replay.prepare(call, arrays), time.perf_counter(), 1
+    times: list[float] = []
     while len(times) < 2 or (len(times) < 20 and time.perf_counter() < start + 0.03):
         begin = time.perf_counter()
         for _repeat in range(count):
@@ -89,7 +90,9 @@ def main(library: str, scratch: str) -> None:
         try:
             answer = {"result": jobs[job](*_load(Path(folder)), Path(scratch))}
         except Exception as error:
-            answer = {"error": (str(error).strip().splitlines() or [repr(error)])[-1][:200]}
+            # MXNet's messages have the time and a place in its source before the cause.
+            last = (str(error).strip().splitlines() or [repr(error)])[-1]
+            answer = {"error": re.sub(r".*\[[\d:]{8}\] \S+ ", "", last)[:160]}
         print(json.dumps(answer), file=answers)
         if "error" in answer:  # after which MXNet's engine may hold more errors
             os._exit(0)

@@ -6,6 +6,7 @@ import pytest
 
 from mxop._library import instruction_set
 
+from checks import WRONG, checked
 from project_copies import ROOT, build, copy_project, install, pytest_in
 
 # The file under src/, its text, the planted text, and the tests that are asked.
@@ -230,6 +231,54 @@ FAULTS = {
 }
 
 
+# For `mxop run --check`: the file, its text, the planted text, a program, and a setting that helps.
+TRAINED = """
+    x = mx.nd.random.normal(shape=(4, 32, 16, 16))
+    x.attach_grad()
+    net.initialize()
+    with mx.autograd.record():
+        y = net(x)
+    y.backward(mx.nd.random.normal(shape=y.shape))
+    net(x)
+"""
+CHECKED_FAULTS = {
+    "kernel": (
+        "kernels/convolution/winograd.h",
+        "to[1] = 0.5f * (m[1] - m[2])",
+        "to[1] = 0.501f * (m[1] - m[2])",
+        "    net = mx.gluon.nn.Conv2D(32, 3, padding=1)" + TRAINED,
+        "-Convolution",
+    ),
+    "gradient": (
+        *FAULTS["a chain keeps one gradient of a shared value"][:3],
+        "    net = mx.gluon.nn.HybridLambda(lambda F, x: x * F.sigmoid(x * 2)); net.hybridize()"
+        + TRAINED,
+        "-fusion",
+    ),
+    "rewrite": (
+        *FAULTS["a fused layer overwrites what is read again"][:3],
+        """
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.Conv2D(32, 1), mx.gluon.nn.HybridLambda(lambda F, y: F.relu(y) - y))
+    net.hybridize()"""
+        + TRAINED,
+        "-serving",
+    ),
+    # Stock's flip leaves the middle column unwritten, which in fresh pages is zero.
+    "pool": (
+        "mxnet/abi/memory_pool.cc",
+        "std::min(overwritten_bytes, bytes);",
+        "bytes;",
+        """
+    x = mx.nd.ones((4000, 1001, 3))
+    (x * 7).wait_to_read()
+    mx.nd.image.flip_left_right(x).wait_to_read()
+""",
+        "-memory_pool",
+    ),
+}
+
+
 @pytest.fixture(scope="module")
 def copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy")
@@ -237,10 +286,7 @@ def copy(tmp_path_factory):
     return folder
 
 
-@pytest.mark.planted
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_fault_is_caught(copy, fault):
-    name, text, planted, tests = FAULTS[fault]
+def plant(copy, name, text, planted):
     path = copy / "src" / name
     sound = path.read_text()
     assert sound.count(text) == 1
@@ -250,6 +296,25 @@ def test_the_fault_is_caught(copy, fault):
     finally:
         path.write_text(sound)
 
+
+@pytest.mark.planted
+@pytest.mark.parametrize("fault", CHECKED_FAULTS)
+def test_the_check_of_a_program_flags_it(copy, tmp_path, fault):
+    *change, program, setting = CHECKED_FAULTS[fault]
+    plant(copy, *change)
+    done, findings = checked(tmp_path, program, PYTHONPATH=str(copy), _MXOP_POISON="0")
+    assert done.returncode == 1, done.stderr
+    assert {each["avoided_by"] for each in findings.values() if each["verdict"] == WRONG} == {
+        setting
+    }
+    assert checked(tmp_path, program, _MXOP_POISON="0")[0].returncode == 0
+
+
+@pytest.mark.planted
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_fault_is_caught(copy, fault):
+    *change, tests = FAULTS[fault]
+    plant(copy, *change)
     output = pytest_in(copy, *copy.glob(f"tests/*/test_{tests}.py"), "-m", "not slow").stdout
     failure = re.search(r"^FAILED (.*?)( - .*)?$", output, re.MULTILINE)
     assert failure, output

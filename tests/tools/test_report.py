@@ -1,7 +1,6 @@
 """mxop.status() and `mxop run --report`."""
 
 import json
-import re
 import subprocess
 import sys
 import textwrap
@@ -102,23 +101,19 @@ def test_the_report_of_a_program_that_forks_starts_a_child_and_fails(monkeypatch
     code, output, errors = report_of(QUICK_IMPORT + textwrap.dedent(program), child)
     assert (code, output) == (3, "its own output\n")
     expected = f"""
-        mxop {mxop.__version__}: what it did for child process N
-        Calls that ran on mxop:
-                   1  _image_to_tensor
-        Places that were fused in graphs: none
-        Calls that went to stock: none
-        Turned off by MXOP_REPLACE: GroupNorm
-
         mxop {mxop.__version__}: what it did for this program
         Calls that ran on mxop:
                1,001  L2Normalization
+                   1  _image_to_tensor
         Places that were fused in graphs:
                    1  this + that
-        Calls that went to stock:
+        Calls that mxop handed back to stock MXNet:
                    1  Test, because it is a test
+        Calls of operators that mxop does not replace:
+               1,002  _ones
         Turned off by MXOP_REPLACE: GroupNorm
     """
-    assert re.sub(r"process \d+", "process N", errors) == textwrap.dedent(expected)
+    assert errors == textwrap.dedent(expected)
 
 
 def test_the_report_of_a_program_without_mxnet():

@@ -95,9 +95,16 @@ def test_the_version(tmp_path):
     assert python(tmp_path, "-m", "mxop", "--version") == (0, f"mxop {mxop.__version__}\n", "")
 
 
-def test_a_signal_ends_it(tmp_path):
+@pytest.mark.parametrize("options", [[], ["--report"]])
+def test_a_signal_ends_it(tmp_path, options):
     write(tmp_path / "main.py", "import os, signal; os.kill(os.getpid(), signal.SIGTERM)")
-    assert python(tmp_path, *RUN, "main.py")[0] == -signal.SIGTERM
+    assert python(tmp_path, *RUN, *options, "main.py")[0] == -signal.SIGTERM
+
+
+def test_the_commands_start_without_numpy(tmp_path):
+    """Its threads could take a signal that is meant for the program."""
+    code = "import sys, mxop.__main__, mxop._cli.run.supervisor; print('numpy' in sys.modules)"
+    assert python(tmp_path, "-c", code)[1] == "False\n"
 
 
 def test_the_program_and_its_workers_get_mxop(tmp_path):
@@ -143,8 +150,13 @@ def test_a_failed_load_stops_the_program(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (RUN, "usage: mxop run [--report] [--profile] (script.py | -m module | command)"),
+        (RUN, "usage: mxop run [option ...] (script.py | -m module | command)"),
         ([*RUN, "--report"], "usage: mxop run"),
+        ([*RUN, "--check", "--profile", "main.py"], "Run them apart"),
+        ([*RUN, "--trace", "t.json", "main.py"], "--trace needs --profile"),
+        ([*RUN, "--json=r.json", "main.py"], "--json needs --check, --profile or --report"),
+        ([*RUN, "--check", "--json", "main.py", "data"], "would overwrite main.py"),
+        ([*RUN, "--check", "--json", "no/r.json", "main.py"], "cannot write no/r.json"),
         ([*RUN, "--reprot", "main.py"], "unknown option --reprot"),
         ([*RUN, "python", "main.py", "a b"], "Type: mxop run main.py 'a b'\n"),
         ([*RUN, "--report", "python3", "-m", "app"], "Type: mxop run --report -m app\n"),

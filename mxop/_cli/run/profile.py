@@ -126,21 +126,22 @@ def describe(profile: Profile) -> str:
     if profile.workers:
         cpu = max(cpu, sum(row.seconds for row in profile.workers))
         lines += _table(
-            f"Other processes, such as a DataLoader's workers, computed for {cpu:.2f} s:",
+            f"Workers, such as a DataLoader's, computed for {cpu:.2f} s:",
             profile.workers,
             cpu,
             "Python, and input and output",
         )
     if total := sum(row.seconds for row in profile.set_up):
         lines += _table(
-            f"Set-up and first calls, which are not counted above, spent {total:.2f} s in operators:",
+            f"Apart from that, set-up and first calls took {total:.2f} s in operators:",
             profile.set_up,
             total,
             most=3 if profile.by_operator else MOST_ROWS,
         )
     if profile.peak_bytes:
         lines.append(
-            f"\nThe peak memory was {profile.peak_bytes / 1e6:.0f} MB. mxop kept at most {profile.pool_bytes / 1e6:.0f} MB of freed arrays for reuse."
+            f"\nThe peak memory was {profile.peak_bytes / 1e6:.0f} MB. "
+            f"mxop kept at most {profile.pool_bytes / 1e6:.0f} MB of freed arrays for reuse."
         )
     return "\n".join([*lines, ""])
 
@@ -161,6 +162,6 @@ def _table(
         shown.append(Row(f"outside operators: {outside}", whole - sum(row.seconds for row in rows)))
     lines = ["", heading, f"{'seconds':>9} {'share':>6} {'calls':>9}"]
     return lines + [
-        f"{row.seconds:9.3f} {row.seconds / whole:6.1%} {f'{row.calls:,}' if row.calls else '':>9}  {row.what}"
+        f"{row.seconds:9.3f} {row.seconds / whole:6.1%} {row.calls or '':>9}  {row.what}"
         for row in shown
     ]

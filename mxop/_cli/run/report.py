@@ -15,7 +15,7 @@ NOT_REPLACED = "mxop does not replace it"
 
 
 def merged_status(folder: Path) -> dict[str, Any]:
-    """Of all the processes that have left one. What went to stock is by name and reason together."""
+    """Of all the processes that have left one."""
     whole: dict[str, Any] = {"ran": Counter(), "fused": Counter(), "handed_back": Counter()}
     whole.update(turned_off=[], pool_bytes=0, peak_bytes=0)
     for path in folder.glob("status-*.json"):

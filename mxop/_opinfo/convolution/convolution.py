@@ -40,7 +40,7 @@ def convolve(x: Array, weight: Array, dy: Array, **given: Any) -> tuple[Array, A
 
     for tap in np.ndindex(*weight.shape[2:]):
         steps = zip(tap, dilations, strides, dy.shape[2:])
-        window = (..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
+        window: Any = (..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
         inputs, own = (
             by_group(padded[window]),
             weight[(..., *tap)].reshape(groups, -1, weight.shape[1]),

@@ -91,9 +91,9 @@ class GroupNorm(SampleNorm):
                 arguments: Arguments = {"eps": eps, "requests": {"gamma": "null", "beta": "null"}}
                 x = pattern * x_size
                 yield self.spec(x, "float64", dy * dy_size, **arguments, **_per_channel(1))
-        x, y = [[[0], [2], [10], [30]]], [[[-1], [3], [-1], [7]]]
+        data, y = [[[0], [2], [10], [30]]], [[[-1], [3], [-1], [7]]]
         parameters: Arguments = {"gamma": [1, 2, 3, 4], "beta": [0, 1, 2, 3]}
-        yield self.spec(x, known=y, num_groups=2, **parameters)
+        yield self.spec(data, known=y, num_groups=2, **parameters)
 
     def table(self) -> Iterable[Case]:
         yield self.row((16, 256, 28, 28), num_groups=32)
