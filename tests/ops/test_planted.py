@@ -244,14 +244,16 @@ TRAINED = """
 CHECKED_FAULTS = {
     "kernel": (
         "kernels/convolution/winograd.h",
-        "to[1] = 0.5f * (m[1] - m[2])",
-        "to[1] = 0.501f * (m[1] - m[2])",
+        "to[1] = a * odd_a + b * odd_b;",
+        "to[1] = a * odd_a + 1.001f * b * odd_b;",
         "    net = mx.gluon.nn.Conv2D(32, 3, padding=1)" + TRAINED,
         "-Convolution",
     ),
     "gradient": (
         *FAULTS["a chain keeps one gradient of a shared value"][:3],
-        "    net = mx.gluon.nn.HybridLambda(lambda F, x: x * F.sigmoid(x * 2)); net.hybridize()"
+        """
+    net = mx.gluon.nn.HybridLambda(lambda F, x: (y := x + 1) * F.sigmoid(y * 2))
+    net.hybridize()"""
         + TRAINED,
         "-fusion",
     ),

@@ -84,7 +84,7 @@ after_import("mxop._patches.trainers", plant)
 FAULTY = """
     x = mx.nd.random.normal(shape=(8, 5))
     x.attach_grad()
-    chain = mx.gluon.nn.HybridLambda(lambda F, x: F.exp(x * x) + x, prefix="chain_")
+    chain = mx.gluon.nn.HybridLambda(lambda F, x: F.exp(F.sin(x) * 2) + 1, prefix="chain_")
     chain.hybridize()
     with mx.autograd.record():
         loss = mx.nd.sigmoid(x) * -1 + mx.nd.sigmoid(x.T).T + mx.nd.tanh(x)

@@ -50,7 +50,8 @@ def convolve(x: Array, weight: Array, dy: Array, **given: Any) -> tuple[Array, A
         dweight[(..., *tap)] = (
             (by_group(dy) @ inputs.swapaxes(2, 3)).sum(0).reshape(weight.shape[:2])
         )
-    return y, dpadded[(..., *(slice(p, p + n) for p, n in zip(pads, x.shape[2:])))], dweight
+    inside: Any = (..., *(slice(p, p + n) for p, n in zip(pads, x.shape[2:])))
+    return y, dpadded[inside], dweight
 
 
 class Convolution(Record):
