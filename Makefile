@@ -11,7 +11,7 @@ INSTALL := -m pip install --quiet --no-compile
 IN_TESTS := cd tests && export PYTHONPATH=$(CURDIR):$(CURDIR)/tests/helpers &&
 NUMPY ?= numpy
 OLDEST_TESTS := tests/stored tests/loading/test_calls.py tests/loading/test_compatibility.py \
-	tests/tools/test_run.py tests/training/test_clip_global_norm.py
+	tests/tools/test_check.py tests/training/test_clip_global_norm.py
 CONDA ?= micromamba
 
 .PHONY: demo test test-repeats test-packaging test-huge test-planted test-mxnet test-oldest test-cu112 gpu-check gpu-compile lint bench wheel clean
@@ -125,6 +125,7 @@ build/cuda-11.2/lib:
 build/oldest/installed:
 	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge python=3.8 pip
 	$(@D)/bin/python $(INSTALL) numpy==1.17.3 mxnet==1.9.1 Cython hypothesis pytest pytest-xdist
+	echo $(CURDIR) > $(@D)/lib/python3.8/site-packages/mxop.pth
 	touch $@
 
 build/torch/installed: | $(BIN)/python

@@ -35,12 +35,14 @@ def _adapt(mx: ModuleType) -> None:
 
     if not getattr(mx, "__version__", "").startswith("1.9."):
         return
-    if np.lib.NumpyVersion(np.__version__) >= "2.0.0rc1":
+    version = np.lib.NumpyVersion(np.__version__)
+    if version >= "1.25.0rc1":
+        _take_named_tuples(mx.numpy.multiarray)
+    if version >= "2.0.0rc1":
         _pass_plain_numbers(mx.base)
         sys.modules["mxnet.ndarray.ndarray"].__dict__["np"] = mx.numpy.multiarray._np = (
             _wrapping_numpy(np)
         )
-        _take_named_tuples(mx.numpy.multiarray)
         for name in "sum_metric", "global_sum_metric":
             setattr(mx.metric.EvalMetric, name, _Float64Sum(name, np.float64))
     if not hasattr(np.ndarray, "tostring"):

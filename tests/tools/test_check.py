@@ -211,7 +211,8 @@ def test_sparse_arrays_numpy_mode_and_workers(tmp_path):
 
 
 def test_ctrl_c_still_gives_the_summary(tmp_path):
-    code = QUICK_IMPORT + "mx.nd.ones(3).exp(); print(flush=True); import time; time.sleep(200)"
+    code = QUICK_IMPORT + "import time; mx.nd.ones(3).exp(); print(flush=True)\n"
+    code += "for _ in range(1000): time.sleep(0.1)"  # Python may miss a signal as a sleep begins
     command = [sys.executable, "-m", "mxop", "run", "--check", "-c", code]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

@@ -89,7 +89,7 @@ class Prelu(Activation):
 
     def formula(self, x: Array, dy: Array, gamma: Array, act_type: str) -> Results:
         others = (0, *range(2, x.ndim))
-        slopes, terms = np.expand_dims(gamma, others), dy * np.where(x > 0, 0, x)
+        slopes, terms = np.reshape(gamma, (-1, *[1] * (x.ndim - 2))), dy * np.where(x > 0, 0, x)
         dgamma = total(terms, abs(terms), None if len(gamma) == 1 else others)
         return {
             "y": exact(np.where(x > 0, x, x * slopes)),

@@ -47,7 +47,9 @@ def normalized(
 ) -> Results:
     """Normalizes along the last of three axes. gamma runs along one of them."""
     count, others = x.shape[-1], tuple({0, 1, 2} - {parameter_axis})
-    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+    gamma, beta = (
+        np.reshape(values, (-1, *[1] * (2 - parameter_axis))) for values in (gamma, beta)
+    )
 
     def mean_of(values: Array) -> Array:
         return np.ascontiguousarray(values).sum(-1, keepdims=True) / max(count, 1)
@@ -96,7 +98,7 @@ def _with_parameters_by_channel(
 ) -> Results:
     """Normalizes with no parameters, and applies them and the chain rule around that."""
     others, ones = (0, *range(2, x.ndim)), np.ones(num_groups, x.dtype)
-    gamma, beta = (np.expand_dims(values, others) for values in (gamma, beta))
+    gamma, beta = (np.reshape(values, (-1, *[1] * (x.ndim - 2))) for values in (gamma, beta))
     results = normalized_in_groups(x, dy * gamma, ones, 0 * ones, num_groups, eps)
     unit, unit_scale = results["y"]
     return {
