@@ -7,8 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-# They are named "input K", "output K", "head K" for an output's gradient, and "blocked K" for an
-# input's layout.
+# They are named "input K", "output K", and "head K" for an output's gradient.
 ARRAYS = "arrays.params"
 AGREES, NEARER, WRONG, UNCHECKED = (
     "agrees",
@@ -16,6 +15,9 @@ AGREES, NEARER, WRONG, UNCHECKED = (
     "mxop is wrong",
     "not checked",
 )
+
+# Operators that put values in order, so that the last bit can change all of their output.
+ORDERING = "box_nms", "topk", "sort", "argmax", "argmin", "MultiBox", "Proposal", "bipartite"
 
 
 @dataclasses.dataclass
@@ -30,19 +32,40 @@ class Call:
     # For each input: its name, and its gradient's storage type or "".
     names: list[str] = dataclasses.field(default_factory=list)
     gradients: list[str] = dataclasses.field(default_factory=list)
+    blocked: list[str] = dataclasses.field(default_factory=list)  # the arrays in such a layout
     operands: int = 0  # the inputs after so many were only given as `out`
     outs: list[int] = dataclasses.field(default_factory=list)
     is_recording: bool = False
     is_training: bool = False
     is_numpy: bool = False
     backward_trains: bool | None = None  # None if no backward pass reached it
+    hides_gradient: bool = False  # whether one may have reached it unseen
 
     def save(self, folder: Path) -> None:
-        (folder / "call.json").write_text(json.dumps(vars(self)))
+        """Whole or not at all, since a DataLoader kills its workers."""
+        (folder / "new").write_text(json.dumps(vars(self)))
+        (folder / "new").replace(folder / "call.json")
 
     @classmethod
     def load(cls, folder: Path) -> Call:
         return cls(**json.loads((folder / "call.json").read_text()))
+
+    def expose_what_is_ordered(self) -> dict[int, str]:
+        """Adds what the first such operators read to the outputs of a graph that only goes forward.
+
+        Returns, for each output that depends on one, its name.
+        """
+        after: dict[int, str] = {}  # by node
+        for index, node in enumerate(self.graph["nodes"] if self.kind != "operator" else []):
+            earlier = [after[source] for source, *_ in node["inputs"] if source in after]
+            if earlier or any(word in node["op"] for word in ORDERING):
+                after[index] = (earlier or [node["op"]])[0]
+                if not earlier and self.backward_trains is None:
+                    self.graph["heads"] += [
+                        each for each in node["inputs"] if each not in self.graph["heads"]
+                    ]
+        heads = enumerate(self.graph.get("heads", []))
+        return {k: after[source] for k, (source, *_) in heads if source in after}
 
     def nodes(self) -> list[dict[str, Any]]:
         """Its operators, with those inside MXNet's own fused ones."""

@@ -1,4 +1,4 @@
-"""Saves the first calls of each distinct operator call, block and executor, as a program runs."""
+"""Hooks into MXNet's Python that take samples of operator calls, blocks and executors."""
 
 from __future__ import annotations
 
@@ -10,66 +10,28 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import threading
-from collections import Counter
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Hashable, Iterator, Sequence
 
 import mxnet as mx
 import numpy as np
 from mxnet.base import _LIB, SymbolHandle, check_call
 
-from mxop._check.calls import ARRAYS, Call
-from mxop._library import is_replaced, open_library
+from mxop._check.samples import MOST_CALLS, NO_ROOM, Sample, Samples, bytes_of
+from mxop._library import is_replaced
 from mxop._operators import EXPLICIT_NAMES, REPLACEABLE_NAMES
 from mxop._patches.functions import handle_of
 
-SAMPLES = 2  # since the first call meets no recycled memory, and no weight that has changed
-MOST_CALLS, MOST_OF_A_NAME = 1000, 100  # distinct ones
-MOST_BYTES = 4 << 30  # on disk, of which one call may take a quarter
 POOLED_BYTES = 1 << 20  # from this size on, mxop's pool could reach even an operator of stock's
-SETTINGS = "MXNET_", "MXOP_", "OMP_", "GOMP_"
-
-
-class Sample:
-    """Copies of one call's arrays. They are queued, so taking them never waits."""
-
-    def __init__(self, call: Call, folder: Path, inputs: Sequence[Any]) -> None:
-        self.call, self.folder = call, folder
-        self.arrays: dict[str, Any] = {}
-        self.taps: dict[int, Any] = {}
-        self.keep("input", inputs)
-        for k, array in enumerate(inputs):
-            self.arrays[f"blocked {k}"] = answer = mx.nd.empty(1)
-            open_library().mxop_note_if_blocked(array.handle, answer.handle)
-
-    def keep(self, role: str, arrays: Sequence[Any]) -> None:
-        with mx.autograd.pause():
-            self.arrays.update({f"{role} {k}": array.copy() for k, array in enumerate(arrays)})
-
-    def save(self) -> None:
-        """The call comes last, so a process that is killed meanwhile leaves no half of one."""
-        with mx.util.np_shape(self.call.is_numpy):
-            handles = mx.base.c_handle_array(list(self.arrays.values()))
-            path, names = os.fsencode(self.folder / ARRAYS), mx.base.c_str_array(self.arrays)
-            if _LIB.MXNDArraySave(path, len(self.arrays), handles, names):
-                self.call.obstacle = "its arrays could not be saved"
-        self.call.save(self.folder)
 
 
 class Capture:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._seen: Counter[object] = Counter()
-        self._of_name: Counter[str] = Counter()
-        self._waiting: list[Sample] = []  # for a backward pass
-        self._ready: list[Sample] = []
-        self._may_wait = True
+        self._samples = Samples(folder)
         self._lock, self._own = threading.RLock(), threading.local()
         self._undo = contextlib.ExitStack()
         self._ours = {*EXPLICIT_NAMES, *filter(is_replaced, REPLACEABLE_NAMES)}
-        self._stock_invoke = mx.nd.register._imperative_invoke
         self._wrap(mx.nd.register, "_imperative_invoke", self._invoke)
         self._wrap(mx.gluon.HybridBlock, "_call_cached_op", self._note_block)
         self._wrap(mx.nd.CachedOp, "__call__", self._call_graph)
@@ -82,12 +44,10 @@ class Capture:
     def end(self) -> None:
         self._undo.close()
         atexit.unregister(self.end)
-        self._ready += self._waiting
-        self._waiting = []
-        self._save_ready()
+        self._samples.save_all()
 
     def _forget(self) -> None:
-        self._waiting, self._ready, self._lock = [], [], threading.RLock()
+        self._samples.unsaved, self._lock = [], threading.RLock()
 
     def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
         stock = getattr(owner, name)
@@ -101,134 +61,79 @@ class Capture:
         self._undo.callback(setattr, owner, name, stock)
 
     @contextlib.contextmanager
-    def _busy(self) -> Iterator[None]:
-        """Keeps the hooks from seeing our own calls."""
-        with self._lock:
+    def _aside(self) -> Iterator[None]:
+        """For our own work, which the hooks must not see, and which must not fail the program."""
+        with self._lock, contextlib.suppress(Exception):
             self._own.is_busy = True
             try:
                 yield
             finally:
                 self._own.is_busy = False
 
-    # ---- Choosing and saving samples
-
     def _begin(
         self,
+        kind: str,
         name: str,
-        detail: str,
+        detail: Hashable,
         inputs: Sequence[Any],
-        mode: tuple[bool, bool],
-        describe: Callable[[Call], None],
-        shown: Sequence[Any] = (),
+        shown: Sequence[Any],
+        is_training: bool,
     ) -> Sample | None:
-        """`detail` tells calls of one name and the same arrays apart."""
-        # Saving waits for the engine. So it holds no lock, and is not for MXNet's own threads,
-        # which run the Python of Custom operators.
-        is_pythons = not threading.current_thread().name.startswith("Dummy")
-        if self._ready and self._may_wait and is_pythons and not mx.autograd.is_recording():
-            self._save_ready()
-        with self._busy():
-            key = name, detail, mode, *((a.shape, a.dtype, a.stype) for a in inputs)
-            if self._seen[key] >= SAMPLES:
-                return None
-            is_full = len(self._seen) >= MOST_CALLS or self._of_name[name] >= MOST_OF_A_NAME
-            if key not in self._seen and is_full:
-                return self._refuse((name,), name, "the program makes too many distinct calls")
-            self._of_name[name] += key not in self._seen
-            self._seen[key] += 1
-            shapes = " ".join(str(array.shape) for array in (shown or inputs)[:2])
-            call = Call(f"{name} {shapes}{', training' * mode[1]}")
-            if any(array.ctx.device_type == "gpu" for array in inputs):
-                return self._refuse(key, call.label, "it runs on a GPU")
-            if not self._has_room(_bytes(inputs), is_first=self._seen[key] == 1):
-                return self._refuse(key, call.label, "its arrays do not fit in the limit on disk")
-            (call.is_recording, call.is_training), call.is_numpy = mode, mx.is_np_shape()
-            describe(call)
-            # The devices of a SyncBatchNorm wait for each other, so none may be waited for early.
-            self._may_wait &= all(node["attrs"].get("ndev", "1") == "1" for node in call.nodes())
-            folder = self._claim(key, self._seen[key])
-            return Sample(call, folder, inputs) if folder else None
+        self._samples.save_finished()
+        is_recording = kind != "executor" and bool(mx.autograd.is_recording())
+        sample = self._samples.begin(name, (detail, is_recording), inputs, shown, is_training)
+        if sample:
+            call = sample.call
+            call.kind, call.is_numpy = kind, bool(mx.is_np_shape())
+            call.is_recording, call.is_training = is_recording, is_training
+            call.gradients = [_gradient_of(array) if is_recording else "" for array in inputs]
+            self._samples.unsaved.append(sample)
+            # Until it is finished, in case the call fails.
+            call.obstacle, sample.awaits_backward = "it failed in the program", True
+            sample.keep("input", dict(enumerate(inputs)))
+        return sample
 
-    def _claim(self, key: object, number: int) -> Path | None:
-        """None if another process of the program was first."""
-        folder = self._folder / f"{hashlib.sha1(repr(key).encode()).hexdigest()[:12]}-{number}"
-        with contextlib.suppress(OSError):
-            folder.mkdir()
-            settings = {k: v for k, v in os.environ.items() if k.startswith(SETTINGS)}
-            (folder / "settings.json").write_text(json.dumps(settings))
-            return folder
-        return None
-
-    def _refuse(self, key: object, label: str, obstacle: str) -> Sample | None:
-        if self._seen[key] <= 1 and (folder := self._claim(key, 1)):
-            Call(label, obstacle=obstacle).save(folder)
-        return None
-
-    def _has_room(self, size: int, is_first: bool) -> bool:
-        held = sum(_bytes(list(sample.arrays.values())) for sample in self._waiting + self._ready)
-        used = held + sum(path.stat().st_size for path in self._folder.glob(f"*/{ARRAYS}"))
-        limit = min(MOST_BYTES, (used + shutil.disk_usage(self._folder).free) // 2)
-        return size <= limit // 4 and used + size <= (limit if is_first else limit // 2)
-
-    def _save_ready(self) -> None:
-        while self._ready:
-            # The program must not fail for our sake. Another thread may have taken the last.
-            with contextlib.suppress(OSError, IndexError):
-                self._ready.pop().save()
-
-    def _finish(self, sample: Sample, result: Any, can_tap: bool = True) -> Any:
+    def _finish(self, sample: Sample, result: Any, can_tap: bool) -> Any:
         """Takes what the call has returned, and returns what the program gets."""
         outputs = list(result) if isinstance(result, (list, tuple)) else [result]
-        with self._busy():
-            if not self._has_room(_bytes(outputs), is_first=True):
-                sample.call.obstacle, sample.arrays = (
-                    "its arrays do not fit in the limit on disk",
-                    {},
-                )
-                can_tap = False
-            else:
-                sample.keep("output", outputs)
+        with self._aside():
+            if not self._samples.has_room(bytes_of(outputs)):
+                sample.call.obstacle, sample.awaits_backward = NO_ROOM, False
+                return result
+            sample.keep("output", dict(enumerate(outputs)))
             for k, output in enumerate(outputs):
-                is_real = np.dtype(output.dtype).kind == "f" and output.stype == "default"
-                if can_tap and is_real and any(sample.call.gradients):
-                    outputs[k], sample.taps[k] = self._tapped(output)
-            (self._waiting if sample.taps else self._ready).append(sample)
+                if sample.call.is_recording and any(sample.call.gradients) and _is_real(output):
+                    if can_tap and output.stype == "default":
+                        outputs[k], sample.taps[k] = _tapped(output)
+                    else:
+                        sample.call.hides_gradient = True
+            sample.call.obstacle, sample.awaits_backward = "", bool(sample.taps)
         return result if not sample.taps else outputs if isinstance(result, list) else outputs[0]
 
-    def _tapped(self, array: Any) -> tuple[Any, Any]:
-        """The array again, and a variable that will get its gradient."""
-        variable, again = array.detach(), array.detach()
-        with mx.autograd.pause():
-            gradient = mx.nd.empty(array.shape, array.ctx, array.dtype)
-        mx.autograd.mark_variables(variable, gradient)
-        self._stock_invoke(
-            handle_of("_mxop_tap").value, [array, variable], [], [], again, False, False
-        )
-        return again, variable
-
-    # ---- The hooks
+    # ---- Operators and blocks
 
     def _invoke(
         self, stock: Any, handle: int, arrays: Any, keys: Any, values: Any, out: Any, *rest: Any
     ) -> Any:
-        name, sample = _name_of(handle), None
-        given = [] if out is None else [out] if isinstance(out, mx.nd.NDArray) else list(out)
-        inputs = [*arrays, *(each for each in given if not any(each is a for a in arrays))]
-        is_ours = name in self._ours
-        if arrays and (
-            is_ours or (_bytes(inputs) >= POOLED_BYTES and name not in ("Custom", "_copyto"))
-        ):
-            arguments = {k: str(v) for k, v in zip(keys, values) if not k.startswith("__")}
-
-            def describe(call: Call) -> None:
-                call.kind, call.graph = "operator", {"nodes": [{"op": name, "attrs": arguments}]}
+        sample = None
+        with self._aside():
+            name = _name_of(handle)
+            given = [] if out is None else [out] if isinstance(out, mx.nd.NDArray) else list(out)
+            inputs = [*arrays, *(each for each in given if not any(each is a for a in arrays))]
+            can_replay = arrays and name not in ("Custom", "_copyto")
+            if can_replay and (name in self._ours or bytes_of(inputs) >= POOLED_BYTES):
+                arguments = {key: str(value) for key, value in zip(keys, values)}
+                # A learning rate may be another at each step.
+                detail = re.sub(r"\d*\.\d+(e-?\d+)?|\de-\d+", "", str(arguments))
+                sample = self._begin("operator", name, detail, inputs, inputs, _is_training())
+            if sample:
+                call = sample.call
+                call.graph, call.operands = (
+                    {"nodes": [{"op": name, "attrs": arguments}]},
+                    len(arrays),
+                )
                 call.names = [f"input {k}" for k in range(len(inputs))]
-                call.gradients, call.operands = _gradients_of(inputs), len(arrays)
                 call.outs = [[each is a for a in inputs].index(True) for each in given]
-
-            # A learning rate may be another at each step.
-            detail = re.sub(r"\d*\.\d+(e-?\d+)?|\de-\d+", "", str(arguments))
-            sample = self._begin(name, detail, inputs, _mode(), describe)
         result = stock(handle, arrays, keys, values, out, *rest)
         return self._finish(sample, result, can_tap=out is None) if sample else result
 
@@ -238,79 +143,64 @@ class Capture:
 
     def _call_graph(self, stock: Any, graph: Any, *inputs: Any, **options: Any) -> Any:
         block, sample = vars(self._own).pop("block", None), None
-        is_block = block is not None and block._cached_op is graph
-        symbol: Any = block._cached_graph[1] if is_block else getattr(graph, "_symbol", None)
-        data = [
-            k for k, (is_data, _) in enumerate(block._cached_op_args if is_block else []) if is_data
-        ]
-
-        def describe(call: Call) -> None:
-            call.kind, call.graph = "block", json.loads(symbol.tojson(remove_amp_cast=False))
-            call.names, call.gradients = symbol.list_inputs(), _gradients_of(inputs)
-            call.constants = sorted(getattr(graph, "constants", []))
-            if is_block:
+        with self._aside():
+            if block is not None and block._cached_op is graph:
+                symbol, name = block._cached_graph[1], block.name
+                data = [k for k, (is_data, _) in enumerate(block._cached_op_args) if is_data]
                 rest = sorted(set(range(len(inputs))) - set(data))
-                call.flags = [("data_indices", data), ("param_indices", rest), *block._flags]
-
-        if symbol is not None and not options:
-            name = f"block {block.name if is_block else symbol.name}"
-            sample = self._begin(
-                name,
-                _digest(symbol.handle.value),
-                inputs,
-                _mode(),
-                describe,
-                [inputs[k] for k in data],
-            )
+                flags = [("data_indices", data), ("param_indices", rest), *block._flags]
+            else:  # the program made it itself
+                symbol, name, data, flags = graph._symbol, "of its own", [0], graph._flags
+            shown, digest = [inputs[k] for k in data], _digest(symbol.handle.value)
+            if sample := self._begin(
+                "block", f"block {name}", digest, inputs, shown, _is_training()
+            ):
+                call = sample.call
+                call.graph, call.names, call.flags = _graph_of(symbol), symbol.list_inputs(), flags
+                call.constants = sorted(getattr(graph, "constants", []))
         result = stock(graph, *inputs, **options)
-        return self._finish(sample, result) if sample else result
+        return self._finish(sample, result, can_tap=not options) if sample else result
 
     def _backward(self, stock: Any, *arguments: Any) -> Any:
         status = stock(*arguments)
-        with self._busy():
-            for sample in [each for each in self._waiting if each.taps]:
-                heads = {k: tap.grad for k, tap in sample.taps.items() if tap._fresh_grad}
-                if heads:
-                    sample.arrays.update({f"head {k}": head for k, head in heads.items()})
-                    sample.call.backward_trains = bool(getattr(arguments[7], "value", arguments[7]))
-                    self._waiting.remove(sample)
-                    self._ready.append(sample)
+        variables, trains = (getattr(arguments[k], "value", arguments[k]) for k in (3, 7))
+        with self._aside():
+            for sample in [each for each in self._samples.unsaved if each.awaits_backward]:
+                if heads := {k: tap.grad for k, tap in sample.taps.items() if tap._fresh_grad}:
+                    sample.keep("head", heads)
+                    sample.call.backward_trains, sample.awaits_backward = bool(trains), False
+                    sample.call.hides_gradient, sample.taps = False, {}
+                elif variables and sample.taps:  # autograd.grad, which leaves the taps out
+                    sample.call.hides_gradient = True
         return status
+
+    # ---- Executors
 
     def _forward_executor(
         self, stock: Any, executor: Any, is_train: bool = False, **data: Any
     ) -> Any:
-        symbol = executor._symbol
-        arrays = {**executor.arg_dict, **executor.aux_dict}
-        gradients = (
-            {name: a.stype for name, a in executor.grad_dict.items() if a is not None}
-            if executor.grad_arrays
-            else {}
-        )
-
-        def describe(call: Call) -> None:
-            call.kind, call.graph = "executor", json.loads(symbol.tojson(remove_amp_cast=False))
-            call.names, call.gradients = list(arrays), [gradients.get(name, "") for name in arrays]
-
-        name = f"executor of {', '.join(symbol.list_outputs()[:2])}"
-        sample = self._begin(
-            name,
-            f"{_digest(symbol.handle.value)} {sorted(gradients)}",
-            list(arrays.values()),
-            (False, bool(is_train)),
-            describe,
-        )
+        sample = None
+        with self._aside():
+            symbol = executor._symbol
+            arrays = [*executor.arg_arrays, *executor.aux_arrays]
+            gradients = ["" if each is None else each.stype for each in executor.grad_arrays or []]
+            name = f"executor of {', '.join(symbol.list_outputs()[:2])}"
+            detail = _digest(symbol.handle.value), *gradients
+            if sample := self._begin("executor", name, detail, arrays, arrays, bool(is_train)):
+                call = sample.call
+                call.graph = _graph_of(symbol)
+                call.names = symbol.list_arguments() + symbol.list_auxiliary_states()
+                call.gradients[: len(gradients)] = gradients
         outputs = stock(executor, is_train, **data)
         executor._mxop_sample = sample
         if sample:
+            with self._aside():
+                # `forward` has only now copied these in.
+                sample.keep(
+                    "input", {k: arrays[k] for k, name in enumerate(call.names) if name in data}
+                )
             self._finish(sample, outputs, can_tap=False)
-            with self._busy():
-                for k, name in enumerate(arrays):
-                    if name in data and sample.arrays:  # which `forward` has only now copied in
-                        sample.arrays[f"input {k}"] = arrays[name].copy()
-                if is_train and gradients and sample in self._ready:
-                    self._ready.remove(sample)
-                    self._waiting.append(sample)
+            sample.awaits_backward = any(gradients) and not sample.call.obstacle
         return outputs
 
     def _backward_executor(
@@ -318,20 +208,40 @@ class Capture:
     ) -> None:
         stock(executor, out_grads, is_train)
         sample = vars(executor).pop("_mxop_sample", None)
-        with self._busy():
-            if sample in self._waiting:
+        with self._aside():
+            if sample and sample.awaits_backward:
                 if isinstance(out_grads, dict):
                     out_grads = [out_grads[name] for name in executor._symbol.list_outputs()]
-                sample.keep(
-                    "head", [out_grads] if isinstance(out_grads, mx.nd.NDArray) else out_grads or []
-                )
-                sample.call.backward_trains = bool(is_train)
-                self._waiting.remove(sample)
-                self._ready.append(sample)
+                heads = [out_grads] if isinstance(out_grads, mx.nd.NDArray) else out_grads or []
+                sample.keep("head", dict(enumerate(heads)))
+                sample.call.backward_trains, sample.awaits_backward = bool(is_train), False
 
 
-def _mode() -> tuple[bool, bool]:
-    return bool(mx.autograd.is_recording()), bool(mx.autograd.is_training())
+def _is_training() -> bool:
+    return bool(mx.autograd.is_training())
+
+
+def _is_real(array: Any) -> bool:
+    return bool(np.dtype(array.dtype).kind == "f")
+
+
+def _tapped(array: Any) -> tuple[Any, Any]:
+    """The array again, and a variable that will get its gradient."""
+    variable, again = array.detach(), array.detach()
+    mx.autograd.mark_variables(variable, mx.nd.empty(array.shape, array.ctx, array.dtype))
+    tap = handle_of("_mxop_tap").value
+    mx.nd.register._imperative_invoke(tap, [array, variable], [], [], again, False, False)
+    return again, variable
+
+
+def _gradient_of(array: Any) -> str:
+    """It needs one if its record leads back to a variable, which MXNet names as in var0."""
+    history = SymbolHandle()
+    if not _is_real(array) or _LIB.MXAutogradGetSymbol(array.handle, ctypes.byref(history)):
+        return ""
+    if not any(name.startswith("var") for name in mx.sym.Symbol(history).list_inputs()):
+        return ""
+    return "default" if array.grad is None else str(array.grad.stype)
 
 
 @functools.lru_cache(maxsize=None)
@@ -341,31 +251,13 @@ def _name_of(operator: int) -> str:
     return (name.value or b"").decode()
 
 
+def _graph_of(symbol: Any) -> Any:
+    return json.loads(symbol.tojson(remove_amp_cast=False))
+
+
 @functools.lru_cache(maxsize=MOST_CALLS)
 def _digest(symbol: int) -> str:
     """Tells apart graphs of one name. It takes a symbol's address."""
     text = ctypes.c_char_p()
     check_call(_LIB.MXSymbolSaveToJSON(ctypes.c_void_p(symbol), ctypes.byref(text)))
     return hashlib.sha1(text.value or b"").hexdigest()
-
-
-def _bytes(arrays: Sequence[Any]) -> int:
-    """A sparse array counts as one row of its values, since asking for their number would wait."""
-    shapes = (a.shape if a.stype == "default" else a.shape[1:] for a in arrays)
-    return sum(int(np.prod(s or 1)) * np.dtype(a.dtype).itemsize for s, a in zip(shapes, arrays))
-
-
-def _gradients_of(inputs: Sequence[Any]) -> list[str]:
-    """An input needs a gradient if its record leads back to a variable, which MXNet names var0."""
-    found = []
-    for array in inputs:
-        history = SymbolHandle()
-        is_recorded = mx.autograd.is_recording() and not _LIB.MXAutogradGetSymbol(
-            array.handle, ctypes.byref(history)
-        )
-        names = mx.sym.Symbol(history).list_inputs() if is_recorded else []
-        is_needed = (
-            any(name.startswith("var") for name in names) and np.dtype(array.dtype).kind == "f"
-        )
-        found.append("" if not is_needed else "default" if array.grad is None else array.grad.stype)
-    return found

@@ -38,6 +38,9 @@ def judge(call: Call, arrays: Arrays, ours: Arrays) -> tuple[str, str]:
     """The verdict on its worst result, and the reason."""
     trial = Trial(call, arrays)
     verdicts = [trial.verdict(name, array) for name, array in ours.items()]
+    verdicts += [
+        (UNCHECKED, "its outputs agree, but its gradient could not be seen")
+    ] * call.hides_gradient
     return min(verdicts, key=lambda each: [WRONG, UNCHECKED, NEARER, AGREES].index(each[0]))
 
 
@@ -124,7 +127,7 @@ class Trial:
             return NEARER, f"stock does not update {name}"
         if self.is_derivative(name, ours, stock):
             return NEARER, f"{name} matches the slope of stock's forward pass, and stock's does not"
-        if doubt := self.doubt(ours, stock):
+        if doubt := self.doubt(name, ours, stock):
             return UNCHECKED, f"{name} differs, but {doubt}"
         return WRONG, f"beside stock's, {label} {_is_off(apart, _size(stock))}"
 
@@ -210,9 +213,12 @@ class Trial:
         slopes = ((loss(h * direction) - loss(-h * direction)) / (2 * h) for h in (1e-6, 1e-3))
         return any(abs(slope - claimed) < 0.05 * gap for slope in slopes)
 
-    def doubt(self, ours: Any, stock: Any) -> str:
+    def doubt(self, name: str, ours: Any, stock: Any) -> str:
         """Why stock is no measure here, if it is not."""
         call = self.call
+        for k, operator in call.expose_what_is_ordered().items():
+            if name == f"output {k}" or not name.startswith("output"):
+                return f"rounding may decide a tie in {operator}"
         if not all(
             np.isfinite(_values(a)).all() for key, a in self.arrays.items() if "output" not in key
         ):

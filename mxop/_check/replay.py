@@ -27,7 +27,8 @@ def results(call: Call, arrays: Arrays, seed: int = 0) -> Arrays:
 
 def prepare(call: Call, arrays: Arrays) -> Step:
     inputs = [
-        _laid_out(arrays[f"input {k}"], arrays[f"blocked {k}"]) for k in range(len(call.names))
+        _laid_out(arrays[f"input {k}"], f"input {k}" in call.blocked)
+        for k in range(len(call.names))
     ]
     goes_back = call.backward_trains is not None
     gradients = {
@@ -50,9 +51,9 @@ def prepare(call: Call, arrays: Arrays) -> Step:
     return step
 
 
-def _laid_out(array: Any, is_blocked: Any) -> Any:
+def _laid_out(array: Any, is_blocked: bool) -> Any:
     """A copy. A convolution that multiplies by one makes it blocked, as the program's was."""
-    if not is_blocked.asnumpy().any() or array.ndim != 4 or array.dtype != np.float32:
+    if not is_blocked or array.ndim != 4 or array.dtype != np.float32:
         return array.copy()
     channels = array.shape[1]
     ones = mx.nd.ones((channels, 1, 1, 1))

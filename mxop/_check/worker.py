@@ -26,6 +26,7 @@ def _load(folder: Path) -> tuple[Call, replay.Arrays]:
     call = Call.load(folder)
     mx.set_np_shape(call.is_numpy)
     arrays = mx.nd.load(str(folder / ARRAYS))
+    call.expose_what_is_ordered()
     for node in call.nodes():
         # Stock's RNN applies no dropout in float32, so only the rest of it can be compared.
         if node["op"] == "RNN" and call.is_training and float(node["attrs"].get("p", 0)):

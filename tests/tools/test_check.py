@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import mxop
-from mxop._check import capture, review, summary
+from mxop._check import review, samples, summary
 
 from checks import NEARER, UNCHECKED, WRONG, checked, mxop_command, verdicts
 from support import QUICK_IMPORT
@@ -77,7 +77,9 @@ def spoil():
 
     mx.nd.register._imperative_invoke = faulty
     if is_replaced("fusion"):
-        graphs.StockCachedOp = lambda symbol, flags: bind(symbol + 0.01, flags)
+        graphs.StockCachedOp = lambda symbol, flags: bind(
+            mx.sym.Group([each + 0.01 for each in symbol]), flags
+        )
 
 after_import("mxop._patches.trainers", plant)
 """
@@ -91,6 +93,12 @@ FAULTY = """
     loss.backward()
     chain(x)
 """
+
+
+def planting(folder):
+    """The environment that has the faults."""
+    (folder / "sitecustomize.py").write_text(PLANTING)
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(mxop.__file__).parents[1])])}
 
 
 def test_a_sound_program_is_unchanged_and_agrees(tmp_path):
@@ -114,8 +122,7 @@ def test_a_sound_program_is_unchanged_and_agrees(tmp_path):
 
 
 def test_faults_are_named_saved_and_avoided(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(PLANTING)
-    planted = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(mxop.__file__).parents[1])])}
+    planted = planting(tmp_path)
     done, findings = checked(tmp_path, FAULTY, **planted)
     assert done.returncode == 1 and "holds your data" in done.stderr
     wrong = {name: each for name, each in findings.items() if each["verdict"] == WRONG}
@@ -182,6 +189,17 @@ def test_where_stock_is_the_wrong_one(tmp_path):
     ), done.stderr
 
 
+def test_a_tie_is_no_fault_but_what_comes_before_it_is_checked(tmp_path):
+    program = """
+        net = mx.gluon.nn.HybridLambda(lambda F, x: F.argsort(F.sigmoid(x.sin() * 2)), prefix="a_")
+        net.hybridize()
+        net(mx.nd.random.normal(0, 1e-7, (1, 1000)))
+    """
+    done, findings = checked(tmp_path, program)
+    assert done.returncode == 0 and "a tie in argsort" in findings["block a (1, 1000)"]["reason"]
+    assert checked(tmp_path, program, **planting(tmp_path))[0].returncode == 1
+
+
 def test_sparse_arrays_numpy_mode_and_workers(tmp_path):
     program = """
         data = mx.gluon.data.SimpleDataset([np.ones((2, 2, 3), "uint8")] * 4)
@@ -224,8 +242,8 @@ def test_ctrl_c_still_gives_the_summary(tmp_path):
 
 
 def test_a_block_of_code_and_its_limits(monkeypatch, capsys):
-    monkeypatch.setattr(capture, "MOST_OF_A_NAME", 2)
-    monkeypatch.setattr(capture, "MOST_BYTES", 40_000)
+    monkeypatch.setattr(samples, "MOST_OF_A_NAME", 2)
+    monkeypatch.setattr(samples, "MOST_BYTES", 40_000)
     invoke = mx.nd.register._imperative_invoke
     with mxop.check() as findings:
         for step in range(50):
@@ -241,6 +259,32 @@ def test_a_block_of_code_and_its_limits(monkeypatch, capsys):
         ("tanh (5000,)", "its arrays do not fit in the limit on disk"),
     ]
     assert "3 agreeing, 0 nearer the truth, 0 wrong, 2 not checked" in capsys.readouterr().out
+
+
+def test_a_failure_stays_the_programs():
+    with mxop.check() as findings:
+        failed = mx.nd.random.normal(scale=-1, shape=3).exp()
+        for size in range(1, 20):
+            mx.nd.ones(size).tanh().wait_to_read()
+        with pytest.raises(mx.MXNetError, match="scale"):
+            failed.wait_to_read()
+        with pytest.raises(mx.MXNetError):
+            mx.nd.ones(2) + mx.nd.ones(3)
+    unchecked = {each.call: each.reason for each in findings if each.verdict != "agrees"}
+    assert unchecked == {
+        "exp (3,)": "an operation failed in the program",
+        "broadcast_add (2,) (3,)": "it failed in the program",
+    }
+
+
+def test_a_gradient_that_is_not_seen_is_not_checked():
+    x = mx.nd.array([0.5, 2])
+    x.attach_grad()
+    with mxop.check() as findings, mx.autograd.record():
+        (slope,) = mx.autograd.grad(x.log(), [x], create_graph=True)
+    slope.backward()
+    np.testing.assert_allclose(x.grad.asnumpy(), [-4, -0.25])
+    assert [each.verdict for each in findings] == [UNCHECKED]
 
 
 def test_what_time_leaves_out_is_not_checked(monkeypatch):

@@ -34,10 +34,17 @@ const Registrar kTap({.name = "_mxop_tap",
 }  // namespace
 }  // namespace mxop
 
-// Writes 1 or 0 to a float32 array, once the layout is settled.
-extern "C" void mxop_note_if_blocked(const mxnet::NDArray* array, const mxnet::NDArray* answer) {
-  mxop::PushJob("mxop_note_if_blocked", answer->ctx(), {array->var()}, {answer->var()},
-                [array = *array, answer = *answer](const mxnet::RunContext&) {
-                  *answer.data().dptr<float>() = array.IsMKLDNNData();
-                });
+// Once the copy has been made, writes a State of mxop/_check/samples.py. Waiting for the copy would
+// throw any error of the array's, which the program would then never see.
+extern "C" void mxop_note_state(const mxnet::NDArray* array, const mxnet::NDArray* copy,
+                                std::atomic<int>* state) {
+  using namespace mxop;
+  enum { kPlain = 1, kBlocked, kFailed };
+  const auto note = [array = *array, copy = *copy, state](const mxnet::RunContext&) {
+    const bool has_failed =
+        abi::HasThreadedEngine() && (abi::ErrorOf(array.var()) || abi::ErrorOf(copy.var()));
+    *state = has_failed ? kFailed : array.IsMKLDNNData() ? kBlocked : kPlain;
+  };
+  PushJob("mxop_note_state", mxnet::Context::CPU(), {array->var(), copy->var()}, {}, note,
+          mxnet::FnProperty::kNoSkip);
 }
