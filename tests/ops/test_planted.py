@@ -174,6 +174,12 @@ FAULTS = {
         "is_padded_ = args_.rows.pad;",
         "serving",
     ),
+    "the planar convolution reads beyond a row": (
+        "kernels/convolution/planar_convolution_cpu.cc",
+        "(width - 1 - left - s)",
+        "(width - left - s)",
+        "serving",
+    ),
     "a dot product misses the last column": (
         "kernels/convolution/dot_convolution_cpu.cc",
         "j >= 0 && j < x.width;",

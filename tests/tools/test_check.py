@@ -1,5 +1,6 @@
 """`mxop run --check`, `mxop replay` and mxop.check(). test_planted.py plants faults in the C++."""
 
+import functools
 import os
 import re
 import signal
@@ -232,8 +233,10 @@ def test_ctrl_c_still_gives_the_summary(tmp_path):
     code = QUICK_IMPORT + "import time; mx.nd.ones(3).exp(); print(flush=True)\n"
     code += "for _ in range(1000): time.sleep(0.1)"  # Python may miss a signal as a sleep begins
     command = [sys.executable, "-m", "mxop", "run", "--check", "-c", code]
+    # A shell has its background jobs ignore Ctrl-C, and their children inherit that.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=listen
     ) as run:
         run.stdout.readline()
         run.send_signal(signal.SIGINT)
