@@ -19,7 +19,8 @@ ROUNDING = 8  # epsilons, which no difference has to explain
 MARGIN = 4  # times stock's own error or noise
 # Stock's noise is what it does when its inputs are changed by so many epsilons. The larger changes
 # also flip those ReLUs and maxima of a deep network that mxop's rounding may have flipped.
-NUDGES, LARGER_NUDGES = [8, 8], [64] * 6
+NUDGES = [8, 8]
+MORE_NUDGES = NUDGES + [64] * 6
 # These give a gradient that is not the derivative, on purpose.
 OWN_GRADIENTS = "BlockGrad", "stop_gradient", "Loss", "loss", "Output", "_ste", "gradientmultiplier"
 # Where docs/differences.md says that stock is wrong in float64 too: an operator, and a test of its
@@ -119,9 +120,7 @@ class Trial:
                 )
             if mine <= MARGIN * max(min(theirs, 0.01 * size), noise) + rounding * size:
                 return AGREES, ""
-        if apart <= MARGIN * self.noise(name, NUDGES) or apart <= MARGIN * self.noise(
-            name, NUDGES + LARGER_NUDGES
-        ):
+        if any(apart <= MARGIN * self.noise(name, each) for each in (NUDGES, MORE_NUDGES)):
             return AGREES, ""
         if self.is_moving_statistic(name, ours):
             return NEARER, f"stock does not update {name}"

@@ -34,9 +34,11 @@ void FindSources(const ConvolutionArgs& args, int64_t first, int64_t vectors, So
     const Indices corners = top * width + left, gaps = corners - lanes - corners[0];
     const bool is_in_a_row = !CountLess(Indices{}, gaps) && !CountLess(gaps, Indices{});
     Source* to = sources + vector;
-    for (int32_t r = 0; r < down.size * down.dilation; r += down.dilation) {
+    for (int64_t row = 0; row < down.size; ++row) {
+      const int32_t r = row * down.dilation;
       const Indices beyond_rows = (top + r) | (height - 1 - top - r);  // is negative if so
-      for (int32_t s = 0; s < across.size * across.dilation; s += across.dilation, to += vectors) {
+      for (int64_t column = 0; column < across.size; ++column, to += vectors) {
+        const int32_t s = column * across.dilation;
         to->places = corners + (r * width + s), to->is_in_a_row = is_in_a_row;
         to->is_inside = ~(beyond_rows | (left + s) | (width - 1 - left - s)) >> 31;
       }

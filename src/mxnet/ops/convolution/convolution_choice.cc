@@ -101,7 +101,8 @@ Algorithm ChooseTiles(const ConvolutionShape& shape, bool predicts) {
 // With few rows, packing the weights takes much of the time, and stock has them packed already.
 bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
 
-// The nanoseconds that each kernel takes over a layer whose data is plain.
+// The nanoseconds that each kernel takes over a layer whose data is plain, beyond what any call
+// costs. Each term is a kind of work, such as multiplying or packing, times its fitted time.
 struct Estimates {
   double Planar() const {
     const double runs = images * groups, lanes = Lanes(), of_image = rows / images;
@@ -113,8 +114,8 @@ struct Estimates {
   }
 
   double Direct() const {
-    const double of_term =
-        outputs > Lanes() ? 0.074 : 0.127;  // with one vector, half a tile is idle
+    // With one vector of outputs, half of each tile is idle.
+    const double of_term = outputs > Lanes() ? 0.074 : 0.127;
     return filters * (rows * (of_term * depth + 1.2) + 0.68 * depth +
                       24 * (shape.IsDense() ? 1 : images)) +
            2.4 * groups * depth +
