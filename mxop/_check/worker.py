@@ -28,6 +28,8 @@ def _load(folder: Path) -> tuple[Call, replay.Arrays]:
     arrays = mx.nd.load(str(folder / ARRAYS))
     call.expose_what_is_ordered()
     for node in call.nodes():
+        if node["attrs"].get("ndev", "1") != "1":
+            raise ValueError("its SyncBatchNorm needs the other devices' calls too")
         # Stock's RNN applies no dropout in float32, so only the rest of it can be compared.
         if node["op"] == "RNN" and call.is_training and float(node["attrs"].get("p", 0)):
             node["attrs"]["p"] = "0"

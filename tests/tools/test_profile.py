@@ -104,6 +104,20 @@ def test_an_executor_that_predicts(tmp_path):
     assert row["what"] == "dense: fused layer [FullyConnected + relu] (2, 5) (3, 5): mxop"
 
 
+def test_an_operator_that_completes_by_itself(tmp_path):
+    code = """
+        devices = [mx.cpu(0), mx.cpu(1)]
+        norm = mx.gluon.contrib.nn.SyncBatchNorm(3, num_devices=2, prefix="norm_")
+        norm.initialize(ctx=devices)
+        for _ in range(200):
+            with mx.autograd.record():
+                results = [norm(mx.nd.ones((2, 3, 4, 4), device)) for device in devices]
+            mx.autograd.backward(results)
+    """
+    found = calls(profiled(tmp_path, code)[1]["by_call"])
+    assert found["norm: _contrib_SyncBatchNorm (2, 3, 4, 4) (3): mxop"] == 399
+
+
 def test_set_up_is_told_from_the_steady_state(tmp_path):
     timings = Timings(tmp_path)
     # A name and a layer; the calls and their seconds; the first's start and seconds; the second's
@@ -113,20 +127,23 @@ def test_set_up_is_told_from_the_steady_state(tmp_path):
         ("dot", "dense", 11, 24, 60, 4, 70, 100),
         ("_zeros", "", 4, 4, 64, 1, 65, 68),
         ("dot", "later", 1, 3, 80, 3, 0, 83),
+        ("exp", "validation", 3, 90, 100, 30, 130, 190),
     ]
     timings.lines = {
         k: Line(False, name, "mxop", "", "", "", *rest) for k, (name, *rest) in enumerate(lines)
     }
     found = profile.summarize(timings, {"turned_off": [], "pool_bytes": 0, "peak_bytes": 0})
     assert [(row.what, row.seconds, row.calls) for row in found.by_operator] == [
-        ("dot: mxop", 20, 10)
+        ("exp: mxop", 60, 2),
+        ("dot: mxop", 20, 10),
     ]
     assert {row.what: row.seconds for row in found.set_up} == {
         "making parameters": 50,
         "dot": 7,
+        "exp": 30,
         "_zeros": 4,
     }
-    assert found.steady_seconds == 100 - 65 - 3
+    assert found.steady_seconds == 190 - 65 - 3 - 30
 
 
 def test_the_program_may_use_mxnets_profiler_and_custom_operators(tmp_path):

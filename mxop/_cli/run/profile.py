@@ -68,11 +68,11 @@ def _split(lines: list[Line]) -> tuple[list[Line], list[Line], float]:
     """The set-up, the steady state, and the seconds on the clock that this took.
 
     Set-up is making parameters, each layer's first call of each operator, and all that is over by
-    the second step. That step is known by the costliest call that repeats.
+    the second step. That begins when the first layer is called again.
     """
     repeated = [line for line in lines if line.calls > 1 and line.layer != SET_UP]
-    costliest = max(repeated, key=lambda line: line.seconds - line.first_seconds, default=None)
-    second_step = costliest.second_start if costliest else 0
+    again = next((line for line in repeated if line.layer), repeated[0] if repeated else None)
+    second_step = again.second_start if again else 0
     set_up, steady, seen = [], [], set()
     for line in lines:
         key = line.name, line.layer or line.shapes

@@ -82,19 +82,19 @@ void TimeKernel(const nnvm::Op& op, const std::string& key) {
       Inside() { is_in_kernel = true, ++kernels_run; }
       ~Inside() { is_in_kernel = false; }
     } const inside;
+    // An asynchronous kernel may complete its operation, which frees all of these arguments.
+    const Node node = NodeOf(owner);
+    const std::string detail = node.members + '\t' + ShapesOf(in, out) + '\t' + node.layer;
+    mxnet::RunContext run = context.run_ctx;
+    run.is_bulk = false;
     Usage::latest = {};
     const int64_t start = Now();
     kernel(owner, context, in, requests, out);
-    if (context.run_ctx.ctx.dev_mask() == mxnet::Context::kGPU) {
-      mxnet::RunContext alone = context.run_ctx;
-      alone.is_bulk = false;
-      FinishGpuJob(alone);
-    }
+    if (run.ctx.dev_mask() == mxnet::Context::kGPU) FinishGpuJob(run);
     const int64_t end = Now();
     const auto [was_served, reason] = Usage::latest;
-    const Node node = NodeOf(owner);
-    Record(op.name + (was_served ? "\tmxop\t" : "\tstock\t") + (reason ? reason : ""),
-           node.members + '\t' + ShapesOf(in, out) + '\t' + node.layer, start, end);
+    Record(op.name + (was_served ? "\tmxop\t" : "\tstock\t") + (reason ? reason : ""), detail,
+           start, end);
   };
   abi::SetAttribute<Kernel>(op, key, timed);
 }
