@@ -16,6 +16,7 @@ AGREES, NEARER, WRONG, UNCHECKED = (
     "not checked",
 )
 
+SEVERITY = [AGREES, NEARER, UNCHECKED, WRONG]
 # Operators that put values in order, so that the last bit can change all of their output.
 ORDERING = "box_nms", "topk", "sort", "argmax", "argmin", "MultiBox", "Proposal", "bipartite"
 

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from mxop._check.calls import AGREES, NEARER, UNCHECKED, WRONG, Call
+from mxop._check.calls import AGREES, NEARER, SEVERITY, UNCHECKED, WRONG, Call
 from mxop._check.replay import Arrays, results
 
 IN_PROGRAM = " in the program"  # ends the name of a result that is not from a replay
@@ -42,7 +42,7 @@ def judge(call: Call, arrays: Arrays, ours: Arrays) -> tuple[str, str]:
     verdicts += [
         (UNCHECKED, "its outputs agree, but its gradient could not be seen")
     ] * call.hides_gradient
-    return min(verdicts, key=lambda each: [WRONG, UNCHECKED, NEARER, AGREES].index(each[0]))
+    return max(verdicts, key=lambda each: SEVERITY.index(each[0]))
 
 
 def _stored(array: Any) -> Any:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 from typing import Any, Callable, Dict
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, check_call
 
 from mxop._check.calls import Call
+from mxop._patches.functions import handle_of
 
 Arrays = Dict[str, Any]
 Step = Callable[[], Arrays]
@@ -110,8 +109,8 @@ def _block(call: Call, inputs: list[Any]) -> Callable[[], Any]:
 
 
 def _operator(call: Call, inputs: list[Any]) -> Callable[[], Any]:
-    (node,), handle = call.nodes(), ctypes.c_void_p()
-    check_call(_LIB.NNGetOpHandle(node["op"].encode(), ctypes.byref(handle)))
+    (node,) = call.nodes()
+    handle = handle_of(node["op"])
     keys, values = list(node["attrs"]), list(node["attrs"].values())
     out = [inputs[k] for k in call.outs] or None
     invoke = mx.nd.register._imperative_invoke

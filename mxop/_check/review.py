@@ -15,11 +15,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from mxop._check.calls import AGREES, NEARER, UNCHECKED, WRONG, Call
+from mxop._check.calls import AGREES, NEARER, SEVERITY, UNCHECKED, WRONG, Call
 
 MOST_SECONDS = 600  # for all the calls
 SLOWER, NOTICEABLE_SECONDS = 1.2, 2e-5
-SEVERITY = [AGREES, NEARER, UNCHECKED, WRONG]
 
 
 @dataclasses.dataclass

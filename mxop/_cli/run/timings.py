@@ -48,7 +48,7 @@ class Line:
 
     @property
     def forward_name(self) -> str:
-        return self.name.replace("_backward_", "", 1) if "_backward_" in self.name else self.name
+        return self.name.replace("_backward_", "", 1)
 
     @property
     def operator(self) -> str:
@@ -64,7 +64,7 @@ class Line:
 class Timings:
     def __init__(self, folder: Path) -> None:
         self._data = (folder / FILE).read_bytes() if (folder / FILE).exists() else bytes(HEAD.size)
-        self.process, workers_cpu, _, self._events = HEAD.unpack_from(self._data)
+        _, workers_cpu, _, self._events = HEAD.unpack_from(self._data)
         self.workers_cpu_seconds = workers_cpu / 1e9
         self.lines: dict[int, Line] = {}
         listed = LINE.iter_unpack(self._data[HEAD.size : HEAD.size + LINES * LINE.size])

@@ -17,6 +17,7 @@ import mxnet as mx
 
 from mxop._cli.run.timings import FILE, SET_UP
 from mxop._library import open_library
+from mxop._patches.functions import handle_of
 from mxop._status import read_status
 
 
@@ -68,8 +69,7 @@ def _name_layers() -> None:
     backward passes inherit it."""
     stock_invoke = mx.nd.register._imperative_invoke
     time_jobs = functools.lru_cache(maxsize=None)(lambda: _call("mxop_time_jobs"))
-    custom = ctypes.c_void_p()
-    mx.base._LIB.NNGetOpHandle(b"Custom", ctypes.byref(custom))
+    custom = handle_of("Custom")
 
     def invoke(operator: int, arrays: Any, keys: Any, values: Any, *rest: Any) -> Any:
         time_jobs()
