@@ -30,6 +30,10 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 # It moves elements as integers of their size.
 set_source_files_properties(src/kernels/image/images_cpu.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
+# These round as stock's kernels do.
+set_source_files_properties(src/kernels/image/colour_cpu.cc src/kernels/image/detection_cpu.cc
+  src/kernels/image/resize_picture_cpu.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*/*_cpu.cc)
 list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc src/cpu/gemm/gemm.cc
   src/cpu/gemm/product.cc src/cpu/gemm/epilogue.cc src/cpu/planes.cc src/cpu/strided/instructions.cc)
@@ -92,13 +96,15 @@ set_source_files_properties(${MXNET_FOLDER}/src/lib_api.cc PROPERTIES
   COMPILE_OPTIONS "-w;-O0" SKIP_PRECOMPILE_HEADERS ON)
 
 # MXNet's headers cost each file over a second, even when precompiled. So the files that all operators
-# share are compiled as one, and so are those for graphs. An operator's file is not, and may use any
+# share are compiled as one, and so are those for graphs and for repairs. An operator's file is not, and may use any
 # private names.
 file(GLOB shared src/mxnet/*.cc src/mxnet/load/*.cc src/mxnet/binding/*.cc src/mxnet/operands/*.cc)
 set_source_files_properties(${shared} PROPERTIES UNITY_GROUP shared)
 file(GLOB rewrites src/mxnet/graph/*.cc)
 list(FILTER rewrites EXCLUDE REGEX "/(fused_|mkldnn_|statistics_)[^/]*$")
 set_source_files_properties(${rewrites} PROPERTIES UNITY_GROUP rewrites)
+file(GLOB repairs src/mxnet/repairs/*.cc)
+set_source_files_properties(${repairs} PROPERTIES UNITY_GROUP repairs)
 set_target_properties(binding PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
 # ---- The library

@@ -44,6 +44,8 @@ def assert_values_close(
     epsilons: float = ARITHMETIC_EPSILONS,
 ) -> None:
     assert actual.shape == expected.value.shape, label
+    if dtype not in FLOATS:
+        return np.testing.assert_array_equal(actual, expected.value, label)
     bound = EPSILON[dtype] / 2 * abs(expected.value) + SMALLEST[dtype]
     bound = bound + epsilons * EPSILON[compute_dtype(dtype)] * expected.scale
     with np.errstate(invalid="ignore"):

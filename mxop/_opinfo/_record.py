@@ -110,6 +110,8 @@ class Record:
     bad_calls: Table = ()
     finite_step = 1e-5  # for finite differences
     takes_any_data = True  # or generated passes keep to finite values of ordinary size
+    needs_its_domain = False  # so generated passes also go through `in_domain`
+    agrees_with_stock = True  # on ordinary data. If not, a test of its own says where it does
     is_thin = False  # it is a few lines on a kernel that many share, so a few passes are enough
 
     def cases(self) -> Iterable[Spec]:
@@ -253,6 +255,7 @@ def function_for(name: str) -> str:
         ("_npx_", "numpy_extension."),
         ("_np_", "numpy._op."),
         ("_contrib_", "contrib."),
+        ("_image_", "image."),
         ("_", "_internal._"),
     ]:
         if name.startswith(prefix):

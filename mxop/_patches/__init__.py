@@ -18,8 +18,10 @@ def install(loaded_path: bytes) -> None:
         functions,
         gluon_blocks,
         graphs,
+        indexing,
         non_affine_norms,
         onnx,
+        repairs,
         trainers,
     )
 
@@ -30,6 +32,8 @@ def install(loaded_path: bytes) -> None:
         (amp, ()),
         (onnx, ()),
         (calls, ("calls",)),
+        (indexing, ("gather_nd",)),
+        (repairs, ("repairs",)),
         (gluon_blocks, ("gluon_blocks",)),
         (graphs, ("fusion", *batch_norms)),
         (exports, ("serving",)),

@@ -403,6 +403,24 @@ MXOP_INLINE bool AnyIsNotFinite(Vec<float> values) {
 #endif
 }
 
+// Of a comparison's result.
+template <class Mask>
+MXOP_INLINE bool AnyLane(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(mask));
+#else
+  return _mm_movemask_ps(__m128(mask));
+#endif
+}
+
+// Takes 16 bytes of each as 16-bit integers, and gives four 32-bit sums.
+template <class A, class B>
+MXOP_INLINE auto SumProductsOfPairs(A a, B b) {
+  return _mm_madd_epi16(__m128i(a), __m128i(b));
+}
+
 // The number of lanes in which a < b.
 MXOP_INLINE int CountLess(Vec<int32_t> a, Vec<int32_t> b) {
 #if defined(__AVX512F__)

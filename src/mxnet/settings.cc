@@ -14,8 +14,9 @@ namespace {
 using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
-constexpr const char* kFeatures[] = {"calls",   "clip_global_norm", "copies",      "elementwise",
-                                     "fusion",  "gluon_blocks",     "memory_pool", "optimizers",
+constexpr const char* kFeatures[] = {"calls",   "clip_global_norm", "copies",       "elementwise",
+                                     "fusion",  "gathers",          "gluon_blocks", "images",
+                                     "repairs", "selections",       "memory_pool",  "optimizers",
                                      "serving", "spin_count",       "sums"};
 
 Names& replaced = *new Names;

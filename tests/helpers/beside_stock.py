@@ -23,6 +23,7 @@ def ordinary_passes(draw, record):
     dtypes = [dtype for dtype in TOLERANCES if dtype in record.dtypes]
     dtype = draw(st.sampled_from(dtypes + INTEGERS * record.takes_integers))
     x = np.random.default_rng(draw(st.integers(0, 99))).uniform(1, 5, shape)
+    x = record.in_domain(x) if record.needs_its_domain else x
     spec = record.spec(x, dtype, train=draw(st.booleans()))
     spec.arguments.update(draw(strategies.arguments(record, shape)))
     record.make_ordinary(spec)
@@ -55,8 +56,16 @@ def settle():
     """A failure surfaces once more when the engine is waited for."""
     try:
         mx.nd.waitall()
-    except mx.MXNetError:
+    except (mx.MXNetError, IndexError):
         settle()
+
+
+def before_and_after(program):
+    """`program` yields (label, array). Yields each label, with stock's values and then mxop's."""
+    stock = [(label, array.asnumpy()) for label, array in program()]
+    mxop.load()
+    for (label, expected), (_, array) in zip(stock, program()):
+        yield str(label), expected, array.asnumpy()
 
 
 def compare(records):

@@ -149,6 +149,57 @@ def aligned_regions(F, x):
     return F.broadcast_add(x, pooled.mean())
 
 
+def cyclic(F, count, length):
+    """Indices that repeat, and that stock serves rightly."""
+    return F.arange(count) % length
+
+
+def sequences(name, axis):
+    def function(F, x):
+        lengths = F.ones_like(detached(x).sum(1 - axis, exclude=True))
+        return F.broadcast_add(x, getattr(F, name)(x, lengths, True, axis=axis).mean())
+
+    return function
+
+
+def padded(mode):
+    def function(F, x):
+        squares = F.tile(x.reshape((0, 0, -1, 1)), (2, 3)).pad(mode, (0, 0, 0, 0, 1, 0, 2, 1))
+        return F.broadcast_add(x, squares.space_to_depth(1).depth_to_space(1).square().mean())
+
+    return function
+
+
+def scattered(F, x):
+    row, places = x.reshape(-1), cyclic(F, 5, 3).reshape((1, 5))
+    table = F.scatter_nd(
+        F.gather_nd(row, places).slice_axis(0, 0, 3), places.slice_axis(1, 0, 3), 7
+    )
+    weights = F.one_hot(cyclic(F, 7, 2), 2).slice_axis(1, 0, 1).reshape(-1)
+    return F.broadcast_add(x, (table * weights).mean())
+
+
+def of_a_picture(F, x):
+    """Stock's flips and changes of colour have no right gradient."""
+    picture = F.tile(detached(x).reshape((-1, 1, 1)), (2, 2, 3))
+    picture = F.image.random_flip_left_right(F.image.flip_top_bottom(picture))
+    picture = F.image.random_lighting(F.image.random_color_jitter(picture, 0.3, 0.3), 0.01)
+    return F.broadcast_add(x, detached(F.image.resize(F.image.crop(picture, 0, 1, 2, 3), 4)).mean())
+
+
+def suppressed(F, x):
+    """The scores lie far apart, and the boxes hardly overlap."""
+    places = F.arange(4).reshape((4, 1))
+    moved = F.broadcast_add(places * 4, F.tanh(x).mean())
+    boxes = F.concat(places, places + 1, moved, moved, moved + 5, moved + 5, dim=1)
+    return F.broadcast_add(x, F.contrib.box_nms(boxes).mean() / 8)
+
+
+def spread(F, x):
+    """No two elements of a line come near a tie."""
+    return F.tanh(x) + F.reshape_like(F.contrib.arange_like(detached(x)) * 7 % 1009 * 3, x)
+
+
 def product(F, x):
     """Only a product that underflows is zero and yet has a right gradient in stock."""
     return F.stack(*[(F.tanh(x) + 2) * 1e-30] * 2).prod(0) + x * F.ones_like(x)
@@ -198,6 +249,27 @@ STRIDED = {
             )
         ),
     ),
+    "gathers": all_of(
+        lambda F, x: F.broadcast_add(x, F.take(x, cyclic(F, 3, 1), axis=1).mean(1, keepdims=True)),
+        lambda F, x: F.flip(x, 1),
+        sequences("SequenceMask", 1),
+        sequences("SequenceReverse", 0),
+        sequences("SequenceLast", 0),
+        padded("reflect"),
+        padded("constant"),
+        scattered,
+    ),
+    "selections": all_of(
+        lambda F, x: F.broadcast_mul(
+            x, F.sin(spread(F, x).max(1, keepdims=True) * (2 * math.pi / 3))
+        ),
+        lambda F, x: F.broadcast_add(x, F.argmin(spread(F, x), 1, keepdims=True) / 16),
+        lambda F, x: F.sin(F.sort(spread(F, x), 2) * (2 * math.pi / 3)),
+        lambda F, x: F.broadcast_add(x, F.argsort(spread(F, x), 1) / 16),
+        lambda F, x: x * F.topk(spread(F, x), axis=1, ret_typ="mask"),
+        lambda F, x: F.cumsum(x, 1) / 8,
+    ),
+    "pictures and boxes": all_of(of_a_picture, suppressed),
     "resizing": all_of(
         as_images(
             lambda F, x: (

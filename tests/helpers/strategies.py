@@ -1,7 +1,8 @@
 """Hypothesis strategies for passes of every operator, over the whole range of each dtype."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Callable
 
 import numpy as np
 from hypothesis import strategies as st
@@ -29,6 +30,7 @@ class Data:
     mean: float  # this and spread are in units of size
     spread: float
     poison: float = 0  # added to one element
+    in_domain: Callable = field(default=np.asarray, repr=False)
 
     @property
     def __name__(self):
@@ -41,7 +43,7 @@ class Data:
         values = np.clip(values, -largest, largest)
         if values.size:
             values.flat[rng.integers(values.size)] += self.poison
-        return values
+        return self.in_domain(values)
 
 
 def sizes(dtype, part):
@@ -97,9 +99,13 @@ def passes(draw, record, dtypes, part):
     train = not record.has_modes or draw(st.integers(0, 3)) < 3
     named = {**dict(record.required), **draw(arguments(record, shape))}
     x = draw(data(shape, dtype, part))
-    dy = draw(data(*record.output(shape, dtype, named), None if record.takes_any_data else part))
+    y_shape, y_dtype = record.output(shape, dtype, named)
+    dy_part = None if record.takes_any_data else part
+    dy = draw(data(y_shape, y_dtype if y_dtype in LARGEST else dtype, dy_part))
     if not record.takes_any_data:
         x.poison = dy.poison = 0
+    if record.needs_its_domain:
+        x.in_domain = record.in_domain
     extreme = record.extreme_parameters(shape, dtype, named)
     if extreme and record.takes_any_data and not (x.poison or dy.poison) and draw(st.booleans()):
         named.update({name: draw(parameters(*form)) for name, form in extreme.items()})

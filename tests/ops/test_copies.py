@@ -3,7 +3,6 @@
 import mxnet as mx
 import numpy as np
 import pytest
-from beside_stock import settle
 
 from operators import served
 from support import to_mx
@@ -34,12 +33,6 @@ def test_the_parameters_of_a_recurrent_layer(rng):
     for ours, expected in zip(*gradients):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
     assert counts["_rnn_param_concat"] == counts["_backward_Concat"] == 1
-
-
-def test_pick_refuses_an_empty_index():
-    with pytest.raises(mx.MXNetError, match="pick: index must have 2 elements"):
-        mx.nd.pick(mx.nd.ones((2, 3)), mx.nd.array([])).wait_to_read()
-    settle()
 
 
 def test_copies_change_no_bit(rng):

@@ -52,7 +52,8 @@ DIGEST = """
             with case.assert_served(dict.fromkeys(case.record.learned, "write")):
                 # Copies, since a layout changes the order in which the norm is summed.
                 arrays = [mx.nd.array(a.asnumpy(), dtype=a.dtype) for a in run(case).values()]
-            digest.update(repr(clip_global_norm(arrays, 1)).encode())
+            floats = [array for array in arrays if np.dtype(array.dtype).kind == "f"]
+            digest.update(repr(clip_global_norm(floats, 1)).encode())
             for array in arrays:
                 digest.update(array.asnumpy().tobytes())
     print(digest.hexdigest())

@@ -1,4 +1,4 @@
-"""ROIAlign, with two samples along each side of a bin. Its gradient stays stock's."""
+"""ROIAlign, with two samples along each side of a bin."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class RoiAlign(OnImages):
     def __init__(self) -> None:
         common = {"spatial_scale": 0.5, "sample_ratio": 2}
         forms = [{"pooled_size": size, **common} for size in ((2, 4), (1, 1))]
-        super().__init__("_contrib_ROIAlign", None, lambda _: forms)
+        super().__init__("_contrib_ROIAlign", "_contrib_ROIAlign backward", lambda _: forms)
 
     def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         """Every third region is padding. Whole corners put the samples on exact places."""

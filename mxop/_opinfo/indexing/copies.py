@@ -1,8 +1,7 @@
-"""Concat, stack and the gradient of pick, which must be exact."""
+"""Concat and stack, which must be exact."""
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -133,55 +132,10 @@ class Stack(Thin):
         return {name: Expected(values, 0) for name, values in results.items()}
 
 
-class Pick(Record):
-    stock = "pick"
-    counted = (None, "_backward_pick")
-    dtypes = GPU_FLOATS
-    ranks = (2, 4)
-    required: Table = (("axis", 1),)
-    samples: Table = (((3, 4, 21), {}),)
-    threaded: Table = (((301, 299), {}),)
-    family = "elementwise"
-
-    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
-        """An index beyond either end counts as that end."""
-        rows, _ = self.output(shape, dtype, arguments)
-        return {"index": (rng.integers(-2, shape[arguments["axis"]] + 2, rows), "float32")}
-
-    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
-        return tuple(np.delete(shape, arguments["axis"]).tolist()), dtype
-
-    def formula(self, x: Array, dy: Array, index: Array, axis: int) -> Results:
-        places = np.expand_dims(index.clip(0, x.shape[axis] - 1).astype(int), axis)
-        dx = np.zeros_like(x)
-        np.put_along_axis(dx, places, np.expand_dims(dy, axis), axis)
-        y = np.take_along_axis(x, places, axis).squeeze(axis)
-        return {"y": Expected(y, 0), "dx": Expected(dx, 0)}
-
-    def serves(
-        self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
-    ) -> tuple[bool, bool]:
-        return False, requests["x"] == "write" and 0 not in shapes["x"]
-
-    def choices(self, shape: Shape) -> dict[str, Any]:
-        return {"axis": [axis for axis, extent in enumerate(shape) if extent]}
-
-    def cases(self) -> Iterator[Spec]:
-        for axis, dtype in itertools.product([0, 1], self.dtypes):
-            yield self.spec((301, 299), dtype, axis=axis)
-
-    def table(self) -> Iterable[Case]:
-        yield self.row((1024, 8000), against_torch=False)
-
-    def sweep(self) -> Iterable[Case]:
-        yield self.row((32, 10), against_torch=False)
-
-
 RECORDS = [
     Concat("concat"),
     RnnParamConcat("rnn_param_concat"),
     Stack("stack", "_backward_stack", np.stack),
     Stack("_npi_stack", "_backward_stack", np.stack),
     Stack("_npi_concatenate", "_backward_np_concat", np.concatenate),
-    Pick("pick"),
 ]

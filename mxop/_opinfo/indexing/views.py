@@ -54,8 +54,7 @@ class View(Thin):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        adds = requests["x"] == "add"
-        return True, dtype == "float32" or not (adds or isinstance(self, Repetition))
+        return True, dtype != "float64" or not isinstance(self, Repetition)
 
     def table(self) -> Iterable[Case]:
         if self.name in ("transpose", "slice_axis", "SliceChannel", "UpSampling"):
@@ -101,6 +100,40 @@ class Reshape(View):
     blocked: Table = ()
 
 
+class Blocks(View):
+    """Between channels and blocks of 2 by 2 pixels."""
+
+    ranks = (4, 4)
+    samples: Table = (((2, 4, 4, 42), {}),)
+    threaded: Table = (((3, 8, 40, 52), {}),)
+    blocked: Table = ()
+    checked_shape = (2, 4, 8, 64)
+    timed_shape = (8, 64, 32, 32)
+
+    def usable(self, shape: Shape) -> Shape:
+        return tuple(max(n - n % step, step) for n, step in zip(shape, (1, 4, 2, 2)))
+
+
+class Assignment(Thin):
+    learned = ()
+    dtypes: Sequence[str] = GPU_FLOATS
+    ranks = (2, 5)
+    usable = View.usable
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        if "scalar" in arguments:
+            return {}
+        return {"rhs": (rng.normal(size=_slice(np.empty(shape, bool), **arguments).shape), dtype)}
+
+    def formula(
+        self, x: Array, dy: Array, rhs: Any = None, scalar: Any = None, **at: Any
+    ) -> Results:
+        y = x.copy()
+        _slice(y, **at)[...] = scalar if rhs is None else rhs
+        return {"y": Expected(y, 0)}
+
+
 class Fill(Thin):
     learned = ()
 
@@ -143,7 +176,32 @@ def _halves(x: Array, axis: int, **_: Any) -> Array:
     return np.stack(np.split(x, 2, axis))
 
 
+def _depth_to_space(x: Array, block_size: int) -> Array:
+    batch, channels, height, width = x.shape
+    y = np.empty_like(x, shape=(batch, channels // 4, 2 * height, 2 * width))
+    for k, part in enumerate(np.split(x, 4, 1)):
+        y[:, :, k // 2 :: 2, k % 2 :: 2] = part
+    return y
+
+
+def _space_to_depth(x: Array, block_size: int) -> Array:
+    return np.concatenate([x[:, :, k // 2 :: 2, k % 2 :: 2] for k in range(4)], 1)
+
+
 RECORDS = [
+    *(
+        View(name, backward, np.flip, lambda shape: [*_along_each_axis()(shape), {"axis": (0, 1)}])
+        for name, backward in [
+            ("reverse", "_backward_reverse"),
+            ("_npi_flip", "_backward_npi_flip"),
+        ]
+    ),
+    Blocks("depth_to_space", "space_to_depth", _depth_to_space, lambda _: [{"block_size": 2}]),
+    Blocks("space_to_depth", "depth_to_space", _space_to_depth, lambda _: [{"block_size": 2}]),
+    Assignment("_slice_assign", None, _slices),
+    Assignment(
+        "_slice_assign_scalar", None, lambda shape: [{**at, "scalar": 1.5} for at in _slices(shape)]
+    ),
     Fill("zeros_like", None),
     Fill("ones_like", None),
     View("slice", "_backward_slice", _slice, _slices),

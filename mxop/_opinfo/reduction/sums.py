@@ -1,15 +1,15 @@
-"""sum and mean, and the gradients of prod and of Embedding."""
+"""sum and mean, and the gradient of prod."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Any, Iterable, Iterator, Mapping, Sequence
+from typing import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from mxop._opinfo._case import Case
 from mxop._opinfo._expected import Expected, exact, total
-from mxop._opinfo._record import Arguments, Array, Inputs, Results, Rng, Shape, Spec, Table
+from mxop._opinfo._record import Arguments, Array, Results, Shape, Spec, Table
 from mxop._opinfo._thin import Thin
 
 
@@ -87,48 +87,10 @@ class Product(Thin):
         yield self.spec([[3, 0], [0, 0]], dy=[[1], [1]], known={"dx": [[0, 3], [0, 0]]})
 
 
-class Embedding(Thin):
-    """x is the weight, of which `reads` rows are read."""
-
-    dtypes: Sequence[str] = ("float16",)
-    ranks = (2, 2)
-    samples: Table = (((4, 21), {}),)
-    threaded: Table = (((34, 402), {}),)
-    blocked: Table = ()
-    checked_shape = (6, 64)
-    timed_shape = (1000, 256)
-
-    def __init__(self) -> None:
-        super().__init__("Embedding", None)
-        self.counted = None, "_backward_Embedding"
-        self.forms = lambda shape: [
-            {"input_dim": shape[0], "output_dim": shape[1], "dtype": "float16", "reads": 50}
-        ]
-
-    def stock_function(self, api: Any) -> Any:
-        return lambda x, index, **arguments: api.Embedding(index, x, **arguments)
-
-    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
-        super().parameters(shape, dtype, arguments, rng)
-        return {"index": (rng.integers(0, shape[0], arguments.pop("reads")), "float32")}
-
-    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
-        return (self.own_arguments(shape, arguments)["reads"], shape[1]), dtype
-
-    def formula(self, x: Array, dy: Array, index: Array, **_: Any) -> Results:
-        reads = index == np.arange(len(x))[:, None]
-        return {"y": Expected(x[index.astype(int)], 0), "dx": Expected(reads @ dy, reads @ abs(dy))}
-
-    def cases(self) -> Iterator[Spec]:
-        yield self.spec((7, 33))
-        yield self.spec((1, 1), dy=np.ones((2050, 1)), reads=2050, known={"dx": [[2050]]})
-
-
 RECORDS = [
     Sum("sum", "_backward_sum"),
     Sum("mean", "_backward_mean"),
     Sum("_np_sum", "_backward_np_sum"),
     Sum("_npi_mean", "_backward_np_mean"),
     Product(),
-    Embedding(),
 ]

@@ -7,9 +7,11 @@
 namespace mxop::cpu {
 
 template <int kFirst>
-constexpr int HalfOf(int lane) {
-  return (kFirst + lane) / 2;
+constexpr int InTurn(int lane) {
+  return (kFirst + lane) / 2 + lane % 2 * kLanes<float>;
 }
+
+constexpr int Mirrored(int lane) { return kLanes<float> - 1 - lane; }
 
 // To and From are the same unsigned integer for a copy of bits, or else either is floating-point.
 template <class To, class From, bool kAdds = false>
@@ -21,6 +23,18 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
     std::swap(height, width), std::swap(target.row_step, target.step);
     std::swap(source.row_step, source.step);
   };
+  // A flipped row of colour pixels. Each step also writes a byte of the next pixel.
+  if constexpr (sizeof(To) == 1) {
+    using Bytes = VectorOf<uint8_t, 16>::type;
+    if (width == 3 && target.row_step == 3 && source.row_step == -3 && target.step == 1 &&
+        source.step == 1) {
+      for (; height > 5; height -= 5, target.data += 15, source.data -= 15) {
+        const Bytes order = {13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0};
+        Write(target.data, __builtin_shuffle(Read<Bytes>(source.data - 13, Whole()), order),
+              Whole());
+      }
+    }
+  }
   // Short rows are better walked down their columns.
   if (width < 4 && height > width) turn();
   To* to = reinterpret_cast<To*>(target.data);
@@ -43,13 +57,22 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
       }
       return;
     }
-    // Each element twice, as in upsampling.
-    if (height == 2 && target.row_step == 1 && target.step == 2 && source.row_step == 0 &&
-        source.step == 1) {
+    if (target.step == 1 && source.step == -1 && width >= kCount && !kAdds) {
+      for (; height--; to += target.row_step, from += source.row_step) {
+        for (int64_t next = 0; next < width; next += kCount) {
+          const int64_t i = std::min(next, width - kCount);
+          const Vec<float> values = Load<float>(from - i - (kCount - 1));
+          put(to + i, Shuffle<Mirrored>(values, values), Whole());
+        }
+      }
+      return;
+    }
+    // Two rows take turns, as in depth_to_space. In upsampling they are the same row.
+    if (height == 2 && target.row_step == 1 && target.step == 2 && source.step == 1) {
       for (; width >= kCount; width -= kCount, from += kCount, to += 2 * kCount) {
-        const Vec<float> values = Load<float>(from);
-        put(to, Shuffle<HalfOf<0>>(values, values), Whole());
-        put(to + kCount, Shuffle<HalfOf<kCount>>(values, values), Whole());
+        const Vec<float> even = Load<float>(from), odd = Load<float>(from + source.row_step);
+        put(to, Shuffle<InTurn<0>>(even, odd), Whole());
+        put(to + kCount, Shuffle<InTurn<kCount>>(even, odd), Whole());
       }
     }
     const bool has_squares = width >= kCount && height >= kCount && !kAdds;
@@ -74,9 +97,11 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
     }
   }
   for (; height--; to += target.row_step, from += source.row_step) {
-    if (std::is_same_v<To, From> && !kAdds && target.step == 1 && source.step == 1) {
-      std::memcpy(to, from, width * sizeof(To));
-      continue;
+    if constexpr (std::is_same_v<To, From> && !kAdds) {
+      if (target.step == 1 && (source.step == 1 || source.step == 0)) {
+        source.step ? void(std::copy_n(from, width, to)) : void(std::fill_n(to, width, *from));
+        continue;
+      }
     }
 #pragma GCC unroll 4
     for (int64_t i = 0; i < width; ++i) {

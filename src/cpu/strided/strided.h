@@ -39,7 +39,8 @@ struct StridedArray : Output {
   Strides strides;
 };
 
-// Moves the bits of any dtype. The arrays do not overlap, and `to` is neither summed nor added to.
+// Moves the bits of any dtype. The arrays do not overlap, and `to` is not summed. Only
+// float16, float32 and float64 can be added to.
 struct StridedCopy {
   struct Args {
     Space space;

@@ -29,7 +29,7 @@ auto AdderOf(DType dtype) {
 void StridedCopy::Run(const Args& args, cpu::Context& context) {
   const StridedArray* const arrays[] = {&args.to, &args.from};
   const Tiles tiles(args.space, arrays, 2, kTileElements);
-  const auto move = MoverOf(args.to.dtype);
+  const auto move = args.to.adds() ? AdderOf(args.to.dtype) : MoverOf(args.to.dtype);
   ParallelFor(tiles.size(), ThreadsFor(args.space.size(), context.threads),
               [&](int64_t at, int64_t end) {
                 for (Tiles::Tile tile(tiles, at); at < end; ++at, tile.Next()) {

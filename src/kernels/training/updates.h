@@ -53,6 +53,10 @@ struct TensorUpdate {
   void* states[2] = {};        // m and v: float32 if there is a master, or else of the dtype
   float* master = {};          // null, or the float32 weights that float16 ones are rounded from
   void* scaled_gradient = {};  // null, or where AdamW leaves g
+
+  // For a lazy update. The gradient then has only these rows, `size` elements in all.
+  const int64_t* rows = {};
+  int64_t width = {};
 };
 
 struct UpdateWeights {

@@ -34,14 +34,14 @@ void UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor, i
   float* const master = tensor.master;
   const bool in_place = kHasMaster || tensor.weight == tensor.out;
 
-  ForEachVector<A>(size, [=](int64_t offset, auto extent) MXOP_INLINE_LAMBDA {
-    const int64_t i = begin + offset;
-    Prefetch(weight, i + kPrefetchAhead<S>);
-    Prefetch(gradient, i + kPrefetchAhead<S>);
-    if (kStates > 0) Prefetch(first, i + kPrefetchAhead<S>);
-    if (kStates > 1) Prefetch(second, i + kPrefetchAhead<S>);
+  // The gradient's element is `own`, and a later step will need element `next` of the others.
+  const auto update = [=](int64_t i, int64_t own, int64_t next, auto extent) MXOP_INLINE_LAMBDA {
+    Prefetch(weight, next);
+    Prefetch(gradient, own + kPrefetchAhead<S>);
+    if (kStates > 0) Prefetch(first, next);
+    if (kStates > 1) Prefetch(second, next);
 
-    V w = Load<A>(weight + i, extent), g = rescale * Load<A>(gradient + i, extent);
+    V w = Load<A>(weight + i, extent), g = rescale * Load<A>(gradient + own, extent);
     if (kRule == Rule::kAdam) g += wd * w;
     g = g > bound ? bound : g;  // NaN stays
     g = g < -bound ? -bound : g;
@@ -65,7 +65,21 @@ void UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor, i
     }
     if constexpr (kHasMaster) Store<A>(master + i, w, extent);
     Store<A>(out + i, w, extent);
-  });
+  };
+  constexpr int64_t kRowsAhead = 8;
+  const int64_t width = tensor.width, end = begin + size;
+  for (int64_t row = tensor.rows ? begin / width : 0; begin < end; ++row) {
+    int64_t at = begin, ahead = kPrefetchAhead<S>, count = size;
+    if (tensor.rows) {
+      const int64_t later = (row + kRowsAhead) * width < end ? row + kRowsAhead : row;
+      at += (tensor.rows[row] - row) * width, count = std::min(end, (row + 1) * width) - begin;
+      ahead = (tensor.rows[later] - tensor.rows[row]) * width;
+    }
+    ForEachVector<A>(count, [=](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+      update(at + i, begin + i, at + i + ahead, extent);
+    });
+    begin += count;
+  }
 }
 
 template <Rule kRule>

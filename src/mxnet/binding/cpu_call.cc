@@ -133,8 +133,6 @@ class CpuCall final : public Call {
   bool output_holds_input_ = false;
 };
 
-bool IsSparse(const NDArray& array) { return array.storage_type() > mxnet::kDefaultStorage; }
-
 }  // namespace
 
 CpuArrays ArraysOf(const Call& call) { return static_cast<const CpuCall&>(call).Arrays(); }
@@ -156,8 +154,12 @@ bool ServeOnCpu(const Service& service, const Usage& usage, const NodeAttrs& att
                 const mxnet::OpStatePtr* state, const OpContext& context,
                 const std::vector<NDArray>& inputs, const std::vector<OpReqType>& requests,
                 const std::vector<NDArray>& outputs, bool are_temporary) {
-  if (std::any_of(inputs.begin(), inputs.end(), IsSparse) ||
-      std::any_of(outputs.begin(), outputs.end(), IsSparse)) {
+  const auto is_refused = [&](const NDArray& array) {
+    return array.storage_type() >
+           (service.takes_row_sparse ? mxnet::kRowSparseStorage : mxnet::kDefaultStorage);
+  };
+  if (std::any_of(inputs.begin(), inputs.end(), is_refused) ||
+      std::any_of(outputs.begin(), outputs.end(), is_refused)) {
     usage.Count("an array is sparse");
     return false;
   }

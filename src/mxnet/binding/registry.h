@@ -41,6 +41,8 @@ struct Definition {
   // Whether stock's kernels write all of their first output, which may then come from the pool.
   bool stock_overwrites = false;
 
+  bool takes_row_sparse = false;  // or all calls with sparse arrays go to stock
+
   bool on_gpus = true;  // or they keep stock's kernels
   Capture capture = Capture::kAsInStock;
   bool keeps_second_order = false;  // the explicit operator has stock's gradient of the gradient

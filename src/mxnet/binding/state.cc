@@ -11,6 +11,15 @@ const OpStatePtr* CountIfStocks(const OpStatePtr& state, const Usage& usage) {
   return &node.stock;
 }
 
+StateChoice ForNumbersOnCpus(const nnvm::NodeAttrs&, mxnet::Context context,
+                             const mxnet::ShapeVector&, const std::vector<int>& dtypes) {
+  if (context.dev_mask() == mshadow::gpu::kDevMask)
+    return {nullptr, "mxop has no GPU kernel for it"};
+  if (!IsFloat(DType(dtypes[0])) && !IsInteger(DType(dtypes[0])))
+    return {nullptr, "its data is not numbers"};
+  return {std::make_shared<State>()};
+}
+
 namespace {
 
 // Imperative code makes a state for each call, and a node takes longer to make than a small pass.

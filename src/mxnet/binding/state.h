@@ -30,6 +30,10 @@ struct StateChoice {
 using StateMaker = std::function<StateChoice(const nnvm::NodeAttrs&, mxnet::Context,
                                              const mxnet::ShapeVector&, const std::vector<int>&)>;
 
+// For one of stock's older operators, which keeps nothing, and whose passes serve all numbers.
+StateChoice ForNumbersOnCpus(const nnvm::NodeAttrs&, mxnet::Context, const mxnet::ShapeVector&,
+                             const std::vector<int>& dtypes);
+
 // What MXNet holds for each node.
 struct NodeState {
   static constexpr char kMark = 0;

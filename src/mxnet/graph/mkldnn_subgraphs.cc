@@ -14,7 +14,31 @@ struct Subgraph {
   ObjectPtr layer;  // a fused layer with the same inputs, or null
   OpStatePtr stock;
   bool is_quantized;
+  std::vector<size_t> weights = {};  // the inputs that a quantized layer packs, with the bias
+  std::vector<std::pair<const void*, size_t>> versions = {};  // of those, when it last did
 };
+
+// Quantizing them again takes far longer than the layer. So it is done only after a write that the
+// engine knows of.
+bool HasNewWeights(Subgraph& own, const std::vector<mxnet::NDArray>& inputs) {
+  decltype(own.versions) now;
+  for (const size_t k : own.weights) now.emplace_back(inputs[k].var(), inputs[k].version());
+  return std::exchange(own.versions, now) != now;
+}
+
+// Those of the graph's inputs that are no data of the layer, and no addend of its sum.
+std::vector<size_t> WeightsOf(const NodeAttrs& attrs) {
+  const Graph graph(*abi::SubgraphsOf(attrs).at(0));
+  std::vector<size_t> weights;
+  size_t input = 0;
+  for (const ObjectPtr& node : graph.nodes()) {
+    if (!node->is_variable()) continue;
+    const Graph::Reader& reader = graph.ReadersOf(node).at(0);
+    if (reader.input > 0 && OperatorOf(reader.node) != "elemwise_add") weights.push_back(input);
+    ++input;
+  }
+  return weights;
+}
 
 ObjectPtr AsFusedLayer(const NodeAttrs& attrs, const mxnet::ShapeVector& shapes,
                        const std::vector<int>& dtypes) {
@@ -43,8 +67,9 @@ void Serve(const nnvm::Op& op, const nnvm::Op&) {
       [=](const NodeAttrs& attrs, mxnet::Context context, const auto&... inputs) {
         const bool is_quantized = Flag(attrs, "quantized", false);
         const ObjectPtr layer = is_quantized ? nullptr : AsFusedLayer(attrs, inputs...);
-        return abi::MakeState(std::make_shared<Subgraph>(Subgraph{
-            layer, layer ? OpStatePtr() : create(attrs, context, inputs...), is_quantized}));
+        return abi::MakeState(std::make_shared<Subgraph>(
+            Subgraph{layer, layer ? OpStatePtr() : create(attrs, context, inputs...), is_quantized,
+                     is_quantized ? WeightsOf(attrs) : std::vector<size_t>()}));
       });
   Service service{RunFusedLayer, nullptr};
   service.blocked_in_stock = [](const Call&) { return true; };  // as ConvolutionShape says
@@ -52,7 +77,7 @@ void Serve(const nnvm::Op& op, const nnvm::Op&) {
   abi::SetAttribute<mxnet::FStatefulComputeEx>(
       op, "FStatefulComputeEx<cpu>",
       [=, &op](const OpStatePtr& state, const mxnet::OpContext& context, const auto&... arrays) {
-        const Subgraph& own = state.get_state<Subgraph>();
+        Subgraph& own = state.get_state<Subgraph>();
         if (own.layer) {
           if (ServeOnCpu(service, usage, own.layer->attrs, nullptr, context, arrays..., false))
             return;
@@ -60,7 +85,8 @@ void Serve(const nnvm::Op& op, const nnvm::Op&) {
           throw dmlc::Error(op.name + ": its inputs must be dense, but one is sparse");
         }
         usage.Count(own.is_quantized ? "it is quantized" : "it is not of float32 rows or images");
-        if (!own.is_quantized) abi::ForgetWeights(own.stock);
+        if (!own.is_quantized || HasNewWeights(own, std::get<0>(std::tie(arrays...))))
+          abi::ForgetWeights(own.stock);
         stock(own.stock, context, arrays...);
       });
   // Ours would have to copy an addend that is also its output.

@@ -15,6 +15,7 @@
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/load/python.h"
 #include "mxnet/ops/normalization/moving_statistics.h"
+#include "mxnet/repairs/repairs.h"
 #include "mxnet/settings.h"
 #include "src_cuda/selftest/self_test.h"
 
@@ -56,6 +57,7 @@ bool RegisterOnce() {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
   for (const Operator& op : Operators()) Register(op);
+  if (IsReplaced("repairs")) RepairAdding(), RepairSamplers(), RepairChecks();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   if (IsReplaced("spin_count")) ManageSpinCount();
   return registered = true;

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "mxnet/abi/engine.h"
 #include "mxnet/binding/gpu.h"
 #include "mxnet/binding/jobs.h"
 #include "mxnet/graph/plan.h"
@@ -122,18 +123,8 @@ void TimeOperator(const nnvm::Op& op) {
   }
 }
 
-// The virtual functions of an engine, with room for those of its subclasses.
-struct EngineFunctions {
-  using Job = mxnet::Engine::AsyncFn;
-  using Variables = std::vector<mxnet::engine::VarHandle>;
-
-  const void* before[7];
-  void (*push)(mxnet::Engine*, Job, mxnet::Context, const Variables&, const Variables&,
-               mxnet::FnProperty, int priority, const char* name, bool waits);
-  const void* after[16];
-};
-
 void TimeJobs() {
+  using abi::EngineFunctions;
   static EngineFunctions stock;
   static const abi::VirtualTable<EngineFunctions> table(
       mxnet::Engine::Get(), [](EngineFunctions& functions) {

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "cpu/simd.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
@@ -91,6 +92,37 @@ StridedView Tiled(const NodeAttrs&, const TShape& x, const TShape& y) {
   return view;
 }
 
+// In numpy mode, None stands for all axes.
+StridedView Flipped(const NodeAttrs& attrs, const TShape& x, const TShape&) {
+  std::vector<int64_t> axes = IsGiven(attrs, "axis") ? Integers(attrs, "axis") : AxesOf(x);
+  for (int64_t& axis : axes) {
+    if (axis < -x.ndim() || axis >= x.ndim())
+      Refuse(attrs, "axis ", axis, " is out of range for data of shape ", x);
+    if (axis < 0) axis += x.ndim();
+  }
+  return Reversed(x, axes);
+}
+
+// The channels of x are (row in the block, column in the block, channel of y).
+StridedView DepthToSpace(const NodeAttrs&, const TShape& x, const TShape& y) {
+  const int64_t block = y[2] / x[2];
+  return Permuted(TShape({x[0], block, block, y[1], x[2], x[3]}), {0, 3, 4, 1, 5, 2});
+}
+
+StridedView SpaceToDepth(const NodeAttrs&, const TShape& x, const TShape& y) {
+  const int64_t block = x[2] / y[2];
+  return Permuted(TShape({x[0], x[1], y[2], block, y[3], block}), {0, 3, 5, 1, 2, 4});
+}
+
+StridedView Cropped(const NodeAttrs& attrs, const TShape& x, const TShape& y) {
+  StridedView view = Corner(attrs, x, y);
+  const int64_t left = Number(attrs, "x", 0), top = Number(attrs, "y", 0);
+  if (left < 0 || top < 0)
+    Refuse(attrs, "x and y must not be negative, but are ", left, " and ", top);
+  view.offset = top * StrideOf(x, x.ndim() - 3) + left * StrideOf(x, x.ndim() - 2);
+  return view;
+}
+
 StridedView Reshaped(const NodeAttrs&, const TShape& x, const TShape&) {
   StridedView view;
   view.Add(x.Size(), 1);
@@ -128,7 +160,8 @@ bool Supports(const Call& call, ViewMaker make, bool is_backward) {
   for (int axis = 0; axis < view.space.rank; ++axis) {
     (view.strides[axis] < 0 ? least : most) += (view.space.extents[axis] - 1) * view.strides[axis];
   }
-  const bool computes = call.requests[0] == mxnet::kAddTo || (is_backward && Repeats(view));
+  const bool adds = call.requests[0] == mxnet::kAddTo && x.dtype != mshadow::kFloat64;
+  const bool computes = adds || (is_backward && Repeats(view));
   return least >= 0 && most < int64_t(x.shape.Size()) &&
          view.space.size() == int64_t(y.shape.Size()) && (!computes || IsComputed(x.dtype));
 }
@@ -147,13 +180,6 @@ void Define(ViewMaker make, bool is_backward, Definition& definition) {
   definition.on_gpus = false;
 }
 
-// `element` is one of the output's dtype.
-void Fill(Call& call, const Tensor& out, const void* element) {
-  call.Run<StridedCopy>({{1, {out.shape.size()}},
-                         {{const_cast<void*>(element)}, out.dtype, {0}},
-                         {out, out.dtype, {1}}});
-}
-
 // Stock's reorder a blocked input that they do not read. In a graph its memory may by then hold an
 // array of another shape, and the reordering fails.
 void DefineZerosLike(Definition& definition) {
@@ -166,8 +192,7 @@ void DefineZerosLike(Definition& definition) {
 }
 
 void DefineOnesLike(Definition& definition) {
-  static constexpr float kOne = 1;
-  definition.forward = [](Call& call) { Fill(call, call.Write(0), &kOne); };
+  definition.forward = [](Call& call) { Fill(call, call.Write(0), 1); };
   definition.supports = [](const Call& call, int) {
     return call.IsAllFloat32() && call.Result(0).shape.Size() > 0 &&
            RequestOf(call.requests[0]) == Request::kWrite;
@@ -184,6 +209,65 @@ const Registrar kFlatten({.name = "Flatten",
 const Registrar kCopy({.name = "_copy",
                        .origin = Origin::kDescribed,
                        .traits = {.only_copies = true}});
+
+// The shape of a slice, as Python finds it.
+TShape SlicedShape(const NodeAttrs& attrs, TShape shape) {
+  const std::vector<int64_t> begins = Integers(attrs, "begin"), ends = Integers(attrs, "end"),
+                             steps = Integers(attrs, "step");
+  if (int(begins.size()) > shape.ndim() || ends.size() != begins.size())
+    Refuse(attrs, "begin and end must have one number each for axes of the shape ", shape);
+  for (size_t axis = 0; axis < begins.size(); ++axis) {
+    const int64_t step = axis < steps.size() && steps[axis] != kNone ? steps[axis] : 1;
+    if (step == 0) Refuse(attrs, "step must not be zero");
+    const int64_t least = -(step < 0), most = shape[axis] + least;
+    const auto bound = [&](int64_t given, int64_t fallback) {
+      return given == kNone ? fallback : std::clamp(given + (given < 0) * shape[axis], least, most);
+    };
+    const int64_t span = step > 0 ? bound(ends[axis], most) - bound(begins[axis], least)
+                                  : bound(begins[axis], most) - bound(ends[axis], least);
+    shape[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+  }
+  return shape;
+}
+
+// The output is the first input, but for a slice that gets the second input or a scalar.
+void AssignSlice(Call& call) {
+  if (!call.Wants(0)) return;
+  const TShape& shape = call.Result(0).shape;
+  const StridedView& view = call.PlanFrom<StridedView>(
+      [&] { return Slice(call.attrs, shape, SlicedShape(call.attrs, shape)); });
+  if (call.input_count > 1 && int64_t(call.Input(1).shape.Size()) != view.space.size())
+    call.GiveUp("its slice is empty");
+  const Tensor out = call.Write(0);
+  VisitNumber(out.dtype, [&](auto scalar) {
+    scalar = cpu::Convert<decltype(scalar)>(AnyNumber(call.attrs, "scalar", 0));
+    StridedArray from{{&scalar}, out.dtype, {}};
+    if (call.input_count > 1)
+      from = {call.Read(1, {}, Aliasing::kApart), out.dtype, view.space.DenseStrides()};
+    if (call.AddressOf(0) != out.data) CopyView(call, Reshaped(call.attrs, shape, shape), false);
+    if (view.space.size() == 0) return;
+    void* const first = static_cast<decltype(scalar)*>(out.data) + view.offset;
+    call.Run<StridedCopy>({view.space, from, {{first, Request::kWrite}, out.dtype, view.strides}});
+  });
+}
+
+void DefineAssignSlice(Definition& definition) {
+  definition.forward = AssignSlice;
+  definition.supports = [](const Call& call, int) {
+    const auto [shape, dtype] = call.Result(0);
+    if (!IsFloat(DType(dtype)) && !IsInteger(DType(dtype)))
+      return call.Decline("its data is not numbers");
+    return IsMappable(call, shape) && shape.ndim() > 0 && call.requests[0] != mxnet::kAddTo;
+  };
+  definition.on_gpus = false;
+}
+
+const Registrar kAssign({.name = "_slice_assign",
+                         .define = DefineAssignSlice,
+                         .feature = "copies"});
+const Registrar kAssignScalar({.name = "_slice_assign_scalar",
+                               .define = DefineAssignSlice,
+                               .feature = "copies"});
 
 // Its gradient is the same swap.
 void DefineSwapAxis(Definition& definition) {
@@ -207,6 +291,10 @@ void DefineSwapAxis(Definition& definition) {
   add(SliceAxis, {"slice_axis"}, "_backward_slice_axis");
   add(Corner, {"slice_like"}, "_backward_slice_like");
   add(Transposed, {"transpose", "_np_transpose"});
+  add(Flipped, {"reverse", "_backward_reverse", "_npi_flip", "_backward_npi_flip"});
+  add(DepthToSpace, {"depth_to_space"});
+  add(SpaceToDepth, {"space_to_depth"});
+  add(Cropped, {"_image_crop"}, "_backward_image_crop");
   add(Repeated, {"repeat"}, "_backward_repeat");
   add(Tiled, {"tile"}, "_backward_tile");
   add(Tiled, {"broadcast_to", "broadcast_axis", "broadcast_like"});
@@ -221,12 +309,13 @@ void DefineSwapAxis(Definition& definition) {
 
 }  // namespace
 
-Output Zeroed(Call& call, int output) {
-  const Tensor out = call.Write(output);
-  if (out.request != Request::kWrite || out.shape.size() == 0) return out;
-  static const uint64_t zero = 0;
-  Fill(call, out, &zero);
-  return {out.data, Request::kAdd};
+StridedView Reversed(const TShape& x, const std::vector<int64_t>& axes) {
+  StridedView view = Permuted(x, AxesOf(x));
+  for (const int64_t axis : axes) {
+    view.offset += (x[axis] - 1) * view.strides[axis];
+    view.strides[axis] *= -1;
+  }
+  return view;
 }
 
 void CopyView(Call& call, const StridedView& view, bool is_backward) {
@@ -238,7 +327,7 @@ void CopyView(Call& call, const StridedView& view, bool is_backward) {
     return {{data, tensor.request}, tensor.dtype, is_x ? view.strides : view.space.DenseStrides()};
   };
   const StridedArray from = array_of(in, !is_backward), to = array_of(out, is_backward);
-  if (!to.adds() && !(is_backward && Repeats(view)))
+  if (!(is_backward && Repeats(view)) && !(to.adds() && IsComputed(int(to.dtype))))
     return call.Run<StridedCopy>({view.space, from, to});
   Program program;
   StridedMap::Args args(program);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/strided/strided.h"
-#include "mxnet/binding/call.h"
+#include "mxnet/operands/places.h"
 
 namespace mxop {
 
@@ -17,8 +17,8 @@ struct StridedView {
   }
 };
 
-// Writes zeros if that is the output's request, and returns it as one to add to.
-Output Zeroed(Call& call, int output);
+// All of x, with these axes turned round.
+StridedView Reversed(const mxnet::TShape& x, const std::vector<int64_t>& axes);
 
 // y is the view of x. Going backward, each element of dx is the sum of those of dy that came from
 // it.

@@ -75,13 +75,32 @@ void Backward(Call& call) {
     if (Flag(call.attrs, "use_ignore", false)) dx = Select(label == ignored, 0, dx);
     dx = dx * float(scale / Normalizer(call, labels, ignored));
   }
-  // In MXNet 1.9 the backward node is not given the head gradient, and stock takes y for it.
-  map.Output(0, Flag(call.attrs, "out_grad", false) ? dx * y : dx);
+  map.Output(0, dx);
   map.Run();
   Zeroed(call, kLabel);
 }
 
+// Stock's backward node is not given the head gradient, and with `out_grad` takes y for it.
+nnvm::FGradient ScaledIfAsked(const nnvm::FGradient& stock) {
+  return [=](const nnvm::ObjectPtr& node, const std::vector<nnvm::NodeEntry>& heads) {
+    std::vector<nnvm::NodeEntry> gradients = stock(node, heads);
+    if (!Flag(node->attrs, "out_grad", false)) return gradients;
+    nnvm::NodeAttrs& attrs = gradients[0].node->attrs;
+    attrs.dict.at("out_grad") = "False";
+    abi::FromMxnet(attrs.op->attr_parser)(&attrs);
+    const nnvm::ObjectPtr scaled =
+        abi::MakeNode(*nnvm::Op::Get("elemwise_mul"), attrs.name + "_scaled", {});
+    abi::LinksOf(*scaled).inputs = {gradients[0], heads[0]};
+    gradients[0] = nnvm::NodeEntry(scaled);
+    return gradients;
+  };
+}
+
 void Define(Definition& definition) {
+  definition.adjust = [](nnvm::Op& op, nnvm::Op&) {
+    abi::SetAttribute(op, "FGradient",
+                      ScaledIfAsked(abi::GetAttribute<nnvm::FGradient>(op, "FGradient")));
+  };
   definition.forward = Forward;
   definition.backward = Backward;
   definition.supports = Supports;

@@ -1,6 +1,7 @@
 #include "mxnet/ops/reduction/reduction.h"
 
 #include "mxnet/binding/arguments.h"
+#include "mxnet/operands/maps.h"
 #include "mxnet/operands/sweeps.h"
 
 namespace mxop {
@@ -48,6 +49,25 @@ void CheckAxes(const nnvm::NodeAttrs& attrs, std::string_view name, const TShape
 }
 
 }  // namespace
+
+TShape KeptShape(const Call& call, const TShape& data) {
+  const nnvm::NodeAttrs& attrs = call.attrs;
+  if (attrs.op->name == "_broadcast_backward") {
+    return Broadcasts(call.Result(0).shape, data) ? call.Result(0).shape : TShape(0, 0);
+  }
+  const std::vector<int64_t> axes = Integers(attrs, "axis");
+  // An empty tuple means all axes, but none in numpy mode.
+  const bool is_numpy = attrs.op->name.find("_np") != std::string::npos;
+  if (axes.empty()) return is_numpy && IsGiven(attrs, "axis") ? data : TShape(data.ndim(), 1);
+  const bool excludes = Flag(attrs, "exclude", false);
+  TShape kept = excludes ? TShape(data.ndim(), 1) : data;
+  for (int64_t axis : axes) {
+    if (axis < 0) axis += data.ndim();
+    if (axis < 0 || axis >= data.ndim()) return TShape(0, 0);
+    kept[axis] = excludes ? data[axis] : 1;
+  }
+  return kept;
+}
 
 TShape AxesArgument(const nnvm::NodeAttrs& attrs, std::string_view name) {
   dmlc::optional<TShape> axes;

@@ -11,6 +11,9 @@ namespace mxop {
 // An argument that is None, one axis or several. Empty stands for all of them.
 mxnet::TShape AxesArgument(const nnvm::NodeAttrs& attrs, std::string_view name);
 
+// The shape of the data with 1 for each reduced axis. It has no axes if one is out of range.
+mxnet::TShape KeptShape(const Call& call, const mxnet::TShape& data);
+
 // Keeps stock's inference, but names the cause of each refusal. `axes` is the argument's name.
 void WordInference(Definition& definition, const char* axes);
 

@@ -2,31 +2,12 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
+#include "mxnet/ops/reduction/reduction.h"
 
 namespace mxop {
 namespace {
 
 using mxnet::TShape;
-
-// The shape of the data with 1 for each summed axis. It has no axes if one is out of range.
-TShape KeptShape(const Call& call, const TShape& data) {
-  const nnvm::NodeAttrs& attrs = call.attrs;
-  if (attrs.op->name == "_broadcast_backward") {
-    return Broadcasts(call.Result(0).shape, data) ? call.Result(0).shape : TShape(0, 0);
-  }
-  const std::vector<int64_t> axes = Integers(attrs, "axis");
-  // An empty tuple means all axes, but none in numpy mode.
-  const bool is_numpy = attrs.op->name.find("_np") != std::string::npos;
-  if (axes.empty()) return is_numpy && IsGiven(attrs, "axis") ? data : TShape(data.ndim(), 1);
-  const bool excludes = Flag(attrs, "exclude", false);
-  TShape kept = excludes ? TShape(data.ndim(), 1) : data;
-  for (int64_t axis : axes) {
-    if (axis < 0) axis += data.ndim();
-    if (axis < 0 || axis >= data.ndim()) return TShape(0, 0);
-    kept[axis] = excludes ? data[axis] : 1;
-  }
-  return kept;
-}
 
 // Forward it sums the input, and backward it spreads the input over the output.
 void Define(bool is_mean, bool is_backward, Definition& definition) {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/settings.h"
 
@@ -20,6 +21,9 @@ struct Form {
   bool is_multi;  // it takes lrs, wds and etas
 
   int stride() const { return 2 + StateCount(rule) + has_master; }
+  bool may_be_lazy() const {
+    return !has_master && !is_multi && rule != Rule::kNesterov && rule != Rule::kAdamW;
+  }
   // AdamW's rescale_grad is an array, which comes last.
   int CountIn(const Call& call) const {
     return (call.input_count - (rule == Rule::kAdamW)) / stride();
@@ -53,7 +57,34 @@ bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
                      [&](std::string_view name) { return IsFinite(attrs, name); });
 }
 
+bool IsSparse(const mxnet::NDArray& array) {
+  return array.storage_type() != mxnet::kDefaultStorage;
+}
+
+bool HasSparseInputs(const Call& call) {
+  for (int k = 0; k < call.input_count; ++k) {
+    if (IsSparse(InputOf(call, k))) return true;
+  }
+  return false;
+}
+
+// Only the rows of a row-sparse gradient change. The weight and its states are all dense, or all
+// row-sparse with every row. Stock's kernel makes the first step, which gives the states their
+// rows.
+bool IsLazy(const Call& call) {
+  const mxnet::NDArray& weight = InputOf(call, 0);
+  bool is_lazy = Flag(call.attrs, "lazy_update", true) && IsSparse(InputOf(call, 1)) &&
+                 call.requests[0] == mxnet::kWriteInplace;
+  for (int k = 0; k < call.input_count; ++k) {
+    const mxnet::NDArray& array = InputOf(call, k);
+    is_lazy &= k == 1 || (array.storage_type() == weight.storage_type() && !array.IsMKLDNNData() &&
+                          (!IsSparse(array) || array.aux_shape(0)[0] == array.shape()[0]));
+  }
+  return is_lazy || call.Decline("an array is sparse, and the update is not lazy");
+}
+
 bool Supports(const Form& form, const Call& call) {
+  if (form.may_be_lazy() && HasSparseInputs(call) && !IsLazy(call)) return false;
   const int count = form.CountIn(call);
   if (count == 0) return false;
   if (!HasFiniteArguments(call.attrs)) return call.Decline("an argument is not finite");
@@ -91,11 +122,29 @@ UpdateSettings SettingsOf(const Form& form, Call& call) {
           number("epsilon", 1e-8f)};
 }
 
+void UpdateLazily(Call& call, const UpdateSettings& settings, float lr, float wd) {
+  const mxnet::NDArray &weight = InputOf(call, 0), &gradient = InputOf(call, 1);
+  if (!gradient.storage_initialized()) return;
+  const int64_t count = gradient.aux_shape(0)[0],
+                width = Product(weight.shape(), 1, weight.shape().ndim());
+  TensorUpdate tensor{DTypeOf(weight), count * width, lr, wd, 1};
+  tensor.rows = gradient.aux_data(0).dptr<int64_t>(), tensor.width = width;
+  for (const int64_t* row = tensor.rows; row < tensor.rows + count; ++row) {
+    if (*row < 0 || *row >= weight.shape()[0])
+      Refuse(call.attrs, "grad has a row ", *row, ", but weight has shape ", weight.shape());
+  }
+  tensor.weight = tensor.out = weight.data().dptr_, tensor.gradient = gradient.data().dptr_;
+  for (int i = 0; i < StateCount(settings.rule); ++i)
+    tensor.states[i] = InputOf(call, 2 + i).data().dptr_;
+  call.Run<UpdateWeights>({settings, &tensor, 1});
+}
+
 void Update(const Form& form, Call& call) {
   const UpdateSettings settings = SettingsOf(form, call);
   if (SkipsStep(settings)) return;
   const auto lrs = Numbers(call.attrs, form.is_multi ? "lrs" : "lr", 0);
   const auto wds = Numbers(call.attrs, form.is_multi ? "wds" : "wd", 0);
+  if (IsSparse(InputOf(call, 1))) return UpdateLazily(call, settings, lrs[0], wds[0]);
   auto etas = Numbers(call.attrs, form.is_multi ? "etas" : "eta", 1);
   std::vector<TensorUpdate> tensors(form.CountIn(call));
   etas.resize(tensors.size(), 1);
@@ -129,6 +178,7 @@ void Update(const Form& form, Call& call) {
 template <size_t kForm>
 void Define(Definition& definition) {
   definition.on_gpus = false;
+  definition.takes_row_sparse = kForms[kForm].may_be_lazy();
   definition.supports = [](const Call& call, int) { return Supports(kForms[kForm], call); };
   definition.forward = [](Call& call) { Update(kForms[kForm], call); };
 }

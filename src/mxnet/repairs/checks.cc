@@ -1,0 +1,91 @@
+// Arguments and indices with which stock divides by zero, or reads outside an array.
+#include <cmath>
+
+#include "mxnet/repairs/repairs.h"
+
+namespace mxop {
+namespace {
+
+void CheckArguments(const nnvm::Op& op, std::function<void(const nnvm::NodeAttrs&)> check) {
+  auto& parser = const_cast<nnvm::Op&>(op).attr_parser;
+  parser = abi::ForMxnet(
+      decltype(op.attr_parser)([check, stock = abi::FromMxnet(parser)](nnvm::NodeAttrs* attrs) {
+        stock(attrs), check(*attrs);
+      }));
+}
+
+int64_t Checked(const StockCall& call, int input, int64_t index, const char* name, int64_t least,
+                int64_t most) {
+  const double value = ElementOf(call.in[input], index);
+  if (!(value > least - 1 && value < most + 1))
+    Refuse(call.attrs, name, " must be from ", least, " to ", most, ", but element ", index, " is ",
+           value);
+  return value;
+}
+
+void CheckAll(const StockCall& call, int input, const char* name, int64_t least, int64_t most) {
+  RefuseEmptyInputs(call);
+  for (size_t i = 0; i < call.in[input].Size(); ++i) Checked(call, input, i, name, least, most);
+}
+
+// A label needs a step for each of its symbols, and one more between two equal ones. With fewer its
+// probability is 0, so its loss is infinite and has no gradient. Stock gives a loss of 0.
+void CtcLoss(StockCall& call) {
+  const int64_t steps = call.in[0].size(0), batch = call.in[0].size(1),
+                symbols = call.in[0].size(2);
+  const int64_t width = call.in[1].size(1),
+                padding = Text(call.attrs, "blank_label") == "last" ? -1 : 0;
+  const bool has_steps = Flag(call.attrs, "use_data_lengths", false),
+             has_lengths = Flag(call.attrs, "use_label_lengths", false);
+  std::vector<int64_t> impossible;
+  for (int64_t sample = 0; sample < batch; ++sample) {
+    const int64_t length =
+        has_lengths ? Checked(call, 2 + has_steps, sample, "label_lengths", 0, width) : width;
+    int64_t needed = 0, before = -1;
+    for (int64_t at = sample * width; at < sample * width + length; ++at) {
+      if (!has_lengths && ElementOf(call.in[1], at) == padding) break;
+      const int64_t symbol = Checked(call, 1, at, "label", 0, symbols - 1);
+      needed += 1 + (symbol == before), before = symbol;
+    }
+    if (needed > (has_steps ? Checked(call, 2, sample, "data_lengths", 0, steps) : steps))
+      impossible.push_back(sample);
+  }
+  call.Run();
+  for (const int64_t sample : impossible) {
+    call.out[0].dptr<float>()[sample] = INFINITY;
+    for (int64_t step = 0; step < steps && call.requests[1] != mxnet::kNullOp; ++step)
+      std::fill_n(call.out[1].dptr<float>() + (step * batch + sample) * symbols, symbols, 0);
+  }
+}
+
+}  // namespace
+
+void RepairChecks() {
+  for (const nnvm::Op* op : dmlc::Registry<nnvm::Op>::List()) {
+    for (const auto& argument : op->arguments) {
+      const std::string name = argument.name;
+      if (name == "num_group" || name == "num_deformable_group") {
+        CheckArguments(*op, [name](const nnvm::NodeAttrs& attrs) {
+          if (Number(attrs, name, 1) < 1)
+            Refuse(attrs, name, " must be at least 1, but is ", Text(attrs, name));
+        });
+      }
+    }
+  }
+  // Number refuses what is not finite, and no sample would then be accepted.
+  for (const char* name :
+       {"_random_gamma", "_random_gamma_like", "_random_generalized_negative_binomial",
+        "_random_generalized_negative_binomial_like"}) {
+    CheckArguments(*nnvm::Op::Get(name), [](const auto& attrs) { Number(attrs, "alpha", 1); });
+  }
+  // An anchor without a match has -1.
+  Repair("_contrib_box_encode", [](StockCall& call) {
+    CheckAll(call, 1, "matches", -1, call.in[3].size(1) - 1), call.Run();
+  });
+  Repair("_contrib_index_copy", [](StockCall& call) {
+    CheckAll(call, 1, "index_vector", 0, call.in[0].size(0) - 1), call.Run();
+  });
+  Repair("CTCLoss", CtcLoss);
+}
+
+}  // namespace mxop
