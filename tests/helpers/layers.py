@@ -241,6 +241,9 @@ STRIDED = {
     "numpy mode": all_of(
         in_numpy_mode(lambda np, x: np.transpose(np.transpose(x))),
         in_numpy_mode(lambda np, x: np.sum(np.stack([x, x * x]), 0)),
+        in_numpy_mode(
+            lambda np, x: x + np.var(detached(x.as_nd_ndarray()).as_np_ndarray(), 1, keepdims=True)
+        ),
         in_numpy_mode(lambda np, x: np.where(x > 0.1, x, np.tanh(x))),
         in_numpy_mode(lambda np, x: x - np.mean(np.concatenate([x, x * x], 1), 1, keepdims=True)),
         in_numpy_mode(

@@ -52,6 +52,17 @@ def test_a_gradient_that_is_added_twice_is_twice_the_written_one(rng, name):
     np.testing.assert_allclose(*gradients, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "out"), [("float16", None), ("float32", "float64")])
+def test_var_and_std_have_a_gradient(dtype, out):
+    with mx.np_shape():
+        x = mx.np.array([[1, 3], [1, 3]], dtype)
+        x.attach_grad()
+        with mx.autograd.record():
+            y = x.var(dtype=out) + x.std(dtype=out)
+        y.backward()
+        assert y.item() == 2 and x.grad.tolist() == [[-0.75, 0.75]] * 2
+
+
 def test_a_label_that_cannot_be_spelled_has_an_infinite_loss():
     x = nd.zeros((2, 2, 3))
     x.attach_grad()

@@ -1,4 +1,4 @@
-"""sum and mean, and the gradient of prod."""
+"""sum, mean, var and std, and the gradient of prod."""
 
 from __future__ import annotations
 
@@ -87,7 +87,43 @@ class Product(Thin):
         yield self.spec([[3, 0], [0, 0]], dy=[[1], [1]], known={"dx": [[0, 3], [0, 0]]})
 
 
+class Variance(Sum):
+    """Stock's gradient is zero. Ours is made of other operators, and so rounds several times."""
+
+    dtypes = ("float32", "float64")
+    is_thin = True
+    agrees_with_stock = False
+    epsilons = 8
+    finite_step = 1e-6
+    ranks = (2, 5)
+
+    def __init__(self, name: str) -> None:
+        Thin.__init__(
+            self,
+            name,
+            None,
+            lambda shape: [{**each, "ddof": k % 2} for k, each in enumerate(_sets_of_axes(shape))],
+        )
+
+    def usable(self, shape: Shape) -> Shape:
+        return tuple(max(extent, 2) for extent in shape)
+
+    def formula(self, x: Array, dy: Array, axis: Shape, keepdims: bool, ddof: int = 0) -> Results:
+        centred, free = x - x.mean(axis, keepdims=True), x.size / dy.size - ddof
+        y, slope = (centred**2).sum(axis, keepdims=True) / free, 2 * dy / free
+        if "std" in self.name:
+            y = np.sqrt(y)
+            slope = slope / (2 * np.where(y, y, 1))
+        sizes = abs(x) + abs(x).mean(axis, keepdims=True)
+        return {"y": exact(y), "dx": Expected(slope * centred, abs(slope) * sizes)}
+
+    def cases(self) -> Iterator[Spec]:
+        return Thin.cases(self)
+
+
 RECORDS = [
+    Variance("_npi_var"),
+    Variance("_npi_std"),
     Sum("sum", "_backward_sum"),
     Sum("mean", "_backward_mean"),
     Sum("_np_sum", "_backward_np_sum"),

@@ -8,9 +8,11 @@ namespace {
 
 using mxnet::TShape;
 
+bool IsConstant(std::string_view mode) { return mode.empty() || mode == "constant"; }
+
 int64_t PlaceOf(int64_t index, int64_t length, std::string_view mode) {
   if (index >= 0 && index < length) return index;
-  if (length == 0 || mode.empty() || mode == "constant") return kNowhere;
+  if (length == 0 || IsConstant(mode)) return kNowhere;
   if (length == 1 || mode == "edge") return index < 0 ? 0 : length - 1;
   // "symmetric" repeats the element at the edge, and "reflect" does not.
   const bool repeats = mode == "symmetric";
@@ -35,11 +37,14 @@ std::vector<int64_t> PlacesOf(const Call& call, const std::vector<int64_t>& widt
 }
 
 void Pad(Call& call, bool is_backward) {
-  const TShape& x = is_backward ? call.Result(0).shape : call.Input(0).shape;
-  const std::vector<int64_t> widths = Integers(call.attrs, "pad_width");
+  TShape x = is_backward ? call.Result(0).shape : call.Input(0).shape;
+  std::vector<int64_t> widths = Integers(call.attrs, "pad_width");
   const int rank = x.ndim();
   if (int(widths.size()) != 2 * rank)
     Refuse(call.attrs, "pad_width must have two numbers for each axis of the shape ", x);
+  // The gradient of a constant border only takes the border off again, and so needs no sums.
+  const bool cuts = is_backward && IsConstant(Text(call.attrs, "mode"));
+  for (int k = 0; cuts && k < 2 * rank; ++k) x[k / 2] += widths[k], widths[k] *= -1;
   const auto is_padded = [&](int axis) { return widths[2 * axis] || widths[2 * axis + 1]; };
   int first = 0, end = rank;
   while (first < rank && !is_padded(first)) ++first;
@@ -53,8 +58,8 @@ void Pad(Call& call, bool is_backward) {
                       {Product(x, first, split), int64_t(rows.size()), rows.data()},
                       {Product(x, split, rank)}};
   if (has_columns) selection.columns = {x[split], int64_t(columns.size()), columns.data()};
-  is_backward ? ScatterGradient(call, 0, selection)
-              : GatherFrom(call, 0, selection, AnyNumber(call.attrs, "constant_value", 0));
+  if (is_backward && !cuts) return ScatterGradient(call, 0, selection);
+  GatherFrom(call, 0, selection, cuts ? 0 : AnyNumber(call.attrs, "constant_value", 0));
 }
 
 void DefineClassic(Definition& definition) {
