@@ -28,11 +28,24 @@ OWN_GRADIENTS = "BlockGrad", "stop_gradient", "Loss", "loss", "Output", "_ste", 
 STOCK_FAULTS: dict[str, Callable[[dict[str, str]], bool]] = {
     "RNN": lambda given: given.get("use_sequence_length") in ("True", "1"),
     "LeakyReLU": lambda given: float(given.get("slope", 0)) < 0,
-    "_contrib_BatchNormWithReLU": lambda _: True,
-    "_contrib_ROIAlign": lambda _: True,
-    "_multi_adamw_update": lambda _: True,
-    "_multi_mp_adamw_update": lambda _: True,
+    "SequenceLast": lambda given: given.get("use_sequence_length") in ("True", "1"),
+    "SoftmaxOutput": lambda given: given.get("out_grad") in ("True", "1"),
+    "_contrib_box_nms": lambda given: (
+        len({given.get(f"{k}_format", "corner") for k in ("in", "out")}) > 1
+    ),
 }
+ALWAYS_SUSPECT = (
+    "_contrib_BatchNormWithReLU",
+    "_contrib_ROIAlign",
+    "_image_adjust_lighting",
+    "_image_flip",
+    "_image_random",
+    "_multi_adamw_update",
+    "_multi_mp_adamw_update",
+    "_npi_std",
+    "_npi_var",
+    "CTCLoss",
+)  # the starts of their names
 
 
 def judge(call: Call, arrays: Arrays, ours: Arrays) -> tuple[str, str]:
@@ -227,7 +240,8 @@ class Trial:
         if call.backward_trains not in (None, call.is_training):
             return "stock mixes the modes when the backward pass has another"
         for node in call.nodes():
-            if STOCK_FAULTS.get(node["op"], lambda _: False)(node["attrs"]):
+            is_faulty = STOCK_FAULTS.get(node["op"], lambda _: False)
+            if node["op"].startswith(ALWAYS_SUSPECT) or is_faulty(node["attrs"]):
                 return f"stock's {node['op']} is known to be wrong"
         return ""
 

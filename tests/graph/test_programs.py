@@ -128,7 +128,7 @@ def compare(module, folder, seeds, replace):
 def test_programs_agree_with_stock(tmp_path, part):
     failures, status = compare(programs, tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
-    assert not set(REPLACEABLE_NAMES) - status["ran"].keys()
+    assert not (missing := set(REPLACEABLE_NAMES) - status["ran"].keys()), missing
     # Each norm and ending, but for GroupNorm with PReLU, the elementwise chains, and the layers.
     assert len(status["fused"]) == 4 * 5 - 1 + 2
 

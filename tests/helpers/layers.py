@@ -179,12 +179,27 @@ def scattered(F, x):
     return F.broadcast_add(x, (table * weights).mean())
 
 
+def assigned(F, x):
+    """These have no gradient."""
+    row, inner = detached(x).reshape(-1).tile(4).slice_axis(0, 0, 4), F._internal
+    row = inner._slice_assign(inner._slice_assign_scalar(row, 2, 0, 1), F.ones(2), 1, 3)
+    in_place = {"out": row} if F is mx.nd else {}
+    row = inner._scatter_set_nd(row, F.zeros(1), F.ones((1, 1)), shape=4, **in_place)
+    return F.broadcast_add(x, detached(row).mean())
+
+
 def of_a_picture(F, x):
     """Stock's flips and changes of colour have no right gradient."""
     picture = F.tile(detached(x).reshape((-1, 1, 1)), (2, 2, 3))
     picture = F.image.random_flip_left_right(F.image.flip_top_bottom(picture))
-    picture = F.image.random_lighting(F.image.random_color_jitter(picture, 0.3, 0.3), 0.01)
-    return F.broadcast_add(x, detached(F.image.resize(F.image.crop(picture, 0, 1, 2, 3), 4)).mean())
+    picture = F.image.random_flip_top_bottom(F.image.flip_left_right(picture))
+    picture = F.image.random_hue(F.image.random_saturation(picture, 1, 1), 0.3, 0.3)
+    picture = F.image.random_contrast(F.image.random_brightness(picture, 0.5, 1), 0.5, 1)
+    resized = F._internal._cvimresize(**{"src" if F is mx.nd else "data": picture}, w=4, h=6)
+    picture = F.image.adjust_lighting(resized, (0.01, 0, 0))
+    picture = F.image.random_lighting(F.image.random_color_jitter(picture, 0.3, 0.3, 0, 0), 0.01)
+    part = F.image.crop(F.tile(x.reshape((-1, 1, 1)), (2, 3, 1)), 1, 0, 2, 2)
+    return F.broadcast_add(x, detached(F.image.resize(picture, 4)).mean() + part.mean())
 
 
 def suppressed(F, x):
@@ -198,6 +213,23 @@ def suppressed(F, x):
 def spread(F, x):
     """No two elements of a line come near a tie."""
     return F.tanh(x) + F.reshape_like(F.contrib.arange_like(detached(x)) * 7 % 1009 * 3, x)
+
+
+NUMPY_SEARCHES = [
+    lambda np, x: np.argmax(x, 1),
+    lambda np, x: np.argmin(x, 1),
+    lambda np, x: np.any(x > 9, 1),
+    lambda np, x: np.all(x > 9, 1),
+    lambda np, x: np.std(x, 1) / 1000,
+]
+
+
+def in_numpy_mode_without_a_gradient(search):
+    def function(F, x):
+        found = search(F.np, detached(spread(F, x)).as_np_ndarray()).astype("float32")
+        return F.broadcast_add(x, detached(found.as_nd_ndarray()).mean() / 16)
+
+    return function
 
 
 def product(F, x):
@@ -261,6 +293,7 @@ STRIDED = {
         padded("reflect"),
         padded("constant"),
         scattered,
+        assigned,
     ),
     "selections": all_of(
         lambda F, x: F.broadcast_mul(
@@ -273,6 +306,24 @@ STRIDED = {
         lambda F, x: F.cumsum(x, 1) / 8,
     ),
     "pictures and boxes": all_of(of_a_picture, suppressed),
+    "selections in numpy mode": all_of(*map(in_numpy_mode_without_a_gradient, NUMPY_SEARCHES)),
+    "other selections": all_of(
+        lambda F, x: F.broadcast_mul(
+            x, F.sin(spread(F, x).min(2, keepdims=True) * 2 * math.pi / 3)
+        ),
+        lambda F, x: F.broadcast_add(x, F.argmax(spread(F, x), 2, keepdims=True) / 16),
+        lambda F, x: F.broadcast_add(
+            x, detached(F.argmax_channel(detached(spread(F, x)))).mean() / 16
+        ),
+        in_numpy_mode(
+            lambda np, x: (
+                np.flip(x, 1) + np.max(x, keepdims=True) * 0 + np.min(x, keepdims=True) * 0
+            )
+        ),
+        in_numpy_mode(
+            lambda np, x: x + np.mean(np.pad(x.reshape(-1, 1), ((1, 2), (0, 1))), keepdims=True)
+        ),
+    ),
     "resizing": all_of(
         as_images(
             lambda F, x: (

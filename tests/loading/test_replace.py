@@ -63,7 +63,7 @@ ONLY = {
     "-all": set(),
     "-all,L2Normalization": {"L2Normalization"},
 }
-UNKNOWN = {"-argsort": "argsort", "BatchNorm;LayerNorm": "BatchNorm;LayerNorm", "-": ""}
+UNKNOWN = {"-linalg_gelqf": "linalg_gelqf", "BatchNorm;LayerNorm": "BatchNorm;LayerNorm", "-": ""}
 
 
 @pytest.fixture(scope="module")

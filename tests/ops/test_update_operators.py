@@ -59,8 +59,8 @@ def test_what_goes_to_stock():
     w, g = mx.nd.ones((2, 1)), mx.nd.array([[0], [1]])
     with served() as counts:
         assert mx.nd.sgd_update(w, g, lr=1, clip_gradient=np.inf).asnumpy().tolist() == [[1], [0]]
-        mx.nd.sgd_update(w, g.tostype("row_sparse"), lr=0.5, wd=1, out=w)
-    assert w.asnumpy().tolist() == [[1], [0]]  # a row without a gradient does not decay
+        mx.nd.sgd_update(w, g.tostype("row_sparse"), lr=0.5, wd=1, lazy_update=False, out=w)
+    assert w.asnumpy().tolist() == [[0.5], [0]]
     assert not counts
 
 

@@ -24,6 +24,7 @@ def doctor(*before, **environment):
         env={**os.environ, **environment},
         capture_output=True,
         text=True,
+        timeout=300,
     )
     assert "Traceback" not in result.stderr
     return result.returncode, result.stdout
@@ -96,8 +97,8 @@ def test_another_version_is_reported():
 
 
 def test_a_failed_load_is_reported():
-    code, report = doctor(QUICK_IMPORT, MXOP_REPLACE="argsort")
-    assert code == 1 and "mxop does not load" in report and "'argsort'" in report
+    code, report = doctor(QUICK_IMPORT, MXOP_REPLACE="linalg_gelqf")
+    assert code == 1 and "mxop does not load" in report and "'linalg_gelqf'" in report
 
 
 @pytest.mark.parametrize(

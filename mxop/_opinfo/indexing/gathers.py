@@ -23,7 +23,7 @@ class Gather(Thin):
 
     dtypes: Sequence[str] = GPU_FLOATS
     ranks = (2, 5)
-    index_dtype = "float32"
+    checked_arguments = (("is_ordinary", True),)  # the doctor also runs stock, which others crash
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Gather(Thin):
         size, least, most = arguments.pop("index")
         if is_ordinary:  # for the sequences a length of 1, and else the first place
             least = np.minimum(int(self.name.startswith("Sequence")), most)
-        return {"index": (rng.integers(least, np.add(most, 1), size), self.index_dtype)}
+        return {"index": (rng.integers(least, np.add(most, 1), size), "float32")}
 
     def make_ordinary(self, spec: Spec) -> None:
         spec.arguments["is_ordinary"] = True
@@ -220,15 +220,6 @@ VOLUMES = {
     "checked_shape": (2, 3, 8, 64),
     "timed_shape": (8, 64, 32, 32),
 }
-MATRICES = {
-    "ranks": (2, 2),
-    "samples": (((7, 21), {}),),
-    "threaded": (((6000, 13), {}),),
-    "shapes": ((5, 1), (600, 134)),
-    "blocked": (),
-    "checked_shape": (12, 64),
-    "timed_shape": (1024, 8000),
-}
 
 
 def _grown(shape: Shape) -> list[Arguments]:
@@ -238,15 +229,6 @@ def _grown(shape: Shape) -> list[Arguments]:
 RECORDS = [
     Gather("take", "_backward_take", np.take, _takes),
     Gather("pick", "_backward_pick", _pick, _picks),
-    Gather(
-        "batch_take",
-        None,
-        _pick,
-        lambda shape: [{"index": (shape[0], -2, shape[1] + 1)}],
-        learned=(),
-        index_dtype="int32",
-        **MATRICES,
-    ),
     Embedding(
         "Embedding",
         "_backward_Embedding",

@@ -36,20 +36,15 @@ void Take(Call& call, bool is_backward) {
 }
 
 // One element of each line along the axis.
-void PickAlong(Call& call, bool is_backward, int axis) {
+void Pick(Call& call, bool is_backward) {
   const TShape& table = TableOf(call, is_backward);
+  const int axis = Axis(call.attrs, table, -1);
   const int64_t outer = Product(table, 0, axis), inner = Product(table, axis + 1, table.ndim());
   Places places(outer * inner);
   places.Find(call, kIndices, table[axis], ModeOf(call));
   places.Flatten(outer, table[axis], inner);
   Move(call, is_backward, {1, places.Along(table.Size()), {1}});
 }
-
-void Pick(Call& call, bool is_backward) {
-  PickAlong(call, is_backward, Axis(call.attrs, TableOf(call, is_backward), -1));
-}
-
-void BatchTake(Call& call, bool) { PickAlong(call, false, call.Input(0).shape.ndim() - 1); }
 
 // The gradient has a row for each place that occurs.
 void ScatterToRowSparse(Call& call, Places& places) {
@@ -149,7 +144,6 @@ void OneHot(Call& call, bool) {
   };
   add(Take, "take", "_backward_take");
   add(Pick, "pick", "_backward_pick");
-  add(BatchTake, "batch_take");
   add(Embedding, "Embedding", "_backward_Embedding");
   add(GatherNd, "gather_nd", "_backward_gather_nd");
   add(ScatterNd, "scatter_nd");

@@ -70,7 +70,10 @@ std::vector<nnvm::NodeEntry> Gradient(const nnvm::ObjectPtr& node,
         make("_rdiv_scalar", {make("_np_sum", {make("ones_like", {x})}, kept)}, scalar(ddof));
     slope = make("elemwise_div", {slope, make("_rminus_scalar", {share}, scalar(1))});
   }
-  return {make("elemwise_mul", {make("_npi_subtract", {x, mean}), back(mean, slope)})};
+  // The second mean is what rounding took from the first, which counts on data far from zero.
+  const nnvm::NodeEntry near = make("_npi_subtract", {x, mean});
+  const nnvm::NodeEntry centred = make("_npi_subtract", {near, make("_npi_mean", {near}, kept)});
+  return {make("elemwise_mul", {centred, back(mean, slope)})};
 }
 
 void Define(Definition& definition) {
