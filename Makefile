@@ -66,8 +66,10 @@ lint: .venv/linters
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_CHECKS)
 	$(BIN)/mypy
 
-# PyTorch gets an environment of its own, since only the benchmark needs it.
+# PyTorch gets an environment of its own, since only the benchmark needs it. OpenVINO comes without
+# its dependencies, which are numpy and its telemetry.
 bench: .venv/built build/torch/installed
+	@$(BIN)/python $(INSTALL) --no-deps openvino
 	$(BIN)/python -m mxop bench --torch-python $(CURDIR)/build/torch/bin/python $(ARGS)
 
 wheel: build/wheel/tools build/wheel/toolchain

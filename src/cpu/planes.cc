@@ -17,10 +17,9 @@ MXOP_INLINE void ForEachSquare(int64_t count, Visitor&& visit) {
   }
 }
 
-}  // namespace
-
-void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
-                   int64_t step) {
+template <class Place>
+MXOP_INLINE void Transpose(const float* from, int64_t row_step, int64_t rows, int64_t count,
+                           Place place) {
   const auto transpose = [&](auto row_of) MXOP_INLINE_LAMBDA {
     ForEachSquare(count, [&](int64_t start, int, auto extent) MXOP_INLINE_LAMBDA {
       Pixel square[kPixelLanes];
@@ -28,15 +27,32 @@ void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t co
         square[lane] = Load<float>(from + row_of(lane) * row_step + start, extent);
       });
       TransposeSquare(square);
-      Pixel* next = to + start * step;
+      auto next = place(start);
       Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
-        if (std::is_same_v<decltype(extent), Whole> || i < count) *next = square[i];
-        next += step;
+        if (std::is_same_v<decltype(extent), Whole> || i < count) *next() = square[i];
       });
     });
   };
   if (rows >= kPixelLanes) return transpose([](int lane) { return lane; });
   transpose([&](int lane) { return std::min<int64_t>(lane, rows - 1); });
+}
+
+}  // namespace
+
+void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
+                   int64_t step) {
+  Transpose(from, row_step, rows, count, [=](int64_t start) MXOP_INLINE_LAMBDA {
+    return [step, next = to + (start - 1) * step]() mutable MXOP_INLINE_LAMBDA {
+      return next += step;
+    };
+  });
+}
+
+void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
+                   const int32_t* places) {
+  Transpose(from, row_step, rows, count, [=](int64_t start) MXOP_INLINE_LAMBDA {
+    return [to, next = places + start]() mutable MXOP_INLINE_LAMBDA { return to + *next++; };
+  });
 }
 
 Plane::Plane(const Image& image, const Grouping& grouping, int64_t index, int64_t vector)

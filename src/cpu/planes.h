@@ -38,6 +38,9 @@ struct Grouping {
 // row.
 void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
                    int64_t step = 1);
+// The same, but at to[places[i]].
+void TransposeRows(const float* from, int64_t row_step, int64_t rows, int64_t count, Pixel* to,
+                   const int32_t* places);
 
 class Plane {
  public:

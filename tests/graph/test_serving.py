@@ -10,6 +10,7 @@ import pytest
 
 import mxop
 from mxop._library import instruction_set
+from mxop._opinfo.convolution.convolution import convolve as passes
 
 from operators import served
 from support import blocked, run_python
@@ -50,6 +51,7 @@ ENDINGS = {
     ),
     "late residual": (lambda y, s: s + mx.sym.tanh(y), lambda y, s, _: s + np.tanh(y)),
 }
+DOUBLING = {"kernel": (4, 4), "stride": (2, 2), "pad": (1, 1), "adj": ()}
 # The input's shape, and the arguments of a convolution.
 LAYERS = {
     "winograd": ((2, 32, 13, 18), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 32}),
@@ -84,14 +86,22 @@ LAYERS = {
     "long": ((1, 102, 150), {"kernel": (3,), "pad": (1,), "num_filter": 102}),
     "strided planes": ((2, 1, 45, 58), {"kernel": (1, 2), "stride": (2, 3), "num_filter": 3}),
     "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
-    "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
-}
-# Stock's kernel runs these, and the fused layer their other steps.
-STOCKS_LAYERS = {
     "atrous": (
         (1, 64, 9, 9),
         {"kernel": (3, 3), "pad": (6, 6), "dilate": (6, 6), "num_filter": 64},
     ),
+    "volume": ((1, 32, 4, 12, 13), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 32}),
+    "thin volume": ((1, 3, 4, 20, 23), {"kernel": (3, 5, 5), "pad": (1, 2, 2), "num_filter": 3}),
+    "words": ((4, 1, 30, 50), {"kernel": (3, 50), "num_filter": 40}),
+    # With `adj`, it is a deconvolution.
+    "transposed": ((2, 20, 9, 8), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 20, "adj": ()}),
+    "doubling": ((2, 64, 20, 24), {**DOUBLING, "num_filter": 64}),
+    "doubling to RGB": ((2, 32, 20, 21), {**DOUBLING, "num_filter": 3}),
+    "doubling each channel": ((2, 16, 9, 8), {**DOUBLING, "num_filter": 16, "num_group": 16}),
+    "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
+}
+# Stock's kernel runs these, and the fused layer their other steps.
+STOCKS_LAYERS = {
     "mostly padding": ((3, 128, 1, 1), {"kernel": (7, 7), "pad": (3, 3), "num_filter": 128}),
     "groups": (
         (3, 128, 1, 2),
@@ -99,21 +109,22 @@ STOCKS_LAYERS = {
     ),
     "few units": ((2000, 3), None),
 }
-VOLUME = (1, 16, 3, 4, 5), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 16}
 WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows", "long"]
-WITH_WEIGHTS += ["mostly padding", "groups"]
+WITH_WEIGHTS += ["mostly padding", "groups", "volume", "doubling"]
 
 
 class Model:
     """A layer, BatchNorm and an ending, with random parameters."""
 
     def __init__(self, layer="winograd", ending="residual"):
-        self.shape, self.arguments = {**LAYERS, **STOCKS_LAYERS, "volume": VOLUME}[layer]
+        self.shape, self.arguments = {**LAYERS, **STOCKS_LAYERS}[layer]
         self.layout = blocked if layer in ("deep", "many rows") else lambda x: x
         self.rng = np.random.default_rng(0)
         build, self.ending = ENDINGS[ending]
         x = mx.sym.var("data")
-        if self.arguments:
+        if self.arguments and "adj" in self.arguments:
+            y = mx.sym.Deconvolution(x, name="layer", no_bias=False, **self.arguments)
+        elif self.arguments:
             y = mx.sym.Convolution(x, name="layer", **self.arguments)
         else:
             y = mx.sym.FullyConnected(x, name="layer", num_hidden=self.shape[1])
@@ -156,20 +167,20 @@ class Model:
         np.testing.assert_allclose(y, self.expected(x), 2e-5, 2e-5)
 
 
-def convolve(x, weight, kernel, num_filter, pad=None, stride=None, dilate=None, num_group=1):
-    ones = (1,) * len(kernel)
-    x = np.pad(x, [(0, 0), (0, 0), *((each, each) for each in pad or (0,) * len(kernel))])
-    reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilate or ones)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))
-    windows = windows[
-        (..., *(slice(None, None, k) for k in (*(stride or ones), *(dilate or ones))))
-    ]
-    pixels = windows.shape[2 : x.ndim]
-    windows = windows.reshape(len(x), num_group, -1, np.prod(pixels), np.prod(kernel))
-    weight = weight.reshape(num_group, num_filter // num_group, -1, np.prod(kernel))
-    return np.einsum("ngcpk,gfck->ngfp", windows, weight, optimize=True).reshape(
-        len(x), -1, *pixels
+def convolve(x, weight, num_filter, adj=None, **own):
+    ones = (1,) * (x.ndim - 2)
+    pads, strides, dilations = (
+        own.get("pad", [0] * 3),
+        own.get("stride", ones),
+        own.get("dilate", ones),
     )
+    sides = [
+        (n, (k - 1) * d + 1 - 2 * p, s)
+        for n, k, d, p, s in zip(x.shape[2:], own["kernel"], dilations, pads, strides)
+    ]
+    image = [(n - reach) // s + 1 if adj is None else (n - 1) * s + reach for n, reach, s in sides]
+    y = np.zeros((len(x), num_filter, *image))
+    return passes(x, weight, y, **own)[0] if adj is None else passes(y, weight, x, **own)[1]
 
 
 # ---- Each way of serving returns a function that predicts, and one that takes new parameters.
@@ -256,7 +267,7 @@ pytestmark = pytest.mark.skipif(instruction_set() == "baseline", reason="fused l
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("layer", [*LAYERS, *STOCKS_LAYERS])
 def test_each_layer_and_ending(layer, ending):
-    if layer in ("first", "strided planes") and "residual" in ending:
+    if layer.startswith(("first", "strided planes", "doubling", "words")) and "residual" in ending:
         pytest.skip("its output has another shape")
     model = Model(layer, ending)
     model.check(WAYS["hybridize"](model)[0])
@@ -311,16 +322,6 @@ def test_a_weight_that_is_exported_stays_plain_and_current(predictions_before):
         model.check(lambda x: executor.forward(data=x)[0].asnumpy())
 
 
-@pytest.mark.parametrize("way", ["module", "optimize_for"])
-def test_new_parameters_of_a_3d_layer_are_used_at_once(way):
-    model = Model("volume", "relu")
-    predict, load = WAYS[way](model)
-    for _ in range(3):
-        model.check(predict)
-        model.draw()
-        load()
-
-
 def test_the_thread_count_changes_no_bit():
     code = """
         import hashlib
@@ -340,6 +341,38 @@ def test_other_shapes(way):
     predict, _ = WAYS[way](model)
     for shape in (1, 32, 4, 4), (3, 32, 20, 9), (1, 32, 1, 1), model.shape:
         model.check(predict, shape)
+
+
+def test_a_new_thread_draws_stocks_numbers_and_seeds_nothing_else(tmp_path):
+    code = """
+        import json, threading, mxop
+        from graph.test_serving import WAYS, Model
+        mxop.load()
+        model = Model()
+        predict = WAYS["hybridize"](model)[0]
+        predict(model.request())
+        dropout = mx.sym.Dropout(mx.sym.var("x"), mode="always")
+        jobs = [
+            lambda: print(mx.nd.random.uniform(shape=3).asnumpy()),
+            lambda: print(dropout.eval(x=mx.nd.ones(9))[0].asnumpy()),
+            lambda: (mx.random.seed(5), print(mx.nd.random.normal(shape=3).asnumpy())),
+            *[lambda: predict(model.request())] * 20,
+        ]
+        mx.profiler.set_config(profile_all=True, filename=sys.argv[1])
+        mx.profiler.set_state("run")
+        for job in jobs:
+            thread = threading.Thread(target=job)
+            thread.start(), thread.join()
+        mx.nd.waitall(), mx.profiler.dump()
+        events = json.load(open(sys.argv[1]))["traceEvents"]
+        print(sum(each["name"] == "ResourceParallelRandomSetSeed" for each in events) // 2)
+    """
+    (*of_stock, seedings_in_stock), (*ours, seedings) = (
+        run_python(code, tmp_path / each, MXOP_REPLACE=each).stdout.splitlines()
+        for each in ("none", "all")
+    )
+    assert ours == of_stock and len(ours) == 3
+    assert int(seedings) == 3 and int(seedings_in_stock) >= 23
 
 
 def test_the_c_predict_api(tmp_path):

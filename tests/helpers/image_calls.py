@@ -12,9 +12,13 @@ POISONS = [np.nan, np.inf, -np.inf, 3e37]
 
 
 def _convolution(draw, sides):
-    if draw.random() < 0.5:
+    kind, name = draw.random(), draw.choice(["Convolution"] * 3 + ["Deconvolution"])
+    if kind < 0.3:
         sides, groups, window, step = 2, draw.choice([1, 1, 2]), 3, 1
         inputs, outputs = (draw.choice([12, 16, 24, 32]) for _ in "io")
+    elif kind < 0.7:
+        groups, window, step = draw.choice([1, 1, 1, 2]), draw.randint(1, 5), draw.choice([1, 2])
+        inputs, outputs = (draw.choice([3, 8, 16, 24, 32, 48]) for _ in "io")
     else:
         groups, window, step = (
             draw.choice([3, 8, 16, 24]),
@@ -22,18 +26,21 @@ def _convolution(draw, sides):
             draw.choice([1, 1, 2, 3]),
         )
         inputs, outputs = draw.choice([(1, 1)] * 5 + [(1, 2), (2, 2), (4, 4), (3, 4)])
-    dilation = draw.choice([1, 1, 1, 1, 2, 3, 6])
+    dilation = draw.choice([1, 1, 1, 1, 2, 3, 6]) if sides < 3 else 1
     pad = draw.choice([(window - 1) // 2 * dilation] * 3 + [0, 1, 4])
     sizes = {"kernel": window, "stride": step, "dilate": dilation, "pad": pad}
     arguments = {name: (size,) * sides for name, size in sizes.items()}
     arguments.update(num_group=groups, num_filter=groups * outputs)
-    image = [draw.randint(1, 14) + (window - 1) * dilation for _ in range(sides)]
+    image = [
+        draw.randint(1, 14 if sides < 3 else 6) + (window - 1) * dilation for _ in range(sides)
+    ]
     weight = groups * outputs, inputs, *arguments["kernel"]
-    return (
-        "Convolution",
-        [(draw.randint(1, 3), groups * inputs, *image), weight, weight[:1]],
-        arguments,
-    )
+    if sides == 3:
+        image[0] += window  # or stock's gradient of the weights may be wrong
+    if name == "Deconvolution":
+        image, weight = [n + 2 * pad for n in image], (groups * inputs, outputs, *weight[2:])
+    shapes = [(draw.randint(1, 3), groups * inputs, *image), weight, (groups * outputs,)]
+    return name, shapes, {**arguments, "no_bias": False}
 
 
 def _pooling(draw, sides):
@@ -58,12 +65,12 @@ def outcome(seed):
     """A description, and by name each result and whether it is blocked."""
     draw, rng = random.Random(seed), np.random.default_rng(seed)
     name, shapes, arguments = (_convolution if seed % 4 else _pooling)(
-        draw, draw.choice([1, 2, 2, 2])
+        draw, draw.choice([1, 2, 2, 2, 3])
     )
     values = [rng.normal(size=shape) for shape in shapes]
     if name == "Pooling":
         values[0] = values[0].round()  # for ties
-    poisoned = draw.choice(["x", "weight", "dy", *[""] * 5]) if name == "Convolution" else ""
+    poisoned = draw.choice(["x", "weight", "dy", *[""] * 5]) if name != "Pooling" else ""
 
     def poison(array, own):
         if own == poisoned:

@@ -455,6 +455,11 @@ STOCK = {
     "depthwise convolution": lambda _, shape: of_rank("Conv{}", shape)(
         shape[1], 3, padding=1, groups=shape[1]
     ),
-    "deconvolution": lambda _, shape: of_rank("Conv{}Transpose", shape)(shape[1], 1),
+    "deconvolution": lambda _, shape: of_rank("Conv{}Transpose", shape)(shape[1], 3, padding=1),
+    "strided convolution and its transpose": lambda _, shape: Formula(
+        lambda F, x, up, down: down(up(x)),
+        of_rank("Conv{}Transpose", shape)(16, 4, 2, 1),
+        of_rank("Conv{}", shape)(shape[1], 4, 2, 1),
+    ),
     "dropout": lambda *_: nn.Dropout(0.25),
 }

@@ -1,7 +1,9 @@
 """What convolution and pooling promise beyond their records: fast must not mean wrong."""
 
+import json
 import os
 import pickle
+import textwrap
 
 import mxnet as mx
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from mxop._opinfo.convolution.convolution import convolve
 
 import image_calls
-from operators import check, make_case, run, served
+from operators import check, make_case, served
 from support import blocked, from_mx, run_python
 
 
@@ -28,6 +30,9 @@ def test_values_nan_and_layouts_are_stocks(tmp_path):
         ):
             for name, (values, is_blocked) in image_calls.outcome(seed)[1].items():
                 expected, is_blocked_in_stock = of_stock[name]
+                # Some of stock's kernels multiply the padding's zeros by an infinity.
+                if not description.endswith(" "):
+                    expected = np.where(np.isnan(expected) & np.isfinite(values), values, expected)
                 # Next to a huge value, only the forward pass promises as many digits as elsewhere.
                 sizes = np.where(np.isfinite(expected), abs(expected), 0)
                 bound = np.where(sizes > 1e20, 1e32, 1e-3)
@@ -37,11 +42,33 @@ def test_values_nan_and_layouts_are_stocks(tmp_path):
                 if is_blocked and not is_blocked_in_stock:
                     wrong.append(f"the layout of {name} of {description}")
     assert not wrong, "\n".join(wrong)
-    assert counts["Convolution"] > count / 2 and counts["Pooling backward"] > count / 5
+    assert counts["Convolution"] > count / 3 and counts["Deconvolution backward"] > count / 10
+    assert counts["Pooling backward"] > count / 5
+
+
+# The numbers of Algorithm, in convolution.h.
+KERNELS = {"direct": "1", "small tiles": "4", "large tiles": "5", "thin": "7"}
+
+
+def run_with_kernel(kernel, code, *arguments):
+    """That kernel runs each pass that it can, and another of ours the rest."""
+    code = "import mxop; mxop.load()\n" + textwrap.dedent(code)
+    return run_python(code, *arguments, _MXOP_ALGORITHM=KERNELS[kernel])
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("outputs", [16, 13])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_each_kernel_on_every_kind_of_window(kernel):
+    code = f"""
+        import convolution_kernels
+        convolution_kernels.check_drawn({os.environ.get("EXAMPLES", 120)})
+        convolution_kernels.check_embedded_words()
+    """
+    run_with_kernel(kernel, code)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("outputs", [64, 61])
 @pytest.mark.parametrize("no_data", [0, -9999, -1e7, 1e20, 3e36, np.nan, -np.inf])
 def test_an_output_depends_only_on_its_own_window(rng, no_data, outputs):
     x = rng.normal(size=(2, 80, 19, 22))
@@ -54,80 +81,10 @@ def test_an_output_depends_only_on_its_own_window(rng, no_data, outputs):
         assert (y[0, :, 4:10, 6:11] == from_mx(case.inputs["bias"])[:, None, None]).all()
 
 
-def masked_region(x, weight, dy, value):
-    x[..., 5:], dy[..., 4:] = value, 0
-    return ["dx", "dweight"]
-
-
-def masked_pixel_of_one_channel(x, weight, dy, value):
-    x[1, 3, 2, 2], dy[1, :, 1:4, 1:4] = value, 0
-    return ["dweight"]
-
-
-def gradient_over_zeros(x, weight, dy, value):
-    dy[1, 5, 2, 2], x[1, :, 1:4, 1:4] = value, 0
-    return ["dx", "dweight"]
-
-
-def masked_taps(x, weight, dy, value):
-    """As in PixelCNN. The last row meets only zeros."""
-    weight[:, :, 1:] = 0
-    x[:, :, -1] = value
-    return ["y"]
-
-
-def masked_taps_of_a_gradient(x, weight, dy, value):
-    weight[:, :, 1:] = 0
-    dy[:, :, 0] = value
-    return ["dx"]
-
-
-def unused_channel_that_hides_another(x, weight, dy, value):
-    x[:, 0], weight[:, 0], x[0, 1, 3, 3] = value, 0, value
-    return ["y"]
-
-
-def weights_that_meet_only_zeros(x, weight, dy, value):
-    x[:, 2, 1:], weight[:, 2, 2] = 0, value
-    return ["y"]
-
-
 @pytest.mark.kernels
-@pytest.mark.parametrize("value", [-9999, -1e7, 1e20])
-@pytest.mark.parametrize("shape", [(2, 32, 16, 20), (2, 13, 8, 9)])
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        masked_region,
-        masked_pixel_of_one_channel,
-        gradient_over_zeros,
-        masked_taps,
-        masked_taps_of_a_gradient,
-        unused_channel_that_hides_another,
-        weights_that_meet_only_zeros,
-    ],
-)
-def test_a_value_that_meets_only_zeros_changes_no_result(rng, spoil, shape, value):
-    """Each such result is held to the size of its own terms, so one without any is zero."""
-    x, dy = rng.normal(size=(2, *shape)).astype("float32")
-    weight = rng.normal(size=(shape[1], shape[1], 3, 3)).astype("float32")
-    tame = [each.astype(float) for each in (x, weight, dy)]
-    spoil(*tame, 1)
-    names = spoil(x, weight, dy, value)
-    arrays = [mx.nd.array(each) for each in (x, weight)]
-    for array in arrays:
-        array.attach_grad()
-    with served() as counts, mx.autograd.record():
-        y = mx.nd.Convolution(*arrays, kernel=(3, 3), pad=(1, 1), num_filter=shape[1], no_bias=True)
-        y.backward(mx.nd.array(dy))
-    assert counts["Convolution"] == counts["Convolution backward"] == 1
-    given = [each.astype(float) for each in (x, weight, dy)]
-    exact, sizes = convolve(*given, pad=(1, 1)), convolve(*map(abs, given), pad=(1, 1))
-    results = {"y": y, "dx": arrays[0].grad, "dweight": arrays[1].grad}
-    without_value = convolve(*tame, pad=(1, 1))
-    for (name, result), expected, size, other in zip(results.items(), exact, sizes, without_value):
-        is_wrong = (abs(from_mx(result) - expected) > 2e-6 * size) & (expected == other)
-        assert name not in names or not is_wrong.any(), name
+@pytest.mark.parametrize("kernel", ["small tiles", "large tiles"])
+def test_a_value_that_meets_only_zeros_changes_no_result(kernel):
+    run_with_kernel(kernel, "import masked_values; masked_values.check_all()")
 
 
 @pytest.mark.kernels
@@ -141,32 +98,113 @@ def test_blocked_arrays_stay_blocked(operator, channels):
     assert image_calls.is_blocked(results["y"]) and image_calls.is_blocked(results["dx"])
 
 
-SHAPES = [
-    ((4, 16, 32, 32), 16),
-    ((4, 64, 16, 16), 64),
-    ((2, 20, 17, 17), 27),
-    ((1, 256, 7, 7), 128),
+# A record, the data's shape, the outputs, the window and its stride.
+LAYERS = [
+    ("convolution", (4, 16, 32, 32), 16, 3, 1),
+    ("convolution", (4, 64, 16, 16), 64, 3, 1),
+    ("convolution", (2, 20, 17, 17), 27, 3, 1),
+    ("convolution", (1, 256, 7, 7), 128, 3, 1),
+    ("convolution", (4, 32, 32, 32), 64, 4, 2),
+    ("convolution", (2, 48, 28, 28), 48, 3, 2),
+    ("convolution", (2, 16, 24, 24), 32, 5, 1),
+    ("convolution", (1, 32, 6, 14, 14), 32, 3, 1),
+    ("convolution", (2, 3, 60, 60), 32, 7, 2),
+    ("convolution", (2, 32, 30, 30), 3, 9, 1),
+    ("convolution", (8, 512, 14, 14), 64, 1, 1),
+    ("deconvolution", (4, 64, 16, 16), 32, 4, 2),
 ]
+ROUNDING_ERRORS = f"""
+    import json
+    from operators import make_case, run
+    for name, shape, outputs, window, step in {LAYERS}:
+        case = make_case(name, shape, widths=(0, outputs), window=window, step=step)
+        results, exact = run(case), case.expected()
+        errors = (results[key].asnumpy() - exact[key].value for key in ("y", "dx", "dweight"))
+        print(json.dumps([float(np.linalg.norm(error)) for error in errors]))
+"""
 
 
-def test_rounding_errors_are_within_three_times_stocks(tmp_path):
-    code = f"""
-        import pickle
-        from operators import make_case, run
-        cases = (make_case("winograd_convolution", shape, widths=(0, n)) for shape, n in {SHAPES})
-        results = [{{name: a.asnumpy() for name, a in run(case).items()}} for case in cases]
-        pickle.dump(results, open(sys.argv[1], "wb"))
-    """
-    run_python(code, tmp_path / "stock")
-    for (shape, outputs), of_stock in zip(SHAPES, pickle.loads((tmp_path / "stock").read_bytes())):
-        case = make_case("winograd_convolution", shape, widths=(0, outputs))
-        x, weight, bias = map(from_mx, case.inputs.values())
-        y, dx, dweight = convolve(x, weight, from_mx(case.dy), **case.arguments)
-        with case.assert_served({"x": "write"}):
-            ours = run(case)
-        for name, exact in {"y": y + bias[:, None, None], "dx": dx, "dweight": dweight}.items():
-            error = np.linalg.norm(from_mx(ours[name]) - exact)
-            assert error <= 3 * np.linalg.norm(of_stock[name] - exact), (shape, name)
+@pytest.fixture(scope="module")
+def errors_of_stock():
+    return list(map(json.loads, run_python(ROUNDING_ERRORS).stdout.splitlines()))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_rounding_errors_are_within_three_times_stocks(kernel, errors_of_stock):
+    code = ROUNDING_ERRORS + "\n    assert not mxop.status()['stock']"
+    ours = list(map(json.loads, run_with_kernel(kernel, code).stdout.splitlines()))
+    ratios = np.divide(ours, errors_of_stock)
+    assert ratios.shape == (len(LAYERS), 3) and (ratios <= 3).all(), ratios.round(1)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5), (2, 4, 5, 3)])
+def test_deconvolution_with_stride_and_dilation_in_float64(rng, shape):
+    rank = len(shape) - 2
+    own = {"kernel": 3, "stride": 2, "dilate": 2, "pad": 1}
+    own = {**{name: (size,) * rank for name, size in own.items()}, "num_group": 2}
+    x, weight, bias = (rng.normal(size=each) for each in (shape, (4, 3, *own["kernel"]), 6))
+    arrays = [mx.nd.array(each, dtype="float64") for each in (x, weight, bias)]
+    arrays[0].attach_grad(), arrays[1].attach_grad()
+    with served() as counts, mx.autograd.record():
+        y = mx.nd.Deconvolution(*arrays, num_filter=6, no_bias=False, **own)
+        dy = rng.normal(size=y.shape)
+        y.backward(mx.nd.array(dy, dtype="float64"))
+    dx, expected, dweight = convolve(dy, weight, x, **own)
+    expected += bias.reshape(-1, *[1] * rank)
+    for result, exact in (y, expected), (arrays[0].grad, dx), (arrays[1].grad, dweight):
+        np.testing.assert_allclose(result.asnumpy(), exact, atol=1e-13)
+    assert counts["Deconvolution"] == 1
+
+
+@pytest.mark.parametrize(("target", "pad"), [(18, 1), (17, 2), (20, 0)])
+def test_a_target_shape_sets_the_padding(rng, target, pad):
+    x, weight = rng.normal(size=(2, 16, 9, 9)), rng.normal(size=(16, 16, 4, 4))
+    own = {"kernel": (4, 4), "stride": (2, 2), "num_filter": 16, "target_shape": (target,) * 2}
+    with served() as counts, mx.autograd.train_mode():
+        y = mx.nd.Deconvolution(mx.nd.array(x), mx.nd.array(weight), pad=(9, 9), **own)
+    expected = convolve(np.zeros(y.shape), weight, x, stride=(2, 2), pad=(pad, pad))[1]
+    np.testing.assert_allclose(y.asnumpy(), expected, atol=1e-4)
+    assert counts["Deconvolution"] == 1
+
+
+@pytest.mark.parametrize("hybridizes", [False, True])
+@pytest.mark.parametrize(("window", "depth"), [(3, 6), (3, 3), (4, 4)])
+def test_a_network_for_volumes_has_the_gradients_of_float64(rng, window, depth, hybridizes):
+    """Stock cannot run it. By itself, its first layer's gradient is wrong at the lesser depths."""
+    nn, eps = mx.gluon.nn, 1e-5
+    first, second = (
+        nn.Conv3D(16, window, 2, 1, use_bias=False),
+        nn.Conv3D(16, (3, 1, 1), 1, (1, 0, 0)),
+    )
+    net = nn.HybridSequential()
+    net.add(
+        first, nn.BatchNorm(epsilon=eps), nn.Activation("relu"), second, nn.AvgPool3D((1, 2, 2))
+    )
+    net.initialize(mx.init.Normal(0.2))
+    net.hybridize(hybridizes)
+    x = rng.normal(size=(3, 16, depth, 8, 8))
+    with served() as counts, mx.autograd.record():
+        y = net(mx.nd.array(x))
+        dy = rng.normal(size=y.shape)
+        y.backward(mx.nd.array(dy))
+    assert counts["Convolution backward"] == 2 and counts["Pooling backward"] == 1
+    weights = [from_mx(layer.weight.data()).astype(float) for layer in (first, second)]
+    head = dy.repeat(2, 3).repeat(2, 4) / 4
+    strided, axes = {"stride": (2, 2, 2), "pad": (1, 1, 1)}, (0, 2, 3, 4)
+
+    def mean(array):
+        return array.mean(axes, keepdims=True)
+
+    sums = convolve(x, weights[0], head, **strided)[0]
+    spread = np.sqrt(mean((sums - mean(sums)) ** 2) + eps)
+    normal = (sums - mean(sums)) / spread
+    _, dactive, dsecond = convolve(np.maximum(normal, 0), weights[1], head, pad=(1, 0, 0))
+    dnormal = dactive * (normal > 0)
+    dsums = (dnormal - mean(dnormal) - normal * mean(dnormal * normal)) / spread
+    for layer, exact in (first, convolve(x, weights[0], dsums, **strided)[2]), (second, dsecond):
+        np.testing.assert_allclose(
+            from_mx(layer.weight.grad()), exact, atol=1e-5 * abs(exact).max()
+        )
 
 
 def test_a_maximum_that_stock_found_has_stocks_gradient():
@@ -208,4 +246,4 @@ def test_a_small_network_learns_real_digits_as_well_as_in_stock():
     """
     stock, ours = (run_python(code, MXOP_REPLACE=each).stdout.split() for each in ("none", "all"))
     assert float(stock[0]) > 0.88 and float(ours[0]) == pytest.approx(float(stock[0]), abs=0.02)
-    assert (stock[1], ours[1]) == ("0", str(2 * 28 * 6))
+    assert (stock[1], ours[1]) == ("0", str(3 * 28 * 6))

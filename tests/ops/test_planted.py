@@ -168,11 +168,11 @@ FAULTS = {
         "to[1] = 0.5f * (m[2] - m[1])",
         "table",
     ),
-    "the direct convolution pads columns as rows": (
-        "kernels/convolution/direct_convolution_cpu.cc",
-        "is_padded_ = args_.rows.pad || args_.columns.pad;",
-        "is_padded_ = args_.rows.pad;",
-        "serving",
+    "the direct convolution takes padding for pixels": (
+        "kernels/convolution/windows.h",
+        "number >= 0 && number < run.count &&",
+        "number >= 0 && number <= run.count &&",
+        "convolution",
     ),
     "the planar convolution reads beyond a row": (
         "kernels/convolution/planar_convolution_cpu.cc",
@@ -272,7 +272,7 @@ CHECKED_FAULTS = {
         + TRAINED,
         "-serving",
     ),
-    # Stock's flip leaves the middle column unwritten, which in fresh pages is zero.
+    # Stock's SequenceReverse leaves the steps after a sequence's length unwritten.
     "pool": (
         "mxnet/abi/memory_pool.cc",
         "std::min(overwritten_bytes, bytes);",

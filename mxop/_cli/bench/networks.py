@@ -57,6 +57,25 @@ def face_resnet() -> Any:
     return norm(mx.sym.FullyConnected(norm(x), num_hidden=512))
 
 
+def dcgan(width: int) -> tuple[Any, Any]:
+    """The generator and the critic, for images of 64 by 64."""
+    generator, critic = nn.Sequential(), nn.Sequential()
+    generator.add(nn.Conv2DTranspose(8 * width, 4, use_bias=False))
+    critic.add(nn.Conv2D(width, 4, 2, 1, use_bias=False), nn.LeakyReLU(0.2))
+    for up, down in (4, 2), (2, 4), (1, 8):
+        generator.add(nn.BatchNorm(), nn.Activation("relu"))
+        generator.add(nn.Conv2DTranspose(up * width, 4, 2, 1, use_bias=False))
+        critic.add(
+            nn.Conv2D(down * width, 4, 2, 1, use_bias=False), nn.BatchNorm(), nn.LeakyReLU(0.2)
+        )
+    generator.add(nn.BatchNorm(), nn.Activation("relu"))
+    generator.add(nn.Conv2DTranspose(3, 4, 2, 1, use_bias=False, activation="tanh"))
+    critic.add(nn.Conv2D(1, 4, use_bias=False), nn.Flatten())
+    for net in generator, critic:
+        net.initialize(mx.init.Normal(0.02))
+    return generator, critic
+
+
 def _images(shape: tuple[int, ...]) -> Any:
     return mx.nd.random.normal(shape=shape)
 

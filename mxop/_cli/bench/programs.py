@@ -9,7 +9,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
 
-from mxop._cli.bench.networks import face_resnet, faster_rcnn, wide_and_deep
+from mxop._cli.bench.networks import dcgan, face_resnet, faster_rcnn, wide_and_deep
 
 Step = Callable[[], object]
 
@@ -29,7 +29,9 @@ def program_for(name: str, shape: tuple[int, ...]) -> Program:
         return _forecaster(name, *shape)
     own = {"yolo3": _yolo, "fast_scnn": _fast_scnn, "arcface": _arcface, "bert": _bert}
     own.update(standard_rnn=_standard_rnn, gru=_gru, wide_and_deep=_wide_and_deep)
-    own.update(faster_rcnn=_faster_rcnn, deeplab=_deeplab)
+    own.update(
+        faster_rcnn=_faster_rcnn, deeplab=_deeplab, pose=_pose, r2plus1d=_r2plus1d, dcgan=_dcgan
+    )
     return own.get(name, functools.partial(_classifier, name))(shape)
 
 
@@ -112,6 +114,46 @@ def _faster_rcnn(shape: tuple[int, ...]) -> Program:
         net.collect_train_params(), "sgd", {"learning_rate": RATE, "momentum": 0.9}
     )
     return Program(lambda: (task.forward_backward(batch), trainer.step(1)), lambda: net(batch[0]))
+
+
+def _pose(shape: tuple[int, ...]) -> Program:
+    from gluoncv import model_zoo
+
+    net = _hybridized(model_zoo.get_model("simple_pose_resnet18_v1b", pretrained_base=False))
+    images, loss = mx.nd.random.normal(shape=shape), gluon.loss.L2Loss()
+    heat_maps = mx.nd.random.uniform(shape=(shape[0], 17, shape[2] // 4, shape[3] // 4))
+    return Program(
+        _training(net, lambda: loss(net(images), heat_maps), "adam"), lambda: net(images)
+    )
+
+
+def _r2plus1d(shape: tuple[int, ...]) -> Program:
+    """Stock cannot run its backward pass, so training is only the recorded forward pass."""
+    from gluoncv import model_zoo
+
+    net = _hybridized(model_zoo.get_model("r2plus1d_resnet18_kinetics400"))
+    clips = mx.nd.random.normal(shape=shape)
+
+    def train() -> None:
+        with autograd.record():
+            net(clips)
+
+    return Program(train, lambda: net(clips))
+
+
+def _dcgan(shape: tuple[int, ...]) -> Program:
+    """It is imperative, and predicts with the generator."""
+    generator, critic = dcgan(32)
+    real, noise = (mx.nd.random.normal(shape=each) for each in (shape, (shape[0], 100, 1, 1)))
+    loss, ones, fakes = gluon.loss.SigmoidBCELoss(), mx.nd.ones(shape[:1]), []
+
+    def of_critic() -> Any:
+        fakes.append(generator(noise))
+        return loss(critic(real), ones) + loss(critic(fakes[0].detach()), 1 - ones)
+
+    steps = [_training(critic, of_critic, "adam")]
+    steps.append(_training(generator, lambda: loss(critic(fakes.pop()), ones), "adam"))
+    return Program(lambda: [step() for step in steps], lambda: generator(noise))
 
 
 def _arcface(shape: tuple[int, ...], classes: int = 20_000) -> Program:

@@ -1,4 +1,4 @@
-"""Convolution in one or two dimensions.
+"""Convolution and Deconvolution.
 
 A spec gives `window`, and perhaps `step`, `margin` and `dilation`, each as one number for all axes.
 `widths` has the input and the output channels of a group. An input width of 0 means all channels.
@@ -89,10 +89,13 @@ class Convolution(Record):
     def _squares_of(self, weight: Array) -> Array:
         return weight**2
 
+    def _passes(self, x: Array, weight: Array, dy: Array, **given: Any) -> tuple[Array, ...]:
+        return convolve(x, weight, dy, **given)
+
     def formula(self, x: Array, dy: Array, weight: Array, bias: Array, **given: Any) -> Results:
         """Roundings in a sum mostly cancel, so its scale is near the root of its terms' squares."""
-        values = convolve(x, weight, dy, **given)
-        squares = convolve(x**2, self._squares_of(weight), dy**2, **given)
+        values = self._passes(x, weight, dy, **given)
+        squares = self._passes(x**2, self._squares_of(weight), dy**2, **given)
         y, dx, dweight = (Expected(v, abs(v) + 2 * np.sqrt(s)) for v, s in zip(values, squares))
         bias, others = bias.reshape(-1, *[1] * (x.ndim - 2)), (0, *range(2, x.ndim))
         dbias = Expected(dy.sum(others), abs(dy).sum(others))
@@ -163,8 +166,9 @@ class Winograd(Convolution):
         return (shape[0] % 3 + 1, shape[1] % 29 + 12, *(extent % 20 + 6 for extent in shape[2:]))
 
     def _squares_of(self, weight: Array) -> Array:
-        """The transform mixes the nine weights of a pair of channels."""
-        return np.broadcast_to((weight**2).mean((2, 3), keepdims=True), weight.shape)
+        """The transform mixes the weights of a pair of channels."""
+        axes = tuple(range(2, weight.ndim))
+        return np.broadcast_to((weight**2).mean(axes, keepdims=True), weight.shape)
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         return {"margin": [0, 1], "widths": [(0, 12), (0, 16), (0, 21), (0, 32)]}
@@ -180,4 +184,76 @@ class Winograd(Convolution):
         yield self.spec((7, 16, 110, 110))  # whose plain images are copied a few at a time
 
 
-RECORDS = [Narrow("narrow_convolution"), Winograd("winograd_convolution")]
+class General(Winograd):
+    """Any window, by whichever kernel suits it."""
+
+    ranks = (3, 5)
+    required: Table = (("window", 4), ("step", 2), ("widths", (0, 16)))
+    samples: Table = (((2, 16, 9, 11), {}), ((1, 3, 4, 8, 9), {"window": 3}), ((2, 5, 30), {}))
+    threaded: Table = (
+        ((3, 64, 40, 38), {"widths": (0, 64), "margin": 1}),
+        ((2, 32, 20, 21), {"widths": (0, 32), "window": 5, "step": 1}),
+        ((1, 32, 5, 16, 15), {"widths": (0, 32), "window": 3, "step": 1}),
+        ((2, 3, 70, 65), {"widths": (0, 32), "window": 7}),
+        ((2, 24, 40, 41), {"widths": (0, 3), "window": 9, "step": 1}),
+        ((4, 300, 9, 10), {"widths": (0, 80), "window": 1, "step": 1}),
+    )
+
+    def serves(
+        self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
+    ) -> tuple[bool, bool]:
+        """Stock's kernel may be faster where a few pixels share many weights."""
+        return (min(shapes["x"][2:]) >= 4,) * 2
+
+    def usable(self, shape: Shape) -> Shape:
+        return (shape[0] % 3 + 1, shape[1] % 29 + 1, *(extent % 9 + 5 for extent in shape[2:]))
+
+    def choices(self, shape: Shape) -> dict[str, Any]:
+        windows = {"window": [1, 2, 3, 4, 5], "step": [1, 2, 3], "margin": [0, 1, 3]}
+        return {**windows, "widths": [(0, 3), (0, 16), (0, 21), (0, 40)]}
+
+    def cases(self) -> Iterator[Spec]:
+        for shape, arguments in self.threaded:
+            yield self.spec(shape, **arguments)
+            yield self.spec(shape, requests=dict.fromkeys(self.learned, "add"), **arguments)
+        yield self.spec((2, 40, 11, 12), window=3, step=2, dilation=2)
+        yield self.spec((2, 40, 11, 12), window=3, step=1, dilation=9)
+        yield self.spec((2, 48, 12, 13), widths=(24, 20))
+
+
+class Deconvolution(General):
+    stock = "Deconvolution"
+    counted = both_passes("Deconvolution")
+    threaded: Table = (
+        ((3, 64, 20, 19), {"widths": (0, 64), "margin": 1}),
+        ((2, 32, 30, 31), {"widths": (0, 3), "margin": 1}),
+        ((1, 32, 4, 8, 9), {"widths": (0, 16), "window": 3}),
+    )
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        own = self._arguments(shape, arguments)
+        arguments.clear()
+        arguments.update(own, no_bias=False)
+        weight = rng.normal(size=(shape[1], own["num_filter"] // own["num_group"], *own["kernel"]))
+        return {"weight": (weight, dtype), "bias": (rng.normal(size=own["num_filter"]), dtype)}
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        own = self._arguments(shape, arguments)
+        sizes = zip(shape[2:], own["kernel"], own["stride"], own["dilate"], own["pad"])
+        image = ((n - 1) * s + (k - 1) * d + 1 - 2 * p for n, k, s, d, p in sizes)
+        return (shape[0], own["num_filter"], *image), dtype
+
+    def _passes(self, x: Array, weight: Array, dy: Array, **given: Any) -> tuple[Array, ...]:
+        dx, y, dweight = convolve(dy, weight, x, **given)
+        return y, dx, dweight
+
+    def choices(self, shape: Shape) -> dict[str, Any]:
+        return {**super().choices(shape), "margin": [0, 1]}
+
+
+RECORDS = [
+    Narrow("narrow_convolution"),
+    Winograd("winograd_convolution"),
+    General("convolution"),
+    Deconvolution("deconvolution"),
+]

@@ -48,10 +48,10 @@ class Pooling(Record):
     stock = "Pooling"
     counted = both_passes("Pooling")
     dtypes = ("float32",)
-    ranks = (3, 4)
+    ranks = (3, 5)
     takes_any_data = False
     samples: Table = (((3, 4, 21), {}), ((2, 8, 7, 9), {"step": 2}))
-    threaded: Table = (((5, 16, 30, 31), {"step": 2}),)
+    threaded: Table = (((5, 16, 30, 31), {"step": 2}), ((2, 24, 9, 20, 21), {"step": 2}))
     family = "layers"
 
     def __init__(self, name: str, pool_type: str) -> None:
@@ -86,7 +86,7 @@ class Pooling(Record):
         return _pool(x, dy, given["pool_type"] == "max", windows)
 
     def usable(self, shape: Shape) -> Shape:
-        return tuple(min(extent, 33) or 1 for extent in shape)
+        return tuple(min(extent, 33 if len(shape) < 5 else 9) or 1 for extent in shape)
 
     def choices(self, shape: Shape) -> dict[str, Any]:
         return {
@@ -104,6 +104,8 @@ class Pooling(Record):
         for window, step, rounding in itertools.product([2, 3, 5], [1, 2], ["valid", "full"]):
             sizes: Arguments = {"window": window, "step": step, "margin": (window - 1) // 2}
             yield self.spec((2, 16, 9, 12), pooling_convention=rounding, **sizes)
+            yield self.spec((1, 3, 6, 5, 7), pooling_convention=rounding, **sizes)
+        yield self.spec((1, 20, 30, 40, 8), global_pool=True)
         yield self.spec((3, 5, 40, 41), global_pool=True)
         yield self.spec(
             lambda rng: rng.integers(0, 3, (2, 24, 6, 7)), count_include_pad=False

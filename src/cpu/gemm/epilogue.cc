@@ -126,7 +126,8 @@ Finish<float> Finisher::Activation() const {
 void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
                                 const Channels* channels, int64_t first) const {
   const Image& addend = epilogue_.addend;
-  if (epilogue_.program || !grouping_.Suits(out) || (addend.data && !grouping_.Suits(addend))) {
+  if (epilogue_.program || out.adds || !grouping_.Suits(out) ||
+      (addend.data && !grouping_.Suits(addend))) {
     Multiply(product);
     const auto sums = [&](int j) {
       return reinterpret_cast<Pixel*>(product.c.data + j * product.c.vector_step);

@@ -18,8 +18,11 @@ MXOP_INLINE V AddProduct(V sum, V a, V b) {
   return sum + a * b;
 }
 
+// Which operand has a table of its rows.
+enum Table { kNeither, kOfB, kOfC };
+
 // The sums of kRows rows of C, from `row` on. They stay in registers, as all of this is inlined.
-template <class T, int kRows, int kVectors>
+template <class T, int kRows, int kVectors, Table kTable>
 struct Tile {
   template <class Visit>
   static MXOP_INLINE void ForEach(Visit visit) {
@@ -35,7 +38,8 @@ struct Tile {
 
   template <class Rows>
   MXOP_INLINE auto At(const Rows& matrix, int i, int j) const {
-    return matrix.data + (row + i) * matrix.row_step + j * matrix.vector_step;
+    const int64_t start = kTable == kOfC ? rows_of_c[row + i] : (row + i) * matrix.row_step;
+    return matrix.data + start + j * matrix.vector_step;
   }
 
   // One column of A times one row of B.
@@ -73,18 +77,20 @@ struct Tile {
   }
 
   const int64_t row;
+  const int64_t* const rows_of_c;
   Vec<T> sums[kRows][kVectors];
 };
 
 // Takes `count` tiles of kRows, from the row `first` on. Each is summed a few terms at a time, and
 // C holds the total so far.
-template <class T, int kRows, int kVectors>
+template <class T, int kRows, int kVectors, Table kTable>
 void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) {
-  const auto& [a, whole_b, c, vectors, adds, ahead, finish] = product;
+  const auto& [a, whole_b, c, vectors, adds, ahead, given_finish, rows_of_b, rows_of_c] = product;
+  const Finish<T>* const finish = kTable == kNeither ? given_finish : nullptr;
   const int64_t *const last = a.columns + a.column_count, b_step = whole_b.row_step;
   const VectorRows<T>& out = finish ? finish->out : c;
   for (int64_t row = first; count--; row += kRows) {
-    Tile<T, kRows, kVectors> tile{row, {}};
+    Tile<T, kRows, kVectors, kTable> tile{row, rows_of_c, {}};
     const T* rows[kRows];
     Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + a.rows[row + i]; });
     // The processor does not foresee the rows of A in a blocked image, of which two share a line.
@@ -93,8 +99,10 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
       if ((i + j) % 2) __builtin_prefetch(tile.At(out, i, j));
     });
     const T* b = whole_b.data;
-    const auto add_terms = [&](int64_t at)
-                               MXOP_INLINE_LAMBDA { tile.AddTerms(rows, at, b), b += b_step; };
+    const int64_t* row_of_b = rows_of_b;
+    const auto add_terms = [&](int64_t at) MXOP_INLINE_LAMBDA {
+      tile.AddTerms(rows, at, kTable == kOfB ? b + *row_of_b++ : std::exchange(b, b + b_step));
+    };
     Prefetcher::Piece piece =
         ahead ? ahead->Take(a.column_count / kTermsInAStep) : Prefetcher::Piece::Idle(b);
     const int64_t* column = a.columns;
@@ -118,18 +126,21 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
 }
 
 // For each count of vectors, and within that for each count of rows.
-template <class T, int... kIndex>
+template <class T, Table kTable, int... kIndex>
 constexpr auto ByShape(std::integer_sequence<int, kIndex...>) {
-  return std::array{MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+  constexpr Table kOwn = std::is_same_v<T, float> ? kTable : kNeither;
+  return std::array{MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kOwn>...};
 }
 
 }  // namespace
 
 template <class T>
 void Multiply(const TileProduct<T>& product) {
-  static constexpr auto kAll =
-      ByShape<T>(std::make_integer_sequence<int, kMostVectors * kTileRows>());
-  const auto* by_rows = &kAll[(product.vectors - 1) * kTileRows];
+  constexpr auto kShapes = std::make_integer_sequence<int, kMostVectors * kTileRows>();
+  static constexpr std::array kAll = {ByShape<T, kNeither>(kShapes), ByShape<T, kOfB>(kShapes),
+                                      ByShape<T, kOfC>(kShapes)};
+  const Table table = product.rows_of_b ? kOfB : product.rows_of_c ? kOfC : kNeither;
+  const auto* by_rows = &kAll[table][(product.vectors - 1) * kTileRows];
   // A tile of under four rows waits for its own sums, so the last two tiles share their rows.
   const int64_t rows = product.a.row_count, rest = rows % kTileRows;
   const int64_t whole = rows / kTileRows - (rest && rows > kTileRows);

@@ -102,6 +102,9 @@ struct TileProduct {
   bool adds;
   Prefetcher* ahead = nullptr;
   const Finish<T>* finish = nullptr;  // if there is one, C is only read
+  // For floats, one of these may give where each row starts, in the place of its row_step. That
+  // product has no `finish`.
+  const int64_t *rows_of_b = nullptr, *rows_of_c = nullptr;
 };
 
 template <class T>

@@ -1,5 +1,8 @@
 // y[n, k, i, j] = bias[k] + sum over c, r and s of weight[k, c, r, s] * x[n, c, i + r, j + s],
-// but for strides, dilation, padding and groups. In float32.
+// but for strides, dilation, padding, groups and a third axis. In float32.
+//
+// A convolution has three passes, which write y, dx and dweight. A deconvolution has the same three
+// with x and y swapped, and so its forward pass is the one that writes dx.
 #pragma once
 
 #include "core/epilogue.h"
@@ -11,43 +14,66 @@ namespace mxop {
 
 struct ConvolutionArgs {
   bool is_backward;
-  Image x, y;           // going backward, y is dy
+  Image x, y;           // going backward, y is dy. The rows of a volume's slices follow each other
   const float* weight;  // plain, as is its gradient
-  Epilogue epilogue;    // going forward. If y is added to, it is no more than a bias
+  Epilogue epilogue;    // for y, or else dx. If that is added to, it is no more than a bias
   Image dx;
   Output dweight;
   int64_t groups;
-  Window rows, columns;
-  int tile;  // for Winograd: the outputs along a side, 2 or 4
+  Window slices, rows, columns;
+  int64_t x_slices = 1, y_slices = 1;
+  bool has_channels_last;  // whether a filter is (tap, channel). Only the direct kernels take that
+  int tile;                // for Winograd: the outputs along a side, 2 or 4
 
-  // The kernels multiply padding too, and that spreads NaN where stock may not. So they set this if
-  // a weight or its gradient is not finite. They have then changed no array that is added to. Those
-  // that have only a forward pass never give up.
+  // Some kernels multiply padding too, and that spreads NaN where it does not belong. So they set
+  // this if a weight or its gradient is not finite. They have then changed no array that is added
+  // to, and the direct kernels, which never give up, take over.
   bool* has_given_up;
 
-  int64_t taps() const { return rows.size * columns.size; }
+  int64_t taps() const { return slices.size * rows.size * columns.size; }
   int64_t weight_size() const { return y.channels * (x.channels / groups) * taps(); }
 };
 
-// For 3 x 3 windows with a stride of 1.
-struct WinogradConvolution {
-  using Args = ConvolutionArgs;
-  static void Run(const Args& args, cpu::Context& context);
-};
+// Each of the next two pairs has a kernel for y or dx, and one for dweight.
 
-// The forward pass for any window, as products of matrices. A dense layer is one too.
+// For any window, as products of matrices. A dense layer is one too.
 struct DirectConvolution {
   using Args = ConvolutionArgs;
   static void Run(const Args& args, cpu::Context& context);
 };
 
-// The same, where x, y and any addend are plain, and an image has under 2^31 pixels.
+struct DirectWeightGradient {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// For windows that are at least as large as their strides, and are not both strided and dilated.
+struct WinogradConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+struct WinogradWeightGradient {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// For dx, or for y if there is no stride, where that has too few channels to fill a vector. It and
+// any addend are plain.
+struct ThinConvolution {
+  using Args = ConvolutionArgs;
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// The rest take no volumes.
+
+// For y, where x, y and any addend are plain, and an image has under 2^31 pixels.
 struct PlanarConvolution {
   using Args = ConvolutionArgs;
   static void Run(const Args& args, cpu::Context& context);
 };
 
-// The same, for a few pixels in the whole batch.
+// For y, with a few pixels in the whole batch.
 struct DotConvolution {
   static constexpr int64_t kMostRows = 32;
 
@@ -55,7 +81,7 @@ struct DotConvolution {
   static void Run(const Args& args, cpu::Context& context);
 };
 
-// For any window, and groups of so few channels that they fit in a vector. Depthwise is the
+// For all passes, and groups of so few channels that they fit in a vector. Depthwise is the
 // narrowest.
 struct NarrowConvolution {
   using Args = ConvolutionArgs;

@@ -10,7 +10,7 @@
 #include "cpu/huge_pages.h"
 #include "cpu/planes.h"
 #include "dispatch/cpu_kernel.h"
-#include "kernels/convolution/convolution.h"
+#include "kernels/convolution/sides.h"
 
 namespace mxop {
 namespace {
@@ -109,40 +109,6 @@ constexpr decltype(&AddTapGradients<1>) kByTaps[kMostTaps] = {
     AddTapGradients<1>, AddTapGradients<2>, AddTapGradients<3>,
     AddTapGradients<4>, AddTapGradients<5>, AddTapGradients<6>,
     AddTapGradients<7>, AddTapGradients<8>, AddTapGradients<9>};
-
-// Along one axis: output o reads the inputs o * stride + tap * dilation - pad. The data's gradient
-// turns that round, and its outputs then fall into `stride` phases, each with taps of its own.
-struct Axis {
-  struct Phase {
-    int64_t first;  // output
-    Offsets taps, offsets;
-  };
-
-  Axis(Window window, bool is_turned)
-      : out_step(is_turned ? window.stride : 1), in_step(is_turned ? 1 : window.stride) {
-    int64_t last = 0;
-    for (int64_t first = 0; first < out_step; ++first) {
-      Phase& phase = phases.emplace_back(Phase{first, {}, {}});
-      for (int64_t tap = 0; tap < window.size; ++tap) {
-        const int64_t shift = tap * window.dilation - window.pad;
-        if ((first - shift) % out_step) continue;
-        phase.taps.push_back(tap);
-        phase.offsets.push_back(is_turned ? (first - shift) / out_step : shift);
-        least = std::min(least, phase.offsets.back()), last = std::max(last, phase.offsets.back());
-      }
-    }
-    reach = last - least + 1;
-  }
-
-  // How many inputs so many outputs read, padding included.
-  int64_t InputsFor(int64_t outputs) const {
-    return (DivideUp(outputs, out_step) - 1) * in_step + reach;
-  }
-
-  const int64_t out_step, in_step;
-  std::vector<Phase> phases;
-  int64_t least = 0, reach;
-};
 
 class Narrow {
  public:
@@ -360,7 +326,7 @@ class Narrow {
   const int lanes_ = LanesOfGroup(args_);
   const Grouping of_x_{args_.groups, args_.x.channels / args_.groups, lanes_};
   const Grouping of_y_{args_.groups, args_.y.channels / args_.groups, lanes_};
-  const Finisher finisher_{args_.epilogue, of_y_};
+  const Finisher finisher_{args_.epilogue, is_turned_ ? of_x_ : of_y_};
   const int64_t vectors_ = of_x_.vectors();
   const Axis rows_{args_.rows, is_turned_}, columns_{args_.columns, is_turned_};
   const int64_t pitch_ = columns_.InputsFor(to_.width);

@@ -3,6 +3,8 @@
 //
 //   y = A' [(G w G') * (B' x B)] A           dw = G' [(A dy A') * (B' x B)] G
 //
+// Any other window is a sum of such terms, on shifted or interleaved inputs: see Piece.
+//
 // Below, Data is B', Weight is G, Output is A', Gradient is A and WeightGradient is G'.
 #pragma once
 

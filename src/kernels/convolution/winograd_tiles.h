@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/gemm/gemm.h"
-#include "kernels/convolution/convolution.h"
+#include "kernels/convolution/sides.h"
 #include "kernels/convolution/winograd.h"
 
 namespace mxop::winograd {
@@ -33,57 +33,119 @@ struct Square {
   }
 };
 
-// A dilated convolution is several plain ones on interleaved grids, so a tile's pixels are
-// `dilation` apart. Tiles are numbered through the batch.
+// A piece of the rows times one of the columns, at one tap of the slices.
+struct Term {
+  Term(int64_t slice_offset, int64_t slice_tap, const Piece& down, const Piece& across,
+       const ConvolutionArgs& args)
+      : offsets{slice_offset, down.offset, across.offset} {
+    int64_t last = 0;
+    for (int i = 0; i < kWindow; ++i) {
+      const int64_t row = down.taps[i / kTaps], column = across.taps[i % kTaps];
+      taps[i] = row < 0 || column < 0
+                    ? -1
+                    : (slice_tap * args.rows.size + row) * args.columns.size + column;
+      if (taps[i] >= 0) first_tap = std::min(first_tap, taps[i]), last = std::max(last, taps[i]);
+    }
+    span = last - first_tap + 1;
+  }
+
+  // The weights' first point is their first tap, and their last point is their last tap.
+  bool Has(int point, int side) const {
+    const auto has = [&](int at, int first, int last) {
+      return at == 0 ? taps[first] >= 0 : at < side - 1 || taps[last] >= 0;
+    };
+    return has(point / side, 1, 7) && has(point % side, 3, 5);
+  }
+
+  std::array<int64_t, 3> offsets;  // of its first input
+  int64_t taps[kWindow];           // in a filter, or -1
+  int64_t first_tap = INT64_MAX, span;
+};
+
+struct Phase {
+  std::array<int64_t, 3> firsts;  // its first output
+  std::vector<Term> terms;
+};
+
+// A dilated convolution is several plain ones on interleaved grids, so a tile's pixels may lie
+// apart. All phases have the same tiles, which are numbered through the batch.
 class Tiling {
  public:
-  Tiling(int side, const Image& output, Window rows, Window columns)
-      : side_(side),
-        rows_(rows),
-        columns_(columns),
-        first_rows_(Starts(output.height, rows.dilation)),
-        first_columns_(Starts(output.width, columns.dilation)) {}
-
-  int64_t per_image() const { return first_rows_.size() * first_columns_.size(); }
-
-  Square Inputs(const Image& input, int64_t tile) const {
-    return SquareOf(input, tile, side_ + 2, rows_.pad, columns_.pad);
+  Tiling(int side, const ConvolutionArgs& args, const Reading& reading)
+      : side_(side), sides_(reading.sides) {
+    const bool turns = reading.is_turned();
+    const Axis axes[] = {{args.slices, turns}, {args.rows, turns}, {args.columns, turns}};
+    for (int k = 0; k < 3; ++k) {
+      grids_[k] = k ? GridOf(sides_[k].window) : 1;
+      for (int64_t at = 0; at < axes[k].InAPhase(sides_[k].outputs); ++at) {
+        if (k == 0 || at / grids_[k] % side == 0) starts_[k].push_back(at);
+      }
+    }
+    for (const Axis::Phase& deep : axes[0].phases) {
+      for (const Axis::Phase& down : axes[1].phases) {
+        for (const Axis::Phase& across : axes[2].phases) AddPhase(deep, down, across, args);
+      }
+    }
   }
-  Square Outputs(const Image& output, int64_t tile) const {
-    return SquareOf(output, tile, side_, 0, 0);
+
+  int64_t per_image() const { return starts_[0].size() * starts_[1].size() * starts_[2].size(); }
+
+  Square Inputs(const Image& input, int64_t tile, const Term& term) const {
+    return SquareOf(input, tile, true, term.offsets);
   }
+  Square Outputs(const Image& output, int64_t tile, const Phase& phase) const {
+    return SquareOf(output, tile, false, phase.firsts);
+  }
+
+  std::vector<Phase> phases;
+  int64_t most_terms = 0, most_span = 0;
 
  private:
-  std::vector<int64_t> Starts(int64_t length, int64_t dilation) const {
-    std::vector<int64_t> starts;
-    for (int64_t at = 0; at < length; ++at) {
-      if (at / dilation % side_ == 0) starts.push_back(at);
+  void AddPhase(const Axis::Phase& deep, const Axis::Phase& down, const Axis::Phase& across,
+                const ConvolutionArgs& args) {
+    std::vector<Term>& terms =
+        phases.emplace_back(Phase{{deep.first, down.first, across.first}, {}}).terms;
+    const std::vector<Piece> rows = PiecesOf(down, sides_[1].in_step() * grids_[1]);
+    const std::vector<Piece> columns = PiecesOf(across, sides_[2].in_step() * grids_[2]);
+    for (size_t t = 0; t < deep.taps.size(); ++t) {
+      for (const Piece& row : rows) {
+        for (const Piece& column : columns)
+          most_span = std::max(
+              most_span, terms.emplace_back(deep.offsets[t], deep.taps[t], row, column, args).span);
+      }
     }
-    return starts;
+    most_terms = std::max<int64_t>(most_terms, terms.size());
   }
 
-  static Range Within(int64_t start, int64_t dilation, int side, int64_t length) {
+  static Range Within(int64_t start, int64_t step, int side, int64_t length) {
     Range range{0, side};
-    while (range.size() && start + range.begin * dilation < 0) ++range.begin;
-    while (range.size() && start + (range.end - 1) * dilation >= length) --range.end;
+    while (range.size() && start + range.begin * step < 0) ++range.begin;
+    while (range.size() && start + (range.end - 1) * step >= length) --range.end;
     return range;
   }
 
-  Square SquareOf(const Image& image, int64_t tile, int side, int64_t top, int64_t left) const {
-    const int64_t across = first_columns_.size(), within = tile % per_image();
-    const int64_t row = first_rows_[within / across] - top;
-    const int64_t column = first_columns_[within % across] - left;
-    return {tile / per_image(),
-            (row * image.width + column) * image.block,
-            rows_.dilation * image.width * image.block,
-            columns_.dilation * image.block,
-            Within(row, rows_.dilation, side, image.height),
-            Within(column, columns_.dilation, side, image.width)};
+  Square SquareOf(const Image& image, int64_t tile, bool is_input,
+                  std::array<int64_t, 3> at) const {
+    int64_t steps[3], lengths[3];
+    for (int k = 2; k >= 0; --k) {
+      const int64_t count = starts_[k].size(), rest = count > 1 ? tile / count : tile;
+      const int64_t step = is_input ? sides_[k].in_step() : sides_[k].out_step();
+      at[k] += starts_[k][tile - rest * count] * step, steps[k] = step * grids_[k];
+      lengths[k] = is_input ? sides_[k].inputs : sides_[k].outputs, tile = rest;
+    }
+    const int side = side_ + 2 * is_input;
+    return {tile,
+            ((at[0] * lengths[1] + at[1]) * image.width + at[2]) * image.block,
+            steps[1] * image.width * image.block,
+            steps[2] * image.block,
+            Within(at[1], steps[1], at[0] >= 0 && at[0] < lengths[0] ? side : 0, lengths[1]),
+            Within(at[2], steps[2], side, lengths[2])};
   }
 
   const int side_;  // of a tile of outputs
-  const Window rows_, columns_;
-  const std::vector<int64_t> first_rows_, first_columns_;
+  const std::array<Side, 3> sides_;
+  int64_t grids_[3];
+  std::vector<int64_t> starts_[3];
 };
 
 // Calls visit(read), where read(row, column) gives a pixel of the square, or zero beyond the image.
@@ -225,8 +287,5 @@ class StagedImages {
 inline int ThreadsForTiles(const ConvolutionArgs& args, int64_t tiles, int threads) {
   return ThreadsFor(tiles * args.weight_size() / 2, threads);
 }
-
-// False if it is not finite.
-bool FindWeightGradient(const ConvolutionArgs& args, Context& context);
 
 }  // namespace mxop::winograd

@@ -1,5 +1,6 @@
 // Winograd's gradient of the weights. At each point it is a product of the transformed x
-// and dy, summed over a block of tiles, and then transformed back.
+// and dy, summed over a block of tiles, and then transformed back. The terms of a window count as
+// further input channels.
 //
 // The tiles are cut into slices by the shape alone. Each slice has sums of its own, and those are
 // added in order, so the thread count changes no bit.
@@ -8,19 +9,21 @@
 #include <atomic>
 #include <numeric>
 
+#include "dispatch/cpu_kernel.h"
 #include "kernels/convolution/winograd_guard.h"
 
-namespace mxop::winograd {
+namespace mxop {
+namespace winograd {
 namespace {
 
 constexpr int64_t kMostTiles = 64, kRows = 48;  // input channels in one multiplication
 constexpr int64_t kMostSlices = 16, kMostElementsOfSums = 1 << 20;
 
 struct Scratch {
-  Square *inputs, *outputs;
-  Pixel* data;       // transformed, as (vector, tile)
-  Pixel* gradients;  // the same for one panel, as (tile, vector)
-  Pixel* products;   // as (input channel, vector)
+  Square *inputs, *outputs;  // the first as (term, tile)
+  Pixel* data;               // transformed, as (vector, tile)
+  Pixel* gradients;          // the same for one panel, as (tile, vector)
+  Pixel* products;           // as (input channel, vector)
 };
 
 // Into how many parts to cut each of `tasks`, so that all threads get the same share.
@@ -56,12 +59,12 @@ class WeightGradient {
            2 * slices_ * args.weight_size() <= kMostElementsOfSums) {
       slices_ *= 2;
     }
-    sums_ = context.Allocate<Pixel>(slices_ * filters_ * kWindow);
+    sums_ = context.Allocate<Pixel>(slices_ * filters_ * taps_);
     sizes_ = context.Allocate<Sizes>(slices_ * filters_);
     for (int thread = 0; thread < threads_; ++thread) {
-      scratch_.push_back({context.Allocate<Square>(most_tiles_),
+      scratch_.push_back({context.Allocate<Square>(terms_.size() * most_tiles_),
                           context.Allocate<Square>(most_tiles_),
-                          context.Allocate<Pixel>(Transformed::Size(in_vectors_ * most_tiles_)),
+                          context.Allocate<Pixel>(Transformed::Size(all_vectors_ * most_tiles_)),
                           context.Allocate<Pixel>(Transformed::Size(kTileVectors * most_tiles_)),
                           context.Allocate<Pixel>(Transformed::Size(kRows * kTileVectors))});
     }
@@ -72,7 +75,7 @@ class WeightGradient {
     if (!is_finite_) return false;
     std::vector<char> has_faint(dy_.grouping.vectors());
     ForEachTask(has_faint.size(), threads_, [&](int64_t vector, int) {
-      for (int64_t filter = vector * depth_; filter < (vector + 1) * depth_; ++filter) {
+      for (int64_t filter = vector * inputs_; filter < (vector + 1) * inputs_; ++filter) {
         has_faint[vector] |= is_faint_[filter] = AddSlices(filter);
       }
       if (!has_faint[vector]) Write(vector);
@@ -80,7 +83,7 @@ class WeightGradient {
     if (!std::count(has_faint.begin(), has_faint.end(), true)) return true;
     ForEachBlock(&WeightGradient::AddDirectly);
     ForEachTask(has_faint.size(), threads_, [&](int64_t vector, int) {
-      for (int64_t filter = vector * depth_; filter < (vector + 1) * depth_; ++filter) {
+      for (int64_t filter = vector * inputs_; filter < (vector + 1) * inputs_; ++filter) {
         if (is_faint_[filter]) AddSlices(filter);
       }
       if (has_faint[vector]) Write(vector);
@@ -104,8 +107,10 @@ class WeightGradient {
         for (int64_t block = 0; block < blocks; ++block) {
           const Range own = Range::Part(tiles.size(), blocks, block);
           for (int64_t t = 0; t < own.size(); ++t) {
-            scratch.inputs[t] = tiling_.Inputs(x, tiles.begin + own.begin + t);
-            scratch.outputs[t] = tiling_.Outputs(dy, tiles.begin + own.begin + t);
+            const int64_t tile = tiles.begin + own.begin + t;
+            for (size_t k = 0; k < terms_.size(); ++k)
+              scratch.inputs[k * most_tiles_ + t] = tiling_.Inputs(x, tile, terms_[k]);
+            scratch.outputs[t] = tiling_.Outputs(dy, tile, tiling_.phases[0]);
           }
           (this->*add)(x, dy, {group, own.size(), slice, panels, first == 0 && block == 0},
                        scratch);
@@ -116,18 +121,19 @@ class WeightGradient {
 
   // Into the first. Returns whether the whole gradient is faint in any lane.
   MXOP_INLINE bool AddSlices(int64_t filter) const {
-    Pixel* const total = sums_ + filter * kWindow;
+    Pixel* const total = sums_ + filter * taps_;
     Sizes of_products = sizes_[filter], of_taps = {};
     for (int64_t slice = 1; slice < slices_; ++slice) {
-      for (int tap = 0; tap < kWindow; ++tap) total[tap] += total[slice * filters_ * kWindow + tap];
+      for (int64_t tap = 0; tap < taps_; ++tap) total[tap] += total[slice * filters_ * taps_ + tap];
       of_products = Larger(of_products, Pixel(sizes_[slice * filters_ + filter]));
     }
-    for (int tap = 0; tap < kWindow; ++tap) of_taps = Larger(of_taps, total[tap]);
-    return CountLess(of_taps, FaintBelow(of_products)) > 0;
+    for (int64_t tap = 0; tap < taps_; ++tap) of_taps = Larger(of_taps, total[tap]);
+    // All the taps are seldom small by chance, so the bound can be stricter than an output's.
+    return CountLess(of_taps, FaintBelow(Sizes(2 * Pixel(of_products)))) > 0;
   }
 
   void Write(int64_t vector) const {
-    const int64_t row_size = depth_ * kWindow;
+    const int64_t row_size = inputs_ * taps_;
     const Image weights{static_cast<float*>(args_.dweight.data),
                         1,
                         args_.y.channels,
@@ -160,22 +166,44 @@ class WeightGradient {
     }
   }
 
+  template <auto transform>
+  Transformed TransformInputs(const Image& x, const Block& block, const Scratch& scratch) const {
+    const Transformed data(scratch.data, all_vectors_ * most_tiles_);
+    Transformed own = data;
+    for (size_t k = 0; k < terms_.size(); ++k, own.data += in_vectors_ * most_tiles_) {
+      TransformTiles<transform>(x, block.group * in_vectors_, in_vectors_,
+                                scratch.inputs + k * most_tiles_, block.tiles, own, most_tiles_, 1);
+    }
+    return data;
+  }
+
+  std::vector<int64_t> OffsetsOfChannels() const {
+    std::vector<int64_t> offsets = ChannelOffsets(inputs_, most_tiles_);
+    while (int64_t(offsets.size()) < depth_)
+      offsets.push_back(offsets.end()[-inputs_] + in_vectors_ * most_tiles_ * kPixelLanes);
+    return offsets;
+  }
+
   void AddTransformed(const Image& x, const Image& dy, const Block& block, const Scratch& scratch) {
     const int64_t count = block.tiles;
-    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
+    const Transformed data = TransformInputs<F::Data>(x, block, scratch);
     const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
     const Transformed products(scratch.products, kRows * kTileVectors);
-    TransformTiles<F::Data>(x, block.group * in_vectors_, in_vectors_, scratch.inputs, count, data,
-                            most_tiles_, 1);
     Pixel all = {};
     for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel) {
       const int64_t first = block.group * out_vectors_ + panel * kTileVectors;
       const int vectors = VectorsOf(panel);
       TransformTiles<F::Gradient>(dy, first, vectors, scratch.outputs, count, gradients, 1,
                                   kTileVectors);
-      for (int64_t row = 0; row < depth_; row += kRows) {
-        const int64_t rows = std::min(kRows, depth_ - row);
+      for (int64_t row = 0, rows; row < depth_; row += rows) {
+        rows = std::min(kRows, inputs_ - row % inputs_);
+        const Term& term = terms_[row / inputs_];
+        const int64_t channel = row % inputs_;
         for (int point = 0; point < kPoints; ++point) {
+          if (!term.Has(point, kInputs)) {
+            if (channel == 0) std::fill_n(products.Point(point), rows * kPanelLanes, 0);
+            continue;
+          }
           Prefetcher ahead(gradients.Point(point + 1), 1, count * kTileVectors * sizeof(Pixel), 0,
                            StepsOf(rows, count));
           Multiply(TileProduct<float>{
@@ -188,15 +216,17 @@ class WeightGradient {
         }
         for (int64_t c = 0; c < rows; ++c) {
           for (int vector = 0; vector < vectors; ++vector) {
-            const int64_t filter = block.slice * filters_ + (first + vector) * depth_ + row + c;
-            Pixel* const taps = sums_ + filter * kWindow;
+            const int64_t filter =
+                block.slice * filters_ + (first + vector) * inputs_ + channel + c;
+            Pixel* const taps = sums_ + filter * taps_;
             const bool is_first = block.is_first;
-            Sizes sizes = is_first ? Sizes{} : sizes_[filter];
+            Sizes sizes = is_first && row == channel ? Sizes{} : sizes_[filter];
             Pixel own = {};
             TransformSquare<F::WeightGradient>(
                 Measuring<kInputs>(products.Reader(c * kTileVectors + vector), sizes),
                 [&](int r, int s, Pixel value) MXOP_INLINE_LAMBDA {
-                  own += taps[r * kTaps + s] = is_first ? value : taps[r * kTaps + s] + value;
+                  const int64_t tap = term.taps[r * kTaps + s];
+                  if (tap >= 0) own += taps[tap] = is_first ? value : taps[tap] + value;
                 });
             sizes_[filter] = sizes, all += own * 0;
           }
@@ -208,19 +238,17 @@ class WeightGradient {
 
   // The points are then the pixels themselves, and the rows of the product are the taps.
   void AddDirectly(const Image& x, const Image& dy, const Block& block, const Scratch& scratch) {
-    const Transformed data(scratch.data, in_vectors_ * most_tiles_);
+    const Transformed data = TransformInputs<Unchanged<kInputs>>(x, block, scratch);
     const Transformed gradients(scratch.gradients, kTileVectors * most_tiles_);
-    TransformTiles<Unchanged<kInputs>>(x, block.group * in_vectors_, in_vectors_, scratch.inputs,
-                                       block.tiles, data, most_tiles_, 1);
     for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel) {
       const int64_t first = block.group * out_vectors_ + panel * kTileVectors;
       const int vectors = VectorsOf(panel);
       const auto is_faint = [&](int vector, int64_t c) {
-        return vector < vectors && is_faint_[(first + vector) * depth_ + c];
+        return vector < vectors && is_faint_[(first + vector) * inputs_ + c];
       };
       std::vector<int64_t> channels;
       for (int64_t c = 0; c < depth_; ++c) {
-        if (is_faint(0, c) || is_faint(1, c)) channels.push_back(c);
+        if (is_faint(0, c % inputs_) || is_faint(1, c % inputs_)) channels.push_back(c);
       }
       if (channels.empty()) continue;
       TransformTiles<Unchanged<kOutputs>>(dy, first, vectors, scratch.outputs, block.tiles,
@@ -244,9 +272,10 @@ class WeightGradient {
         for (int64_t i = 0; i < count * kTileVectors; ++i) {
           const int64_t row = i / kTileVectors, vector = i % kTileVectors;
           const int64_t c = channels[at + row / kWindow];
-          if (!is_faint(vector, c)) continue;
-          const int64_t filter = block.slice * filters_ + (first + vector) * depth_ + c;
-          Pixel& sum = sums_[filter * kWindow + row % kWindow];
+          const int64_t tap = terms_[c / inputs_].taps[row % kWindow];
+          if (tap < 0 || !is_faint(vector, c % inputs_)) continue;
+          const int64_t filter = block.slice * filters_ + (first + vector) * inputs_ + c % inputs_;
+          Pixel& sum = sums_[filter * taps_ + tap];
           sum = block.is_first ? scratch.products[i] : sum + scratch.products[i];
         }
       }
@@ -254,19 +283,22 @@ class WeightGradient {
   }
 
   const ConvolutionArgs& args_;
-  const Tiling tiling_{kOutputs, args_.y, args_.rows, args_.columns};
+  const Tiling tiling_{kOutputs, args_, Reading(args_, false, args_.y)};
+  const std::vector<Term>& terms_ = tiling_.phases[0].terms;
   const int64_t at_once_ = StagedImages::ImagesAtOnce(args_.x, args_, tiling_);
   const int64_t most_at_once_ = at_once_ * tiling_.per_image();
   const int64_t most_tiles_ = std::min(most_at_once_, kMostTiles);
   const StagedImages x_, dy_;
   const int threads_;
   // These are all of one group.
-  const int64_t depth_ = x_.grouping.width, in_vectors_ = x_.grouping.padded / kPixelLanes;
+  const int64_t inputs_ = x_.grouping.width, in_vectors_ = x_.grouping.padded / kPixelLanes;
+  const int64_t depth_ = terms_.size() * inputs_, all_vectors_ = terms_.size() * in_vectors_;
+  const int64_t taps_ = args_.taps();
   const int64_t out_vectors_ = dy_.grouping.padded / kPixelLanes;
   const int64_t panels_ = DivideUp(out_vectors_, kTileVectors);
   const std::vector<int64_t> tile_offsets_ = Steps(most_tiles_, kPixelLanes);
-  const std::vector<int64_t> channel_offsets_ = ChannelOffsets(depth_, most_tiles_);
-  const int64_t filters_ = dy_.grouping.vectors() * depth_;  // in vectors, of all groups
+  const std::vector<int64_t> channel_offsets_ = OffsetsOfChannels();
+  const int64_t filters_ = dy_.grouping.vectors() * inputs_;  // in vectors, of all groups
   std::vector<char> is_faint_ = std::vector<char>(filters_);
   int64_t slices_ = 1;
   Pixel* sums_;   // as (slice, vector, input channel, tap)
@@ -277,9 +309,13 @@ class WeightGradient {
 
 }  // namespace
 
-bool FindWeightGradient(const ConvolutionArgs& args, Context& context) {
-  return args.tile == 4 ? WeightGradient<4>(args, context).Run()
-                        : WeightGradient<2>(args, context).Run();
+}  // namespace winograd
+
+void WinogradWeightGradient::Run(const Args& args, cpu::Context& context) {
+  *args.has_given_up = !(args.tile == 4 ? winograd::WeightGradient<4>(args, context).Run()
+                                        : winograd::WeightGradient<2>(args, context).Run());
 }
 
-}  // namespace mxop::winograd
+MXOP_CPU_KERNEL(WinogradWeightGradient);
+
+}  // namespace mxop

@@ -46,6 +46,9 @@ struct Pool {
     // and NaN is above all. A forward pass may leave it out.
     Image places;
     Axis rows, columns;
+    // In a volume, `rows` stands for the slices, and each is one row of the images. It is cut into
+    // these lines.
+    Axis lines = {1, 1, {1}};
   };
 
   static void Run(const Args& args, cpu::Context& context);

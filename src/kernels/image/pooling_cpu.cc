@@ -23,25 +23,49 @@ struct Band {
   Range outputs, inputs;
 };
 
-// Calls visit(output, corner, height, width, count) for each window of a band. The usual sizes are
-// constants, so that the loops over a window unroll.
+// The inputs of one output.
+struct Box {
+  // Calls visit(its first input, that one's number in the box) for each line.
+  template <class Visitor>
+  MXOP_INLINE void ForEachLine(Visitor&& visit) const {
+    for (int64_t row = 0; row < height; ++row) {
+      for (int64_t line = 0; line < lines; ++line)
+        visit(corner + row * row_step + line * line_step, (row * lines + line) * width);
+    }
+  }
+
+  int64_t corner, row_step, line_step;
+  int64_t height, lines, width;
+  float count;
+};
+
+// Calls visit(output, box) for each window of a band. The usual sizes are constants, so that the
+// loops over a window unroll.
 template <class Visitor>
 MXOP_INLINE void ForEachWindow(const Pool::Args& args, Band band, Visitor&& visit) {
   const Pool::Axis down = args.rows, across = args.columns;
+  const int64_t pitch = args.x.width;
   int64_t output = 0;
   for (int64_t i = band.outputs.begin; i < band.outputs.end; ++i) {
     const Pool::Extent rows = down.At(i);
-    const int64_t top = (rows.begin - band.inputs.begin) * across.inputs;
-    for (int64_t j = 0; j < across.outputs; ++j) {
-      const Pool::Extent columns = across.At(j);
-      const int64_t height = rows.end - rows.begin, width = columns.end - columns.begin;
-      const auto of_size = [&](int64_t height, int64_t width) MXOP_INLINE_LAMBDA {
-        visit(output++, top + columns.begin, height, width, rows.count * columns.count);
-      };
-      height == 2 && width == 2   ? of_size(2, 2)
-      : height == 3 && width == 3 ? of_size(3, 3)
-      : width == 1                ? of_size(height, 1)
-                                  : of_size(height, width);
+    for (int64_t k = 0; k < args.lines.outputs; ++k) {
+      const Pool::Extent lines = args.lines.At(k);
+      const int64_t top = (rows.begin - band.inputs.begin) * pitch + lines.begin * across.inputs;
+      const int64_t height = rows.end - rows.begin, depth = lines.end - lines.begin;
+      for (int64_t j = 0; j < across.outputs; ++j) {
+        const Pool::Extent columns = across.At(j);
+        const int64_t width = columns.end - columns.begin;
+        const auto of_size = [&](int64_t height, int64_t depth, int64_t width) MXOP_INLINE_LAMBDA {
+          visit(output++, Box{top + columns.begin, pitch, across.inputs, height, depth, width,
+                              rows.count * lines.count * columns.count});
+        };
+        depth == 2 && width == 2    ? of_size(height, 2, 2)
+        : depth > 1                 ? of_size(height, depth, width)
+        : height == 2 && width == 2 ? of_size(2, 1, 2)
+        : height == 3 && width == 3 ? of_size(3, 1, 3)
+        : width == 1                ? of_size(height, 1, 1)
+                                    : of_size(height, 1, width);
+      }
     }
   }
 }
@@ -62,28 +86,22 @@ MXOP_INLINE V SumOfRow(const V* line, int64_t width) {
 
 template <class V>
 void FindMeans(const Pool::Args& args, Band band, const V* x, V* y) {
-  const int64_t pitch = args.x.width;
-  ForEachWindow(args, band,
-                [=](int64_t output, int64_t corner, int64_t height, int64_t width, float count)
-                    MXOP_INLINE_LAMBDA {
-                      V sum = {};
-                      for (int64_t row = 0; row < height; ++row)
-                        sum += SumOfRow(x + corner + row * pitch, width);
-                      y[output] = sum / count;
-                    });
+  ForEachWindow(args, band, [=](int64_t output, Box box) MXOP_INLINE_LAMBDA {
+    V sum = {};
+    box.ForEachLine([&](int64_t first, int64_t)
+                        MXOP_INLINE_LAMBDA { sum += SumOfRow(x + first, box.width); });
+    y[output] = sum / box.count;
+  });
 }
 
 template <class V>
 void SpreadMeans(const Pool::Args& args, Band band, const V* dy, V* dx) {
-  const int64_t pitch = args.x.width;
-  ForEachWindow(args, band,
-                [=](int64_t output, int64_t corner, int64_t height, int64_t width, float count)
-                    MXOP_INLINE_LAMBDA {
-                      const V share = dy[output] / count;
-                      for (int64_t row = 0; row < height; ++row) {
-                        for (int64_t i = 0; i < width; ++i) dx[corner + row * pitch + i] += share;
-                      }
-                    });
+  ForEachWindow(args, band, [=](int64_t output, Box box) MXOP_INLINE_LAMBDA {
+    const V share = dy[output] / box.count;
+    box.ForEachLine([&](int64_t first, int64_t) MXOP_INLINE_LAMBDA {
+      for (int64_t i = 0; i < box.width; ++i) dx[first + i] += share;
+    });
+  });
 }
 
 MXOP_INLINE bool MayHoldNan(Pixel sum) { return AnyIsNotFinite(sum); }
@@ -91,46 +109,38 @@ MXOP_INLINE bool MayHoldNan(float sum) { return sum != sum; }
 
 template <bool kHasPlaces, class V>
 void FindMaxima(const Pool::Args& args, Band band, const V* x, V* y, V* places) {
-  const int64_t pitch = args.x.width;
-  ForEachWindow(
-      args, band,
-      [=](int64_t output, int64_t corner, int64_t height, int64_t width, float) MXOP_INLINE_LAMBDA {
-        V best = x[corner], sum = {};
-        Places<V> place = Places<V>{} + Pool::Place(0);
-        const auto search = [&](auto is_better) MXOP_INLINE_LAMBDA {
-          for (int64_t row = 0; row < height; ++row) {
-            for (int64_t i = row == 0; i < width; ++i) {
-              const V value = x[corner + row * pitch + i];
-              if (kHasPlaces)
-                place = is_better(value) ? Places<V>{} + Pool::Place(row * width + i) : place;
-              best = is_better(value) ? value : best;
-              sum += value;
-            }
-          }
-        };
-        search([&](V value) MXOP_INLINE_LAMBDA { return value > best; });
-        if (MayHoldNan(sum)) {
-          search([&](V value) MXOP_INLINE_LAMBDA { return (value != value) & (best == best); });
+  ForEachWindow(args, band, [=](int64_t output, Box box) MXOP_INLINE_LAMBDA {
+    V best = x[box.corner], sum = {};
+    Places<V> place = Places<V>{} + Pool::Place(0);
+    const auto search = [&](auto is_better) MXOP_INLINE_LAMBDA {
+      box.ForEachLine([&](int64_t first, int64_t number) MXOP_INLINE_LAMBDA {
+        for (int64_t i = number == 0; i < box.width; ++i) {
+          const V value = x[first + i];
+          if (kHasPlaces) place = is_better(value) ? Places<V>{} + Pool::Place(number + i) : place;
+          best = is_better(value) ? value : best;
+          sum += value;
         }
-        y[output] = best;
-        if (kHasPlaces) places[output] = BitCast<V>(place);
       });
+    };
+    search([&](V value) MXOP_INLINE_LAMBDA { return value > best; });
+    if (MayHoldNan(sum)) {
+      search([&](V value) MXOP_INLINE_LAMBDA { return (value != value) & (best == best); });
+    }
+    y[output] = best;
+    if (kHasPlaces) places[output] = BitCast<V>(place);
+  });
 }
 
 template <class V>
 void SpreadMaxima(const Pool::Args& args, Band band, const V* dy, const V* places, V* dx) {
-  const int64_t pitch = args.x.width;
-  ForEachWindow(
-      args, band,
-      [=](int64_t output, int64_t corner, int64_t height, int64_t width, float) MXOP_INLINE_LAMBDA {
-        const auto place = BitCast<Places<V>>(places[output]);
-        const V gradient = dy[output];
-        for (int64_t row = 0; row < height; ++row) {
-          for (int64_t i = 0; i < width; ++i) {
-            dx[corner + row * pitch + i] += place == Pool::Place(row * width + i) ? gradient : V{};
-          }
-        }
-      });
+  ForEachWindow(args, band, [=](int64_t output, Box box) MXOP_INLINE_LAMBDA {
+    const auto place = BitCast<Places<V>>(places[output]);
+    const V gradient = dy[output];
+    box.ForEachLine([&](int64_t first, int64_t number) MXOP_INLINE_LAMBDA {
+      for (int64_t i = 0; i < box.width; ++i)
+        dx[first + i] += place == Pool::Place(number + i) ? gradient : V{};
+    });
+  });
 }
 
 // `places` may be null.
@@ -252,7 +262,8 @@ void PoolInPlace(const Pool::Args& args, const Bands& bands, int threads) {
 
 // One long row becomes a column, which can be cut into bands.
 Pool::Args Upright(Pool::Args args) {
-  if (args.x.height > 1 || args.y.height > 1 || args.x.width <= kBandPixels || args.y.width == 1) {
+  if (args.x.height > 1 || args.y.height > 1 || args.columns.inputs <= kBandPixels ||
+      args.y.width == 1 || args.lines.inputs * args.lines.outputs * args.lines.window.size > 1) {
     return args;
   }
   for (Image* image : {&args.x, &args.y, &args.places}) std::swap(image->height, image->width);

@@ -11,7 +11,10 @@ struct EngineFunctions {
   using Job = mxnet::Engine::AsyncFn;
   using Variables = std::vector<mxnet::engine::VarHandle>;
 
-  const void* before[7];
+  const void* before[4];
+  mxnet::Engine::OprHandle (*new_operator)(mxnet::Engine*, Job, const Variables&, const Variables&,
+                                           mxnet::FnProperty, const char* name, bool waits);
+  const void* between[2];
   void (*push)(mxnet::Engine*, Job, mxnet::Context, const Variables&, const Variables&,
                mxnet::FnProperty, int priority, const char* name, bool waits);
   const void* after[16];

@@ -30,7 +30,8 @@ bool FeedsConvolution(const Graph& graph, const ObjectPtr& node) {
   const auto& readers = graph.ReadersOf(node);
   return TraitsOf(node->attrs).layouts != Layouts::kPassesOn &&
          std::any_of(readers.begin(), readers.end(), [](const auto& reader) {
-           return reader.node && IsOneOf(OperatorOf(reader.node), {"Convolution", kFusedLayer});
+           return reader.node &&
+                  IsOneOf(OperatorOf(reader.node), {"Convolution", "Deconvolution", kFusedLayer});
          });
 }
 

@@ -2,6 +2,7 @@
 // operator of fused_layer.h with what follows it.
 #include <unordered_set>
 
+#include "mxnet/abi/late_seeding.h"
 #include "mxnet/graph/fused_layer.h"
 #include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
@@ -47,8 +48,6 @@ class Finder {
   // Takes the most members from `layer` on of which only the last is read from outside.
   std::vector<ObjectPtr> Take(const ObjectPtr& layer) {
     if (RoleOf(layer->attrs) != Role::kLayer || !free_.count(layer)) return {};
-    // We have no kernel for volumes, and by itself stock's need not reorder its weights each time.
-    if (Integers(layer->attrs, "kernel").size() > 2) return {};
     std::vector<ObjectPtr> members;
     std::map<size_t, ObjectPtr> waiting{{order_.at(layer), layer}};  // the members' readers
     size_t closed = 0;
@@ -98,6 +97,7 @@ class Finder {
 
 bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
   if (gate.use().keeps_every_node || !gate.OnlyPredicts()) return false;
+  abi::SeedGeneratorsLate();
   const Graph given(symbol);
   bool has_dropped = false;
   gate.Replace(symbol, [&](const ObjectPtr& node) {

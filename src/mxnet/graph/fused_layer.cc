@@ -99,7 +99,7 @@ struct Layer : FusedPlan {
   // Whether stock's members keep the layout of its convolution, on images whose channels fill
   // blocks.
   const bool keeps_layout = std::all_of(members.begin(), members.end(), [](const Member& member) {
-    return IsOneOf(OperatorOf(member.node), {"Convolution", "BatchNorm"}) ||
+    return IsOneOf(OperatorOf(member.node), {"Convolution", "Deconvolution", "BatchNorm"}) ||
            Text(member.node->attrs, "act_type") == "relu";
   });
   bool fixes_gamma = false;
@@ -178,15 +178,15 @@ void RunUnfused(Call& call, const Layer& layer, int64_t channels) {
   call.Run<ApplyEpilogue>({sums, EpilogueOf(call, layer, channels)}, WidestSetFor({sums}));
 }
 
-ConvolutionArgs ArgsOf(Call& call, const Layer& layer, const Layout& layout) {
+ConvolutionArgs ArgsOf(Call& call, const Layer& layer, int64_t channels, const Layout& layout) {
   const std::vector<int>& own = layer.members[0].operands;
-  const TShape& weight = call.Input(own[1]).shape;
   ConvolutionArgs args{};
-  args.y = Write(call, layer, weight[0], layout), args.x = Read(call, layer, own[0], weight[1]);
+  args.y = Write(call, layer, channels, layout);
+  args.x = Read(call, layer, own[0], call.Input(own[1]).shape[1]);
   args.groups = 1, args.weight = call.ReadFloats(own[1]);
   // Stock's kernels leave a weight in their own layout, which would be copied here at each call.
   if (call.IsBlocked(own[1])) KeepPlain(InputOf(call, own[1]));
-  args.epilogue = EpilogueOf(call, layer, weight[0]);
+  args.epilogue = EpilogueOf(call, layer, channels);
   if (own.size() > 2) args.epilogue.bias = call.ReadFloats(own[2]);
   return args;
 }
@@ -196,7 +196,7 @@ void RunDense(Call& call, const Layer& layer) {
   const int64_t rows = call.Result(0).shape.Size() / weight[0];
   const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
-  const ConvolutionArgs args = ArgsOf(call, layer, {});
+  const ConvolutionArgs args = ArgsOf(call, layer, weight[0], {});
   algorithm == Algorithm::kDots ? call.Run<DotConvolution>(args)
                                 : call.Run<DirectConvolution>(args);
 }
@@ -204,25 +204,23 @@ void RunDense(Call& call, const Layer& layer) {
 void RunConvolution(Call& call, const Layer& layer) {
   const bool hides_output = HiddenOf(call.attrs).output;
   const std::vector<int>& own = layer.members[0].operands;
-  const ConvolutionShape shape(layer.windows, call.Input(own[0]).shape, call.Input(own[1]).shape,
-                               call.Result(0).shape, true);
-  int64_t block = hides_output ? WidestBlock() : call.may_write_blocked ? shape.BlockInStock() : 1;
-  while (shape.y[1] % block) block = block > 8 ? block / 2 : 1;
-  const bool reads_blocks = !ImageLayout(call.LayoutOfInput(own[0]), shape.x).plain();
+  const TShape &data = call.Input(own[0]).shape, &result = call.Result(0).shape;
+  const ConvolutionShape shape(layer.windows, data, call.Input(own[1]).shape, result);
+  int64_t block = hides_output             ? WidestBlock()
+                  : call.may_write_blocked ? shape.BlockInStock(true)
+                                           : 1;
+  while (result[1] % block) block = block > 8 ? block / 2 : 1;
+  const bool reads_blocks = !ImageLayout(call.LayoutOfInput(own[0]), data).plain();
   const bool adds_blocks = layer.addend >= 0 && call.IsBlocked(layer.addend);
   const Algorithm algorithm =
-      ChooseForFusedLayer(shape, {reads_blocks, block > 1, layer.members.size() > 1,
-                                  MayBeReordered(InputOf(call, own[1])),
-                                  !reads_blocks && !adds_blocks && !(hides_output && block > 1)});
-  if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, shape.y[1]);
-  if (algorithm == Algorithm::kPlanar) block = 1;
-  ConvolutionArgs args = ArgsOf(call, layer, InBlocks(shape.y, block));
-  if (shape.IsDense() && algorithm != Algorithm::kPlanar) {
-    for (Image* each : {&args.x, &args.y, &args.epilogue.addend}) *each = each->AsRows();
-  }
-  // The direct kernel always finishes.
-  if (!Convolve(call, shape, shape.groups, algorithm, args))
-    CHECK(Convolve(call, shape, shape.groups, Algorithm::kDirect, args));
+      !shape.fits ? Algorithm::kStock
+                  : ChooseForFusedLayer(
+                        shape, {reads_blocks, adds_blocks, layer.members.size() > 1,
+                                MayBeReordered(InputOf(call, own[1])),
+                                !reads_blocks && !adds_blocks && !(hides_output && block > 1)});
+  if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, result[1]);
+  if (algorithm == Algorithm::kPlanar || algorithm == Algorithm::kThin) block = 1;
+  ConvolveData(call, shape, algorithm, ArgsOf(call, layer, result[1], InBlocks(result, block)));
 }
 
 void Define(Definition& definition) {

@@ -42,10 +42,16 @@ Layout InBlocks(const mxnet::TShape& shape, int64_t block) {
   return layout;
 }
 
-std::array<int64_t, 2> PairOf(const nnvm::NodeAttrs& attrs, std::string_view name,
-                              int64_t fallback) {
-  const std::vector<int64_t> values = Integers(attrs, name);
-  return {values.size() > 1 ? values[0] : fallback, values.empty() ? fallback : values.back()};
+std::array<Window, 3> WindowsOf(const nnvm::NodeAttrs& attrs) {
+  std::array<Window, 3> windows;
+  const auto read = [&](std::string_view name, int64_t Window::* field) {
+    const std::vector<int64_t> values = Integers(attrs, name);
+    for (size_t k = 0; k < std::min<size_t>(values.size(), 3); ++k)
+      windows[2 - k].*field = values.rbegin()[k];
+  };
+  read("kernel", &Window::size), read("stride", &Window::stride);
+  read("pad", &Window::pad), read("dilate", &Window::dilation);
+  return windows;
 }
 
 int64_t WidestBlock() {

@@ -6,10 +6,14 @@
 
 namespace mxop {
 
-// Of a window's argument such as "stride", for the rows and for the columns. Data of one dimension
-// has only columns.
-std::array<int64_t, 2> PairOf(const nnvm::NodeAttrs& attrs, std::string_view name,
-                              int64_t fallback);
+// From an operator's kernel, stride, pad and dilate, for the slices, the rows and the columns. Data
+// of fewer dimensions has only the last of those.
+std::array<Window, 3> WindowsOf(const nnvm::NodeAttrs& attrs);
+
+// Of one of those three sides.
+inline int64_t LengthOf(const mxnet::TShape& shape, int side) {
+  return shape.ndim() + side >= 5 ? shape[shape.ndim() + side - 3] : 1;
+}
 
 // The most channels that MKLDNN's blocks hold on this processor. It is 1 if MKLDNN is turned off.
 int64_t WidestBlock();

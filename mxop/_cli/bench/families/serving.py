@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import os
 import re
 import tempfile
 import warnings
@@ -73,29 +75,45 @@ def serve(case: Case, optimizes: bool) -> Step:
     return lambda: net(mx.nd.array(request)).asnumpy()
 
 
-def _onnx_step(case: Case) -> Step | None:
-    """None if the model cannot be exported, or then does not run."""
-    import os
-
-    import mxnet as mx
+def _onnx_runtime(path: str, threads: int) -> Callable[[Any], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = int(os.environ["OMP_NUM_THREADS"]), 4
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    return functools.partial(onnxruntime.InferenceSession(path, options).run, None)
+
+
+def _openvino(path: str, threads: int) -> Callable[[Any], Any]:
+    import openvino
+
+    # By default it rounds to bfloat16 where the processor has that.
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings["INFERENCE_NUM_THREADS"] = str(threads)
+    return openvino.Core().compile_model(path, "CPU", settings).create_infer_request().infer
+
+
+def _onnx_step(load: Callable[[str, int], Callable[[Any], Any]], case: Case) -> Step | None:
+    """None if the peer is not installed, or the model cannot be exported or then does not run."""
+    import mxnet as mx
+
     with _exported(case) as (symbol, parameters, request):
         try:
             path = mx.onnx.export_model(
                 symbol, parameters, [case.shape], "float32", f"{symbol}.onnx"
             )
-            session = onnxruntime.InferenceSession(path, options)
-            session.run(None, {"data": request})
+            predict = load(path, int(os.environ["OMP_NUM_THREADS"]))
+            predict({"data": request})
         except Exception:
             return None
-    return lambda: session.run(None, {"data": request})
+    return lambda: predict({"data": request})
 
 
 def mxnet_step(case: Case) -> Step:
     return serve(case, optimizes=False)
 
 
-PEERS = {"optimize_for": lambda case: serve(case, optimizes=True), "ONNX Runtime": _onnx_step}
+PEERS = {
+    "optimize_for": lambda case: serve(case, optimizes=True),
+    "ONNX Runtime": functools.partial(_onnx_step, _onnx_runtime),
+    "OpenVINO": functools.partial(_onnx_step, _openvino),
+}

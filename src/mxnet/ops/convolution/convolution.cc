@@ -16,69 +16,102 @@ enum Input { kData, kWeight, kBias };
 constexpr char kMisfit[] = "its shapes do not fit its window";
 
 struct ConvolutionPlan {
-  Windows windows;
-  std::optional<Algorithm> algorithm;  // none if the shapes do not fit the windows
+  ConvolutionShape shape;
+  Choice choice;
 };
 
 // `data` is the index of the data among the call's inputs.
-ConvolutionShape ShapeIn(const Call& call, int data, const Windows& windows) {
-  return {windows, call.Input(data).shape, call.Input(data + kWeight).shape,
-          data ? call.Input(0).shape : call.Result(0).shape, data == 0};
+const TShape& ResultIn(const Call& call, int data) {
+  return data ? call.Input(0).shape : call.Result(0).shape;
 }
 
 const ConvolutionPlan& PlanOf(const Call& call, int data) {
   return call.PlanFrom<ConvolutionPlan>([&]() -> ConvolutionPlan {
-    const ConvolutionShape shape = ShapeIn(call, data, Windows(call.attrs));
-    if (!shape.Fits(call.Input(data + kWeight).shape[0])) return {shape, {}};
-    return {shape, ChooseAlgorithm(shape, shape.is_forward && !call.context.is_train)};
+    const ConvolutionShape shape(Windows(call.attrs), call.Input(data).shape,
+                                 call.Input(data + kWeight).shape, ResultIn(call, data));
+    return {shape, shape.fits ? Choose(shape, data == 0, !call.context.is_train) : Choice()};
   });
 }
 
 bool Supports(const Call& call, int data) {
-  if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
-  const TShape &x = call.Input(data).shape, &y = data ? call.Input(0).shape : call.Result(0).shape;
+  const TShape &x = call.Input(data).shape, &y = ResultIn(call, data);
   if (!HasChannelsFirst(call.attrs)) return call.Decline("it has its channels last");
-  if (x.ndim() > 4) return call.Decline("it is 3-D");
   if (x.Size() == 0 || y.Size() == 0) return call.Decline("it is empty");
-  if (y.ndim() != x.ndim()) return call.Decline(kMisfit);
-  const auto& [windows, algorithm] = PlanOf(call, data);
-  if (!algorithm) return call.Decline(kMisfit);
-  const ConvolutionShape shape = ShapeIn(call, data, windows);
-  const bool is_quick_backward = shape.columns.size <= 3 && shape.columns.stride > 1;
-  if (shape.inputs == 1 && BlockOf(call, data) > 1 && shape.BlockInStock() > 1 &&
-      (!data || is_quick_backward)) {
+  if (y.ndim() != x.ndim() || !PlanOf(call, data).shape.fits) return call.Decline(kMisfit);
+  const auto& [shape, choice] = PlanOf(call, data);
+  if (!data && call.Input(0).dtype == mshadow::kFloat64 && shape.IsWrongWithoutMkldnn())
+    return true;
+  if (!call.IsAllFloat32()) return false;
+  if (!data && !UsesMkldnn() && shape.IsWrongWithoutMkldnn()) return true;
+  if (!HasWideVectors(call)) return false;
+  if (data && call.Wants(kWeight) && shape.HasWrongGradientInMkldnn()) return true;
+  const Window across = shape.sides[2].window;
+  if (shape.inputs == 1 && shape.groups > 1 && BlockOf(call, data) > 1 &&
+      shape.BlockInStock(!data) > 1 && (!data || (across.size <= 3 && across.stride > 1))) {
     return call.Decline(
         "stock runs this pass of a blocked depthwise one as fast as the memory allows");
   }
-  return algorithm != Algorithm::kStock || call.Decline("stock's kernel is as fast for its shape");
+  const bool repays = data && !call.Wants(kData)    ? choice.repays_weight
+                      : data && call.Wants(kWeight) ? choice.repays_both
+                                                    : choice.repays_data;
+  return repays || call.Decline("stock's kernel is as fast for its shape");
 }
 
-void ConvolveOrGiveUp(Call& call, const ConvolutionShape& shape, const ConvolutionArgs& args) {
-  if (!Convolve(call, shape, shape.groups, *PlanOf(call, !shape.is_forward).algorithm, args))
-    call.GiveUp("a weight or its gradient is not finite");
+// One product at a time.
+void DeconvolveDoubles(Call& call, const ConvolutionShape& shape) {
+  const Tensor result = call.Write(0);
+  const auto read = [&](int input) {
+    return static_cast<const double*>(call.Read(input, {}, Aliasing::kApart).data);
+  };
+  const double *data = read(kData), *weights = read(kWeight);
+  const double* const bias = call.input_count > kBias ? read(kBias) : nullptr;
+  const Side &rows = shape.sides[1], &columns = shape.sides[2];
+  double* to = static_cast<double*>(result.data);
+  for (int64_t plane = 0; plane < shape.batch * shape.x_channels(); ++plane, to += shape.x_pixels) {
+    const int64_t channel = plane % shape.x_channels();
+    for (int64_t i = 0; i < shape.x_pixels; ++i)
+      to[i] = (result.adds() ? to[i] : 0) + (bias ? bias[channel] : 0);
+    for (int64_t term = 0; term < shape.outputs * shape.taps; ++term) {
+      const int64_t k = term / shape.taps, tap = term % shape.taps;
+      const int64_t filter = channel / shape.inputs * shape.outputs + k;
+      const double weight =
+          weights[(filter * shape.inputs + channel % shape.inputs) * shape.taps + tap];
+      const double* const from = data + (plane / shape.inputs * shape.outputs + k) * shape.y_pixels;
+      const Side::Run down = rows.RunOf(tap / columns.window.size),
+                      across = columns.RunOf(tap % columns.window.size);
+      for (int64_t i = 0; i < down.count; ++i) {
+        for (int64_t j = 0; j < across.count; ++j) {
+          to[(down.input + i * rows.in_step()) * columns.inputs + across.input +
+             j * columns.in_step()] +=
+              weight * from[(down.output + i) * columns.outputs + across.output + j];
+        }
+      }
+    }
+  }
 }
 
 void Forward(Call& call) {
   if (!call.Wants(0)) return;
-  const ConvolutionShape shape = ShapeIn(call, 0, PlanOf(call, 0).windows);
+  const auto& [shape, choice] = PlanOf(call, 0);
+  if (call.Input(0).dtype == mshadow::kFloat64) return DeconvolveDoubles(call, shape);
   ConvolutionArgs args{};
-  args.y = WriteImage(call, 0, shape.BlockInStock());
+  args.y = WriteImage(call, 0, choice.of_data == Algorithm::kThin ? 1 : shape.BlockInStock(true));
   args.x = ReadImage(call, kData);
   args.weight = call.ReadFloats(kWeight);
   if (call.input_count > kBias) args.epilogue.bias = call.ReadFloats(kBias);
-  ConvolveOrGiveUp(call, shape, args);
+  ConvolveData(call, shape, choice.of_data, args);
 }
 
 void Backward(Call& call) {
-  const ConvolutionShape shape = ShapeIn(call, 1, PlanOf(call, 1).windows);
+  const auto& [shape, choice] = PlanOf(call, 1);
   ConvolutionArgs args{};
-  args.is_backward = true;
-  args.dx = WriteImage(call, kData, shape.BlockInStock());
+  args.dx =
+      WriteImage(call, kData, choice.of_data == Algorithm::kThin ? 1 : shape.BlockInStock(false));
   args.dweight = call.Write(kWeight);
   args.x = ReadImage(call, 1 + kData);
   const Image& dy = args.y = ReadImage(call, 0);
   args.weight = call.ReadFloats(1 + kWeight);
-  ConvolveOrGiveUp(call, shape, args);
+  ConvolveGradient(call, shape, choice.of_data, choice.of_weight, args);
   if (call.requests.size() <= kBias || !call.Wants(kBias)) return;
   Program program;
   StridedMap::Args sum(program);
@@ -104,35 +137,11 @@ const Registrar kConvolution(
      .backward = "_backward_Convolution",
      .define = Define,
      .traits = {.layouts = Layouts::kChooses, .has_weight = true, .is_layer = true}});
-const Registrar kDeconvolution({.name = "Deconvolution",
-                                .origin = Origin::kDescribed,
-                                .traits = {.layouts = Layouts::kChooses, .has_weight = true}});
+const Registrar kDeconvolution(
+    {.name = "Deconvolution",
+     .backward = "_backward_Deconvolution",
+     .define = Define,
+     .traits = {.layouts = Layouts::kChooses, .has_weight = true, .is_layer = true}});
 
 }  // namespace
-
-bool HasChannelsFirst(const nnvm::NodeAttrs& attrs) {
-  const std::string_view layout = Text(attrs, "layout");
-  return !IsGiven(attrs, "layout") || layout.substr(0, 2) == "NC";
-}
-
-bool Convolve(Call& call, const Windows& windows, int64_t groups, Algorithm algorithm,
-              ConvolutionArgs args) {
-  bool has_given_up = false;
-  args.groups = groups, args.rows = windows.rows, args.columns = windows.columns;
-  args.has_given_up = &has_given_up;
-  args.tile = algorithm == Algorithm::kLargeTiles ? 4 : 2;
-  if (algorithm == Algorithm::kDirect) {
-    call.Run<DirectConvolution>(args);
-  } else if (algorithm == Algorithm::kPlanar) {
-    call.Run<PlanarConvolution>(args);
-  } else if (algorithm == Algorithm::kDots) {
-    call.Run<DotConvolution>(args);
-  } else {
-    const cpu::InstructionSet widest = WidestSetFor({args.x, args.y, args.dx});
-    algorithm == Algorithm::kNarrow ? call.Run<NarrowConvolution>(args, widest)
-                                    : call.Run<WinogradConvolution>(args, widest);
-  }
-  return !has_given_up;
-}
-
 }  // namespace mxop

@@ -1,84 +1,91 @@
-// The shape of a convolution, and how to run one of our kernels on it.
+// The shape of a convolution, and how to run our kernels on it.
+//
+// A deconvolution is described by the convolution from its output to its data. So x is always the
+// array that the window slides over.
 #pragma once
 
-#include "kernels/convolution/convolution.h"
+#include "kernels/convolution/sides.h"
 #include "mxnet/operands/images.h"
 
 namespace mxop {
 
-// kDirect, kDots and kPlanar have no backward pass. convolution_choice.h picks one.
-enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles, kPlanar };
+// kernels/convolution/convolution.h says what each can do, and convolution_choice.h picks one.
+enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles, kPlanar, kThin };
 
+// What an operator's arguments say.
 struct Windows {
-  explicit Windows(Window both) : rows(both), columns(both) {}
-  explicit Windows(const nnvm::NodeAttrs& attrs) {
-    const auto size = PairOf(attrs, "kernel", 1), stride = PairOf(attrs, "stride", 1);
-    const auto pad = PairOf(attrs, "pad", 0), dilation = PairOf(attrs, "dilate", 1);
-    rows = {size[0], stride[0], pad[0], dilation[0]};
-    columns = {size[1], stride[1], pad[1], dilation[1]};
-  }
+  Windows(Window both, bool is_transposed)
+      : all{Window(), both, both}, is_transposed(is_transposed) {}
+  explicit Windows(const nnvm::NodeAttrs& attrs);
 
-  Window rows, columns;
+  std::array<Window, 3> all;
+  bool is_transposed;
+  bool has_target = false;  // a deconvolution's padding then follows from its shapes
 };
 
-struct ConvolutionShape : Windows {
-  ConvolutionShape(const Windows& windows, const mxnet::TShape& x, const mxnet::TShape& weight,
-                   const mxnet::TShape& y, bool is_forward)
-      : Windows(windows),
-        is_forward(is_forward),
-        x(x),
-        y(y),
-        inputs(weight[1]),
-        groups(x[1] / std::max<int64_t>(inputs, 1)),
-        outputs(y[1] / std::max<int64_t>(groups, 1)) {}
+class ConvolutionShape {
+ public:
+  // `result` is the forward pass's.
+  ConvolutionShape(const Windows& windows, const mxnet::TShape& data, const mxnet::TShape& weight,
+                   const mxnet::TShape& result);
 
-  // MXNet lets users pass any array to backward().
-  bool Fits(int64_t filters) const {
-    const auto fits = [&](Window window, int axis) {
-      const int64_t room = x[axis] + 2 * window.pad - (window.size - 1) * window.dilation - 1;
-      return window.pad >= 0 && room >= 0 && y[axis] == room / window.stride + 1;
-    };
-    return y[0] == x[0] && y[1] == filters && fits(columns, x.ndim() - 1) &&
-           (x.ndim() == 3 || fits(rows, 2));
-  }
+  int64_t x_channels() const { return groups * inputs; }
+  int64_t y_channels() const { return groups * outputs; }
+  bool is_volume() const { return sides[0].inputs * sides[0].outputs * sides[0].window.size > 1; }
 
   // A dense layer in all but name, as in squeeze-and-excitation.
   bool IsDense() const {
-    return groups == 1 && rows.size * columns.size == 1 && !rows.pad && !columns.pad &&
-           rows.stride * columns.stride == 1 && int64_t(x.Size()) == x[0] * x[1];
+    const auto is_point = [](const Side& side) {
+      return side.window.stride == 1 && !side.window.pad;
+    };
+    return groups == 1 && taps * x_pixels == 1 && std::all_of(sides.begin(), sides.end(), is_point);
   }
 
-  // Of stock's y, or else of its dx. MKLDNN uses the widest blocks that no group has to share.
-  int64_t BlockInStock() const {
-    const bool is_depthwise = groups > 1 && inputs == 1 && outputs == 1;
-    for (int64_t block = WidestBlock(); block >= 8; block /= 2) {
-      const bool suits = inputs % block == 0 || (is_forward && groups == 1 && inputs == 3);
-      if (is_depthwise ? groups % block == 0 : suits && outputs % block == 0) {
-        return IsBlockedInStock(is_depthwise) ? block : 1;
-      }
-    }
-    return 1;
+  // Stock's own deconvolution, which takes no volumes, misplaces such windows.
+  bool IsWrongWithoutMkldnn() const {
+    const auto is_hard = [](const Side& side) {
+      return std::min(side.window.stride, side.window.dilation) > 1;
+    };
+    return is_transposed && rank < 5 && std::any_of(sides.begin(), sides.end(), is_hard);
   }
 
-  // MKLDNN's kernels for blocks leave some windows to one for plain arrays.
-  bool IsBlockedInStock(bool is_depthwise) const {
-    for (const Window window : {rows, columns}) {
-      if (window.pad > std::min<int64_t>((window.size - 1) / 2 * window.dilation, 3)) return false;
-      const int64_t pad_of_dy = (window.size - 1) * window.dilation - window.pad;
-      if (!is_forward && window.dilation > 1 && (is_depthwise || pad_of_dy > 3)) return false;
-    }
-    return !is_depthwise || x.ndim() == 4;
+  // Of the weights. It happens with some volumes that are no deeper than their windows.
+  bool HasWrongGradientInMkldnn() const {
+    const auto is_hard = [](const Side& side) {
+      return side.window.stride > 1 && side.window.pad > 0;
+    };
+    return rank == 5 && outputs >= 8 && std::any_of(sides.begin(), sides.end(), is_hard);
   }
 
-  const bool is_forward;
-  const mxnet::TShape &x, &y;
-  const int64_t inputs, groups, outputs;  // the channels are those of one group
+  // Of stock's result, or else of its data's gradient.
+  int64_t BlockInStock(bool is_forward) const { return blocks_[is_forward == is_transposed]; }
+
+  const bool is_transposed;
+  const int rank;  // of the arrays
+  const int64_t batch;
+  int64_t inputs;  // these channels are those of one group
+  const int64_t groups, outputs;
+  std::array<Side, 3> sides;
+  int64_t taps = 1, x_pixels = 1, y_pixels = 1;  // of an image
+  double useless = 0;                            // the share of the taps that meet padding
+  bool has_channels_last = false;
+  bool fits;  // MXNet lets users pass any array to backward(). If not, ignore the rest
+
+ private:
+  int64_t FindBlockInStock(bool of_x) const;
+  void Simplify();
+
+  int64_t blocks_[2] = {1, 1};  // of y and of x
 };
 
 bool HasChannelsFirst(const nnvm::NodeAttrs& convolution);
 
-// Fills in the rest of the arguments. False if the kernel has given up.
-[[nodiscard]] bool Convolve(Call& call, const Windows& windows, int64_t groups, Algorithm algorithm,
-                            ConvolutionArgs args);
+// The operator's forward pass. `args` have just its arrays, with its data as x and its result as y.
+void ConvolveData(Call& call, const ConvolutionShape& shape, Algorithm algorithm,
+                  ConvolutionArgs args);
+
+// Its backward pass, with the arrays named in the same way.
+void ConvolveGradient(Call& call, const ConvolutionShape& shape, Algorithm of_data,
+                      Algorithm of_weight, ConvolutionArgs args);
 
 }  // namespace mxop

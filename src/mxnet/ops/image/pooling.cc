@@ -20,21 +20,11 @@ bool IsGlobal(const NodeAttrs& attrs) { return Flag(attrs, "global_pool", false)
 bool RoundsUp(const NodeAttrs& attrs) { return Text(attrs, "pooling_convention") == "full"; }
 int IndexOfData(const Call& call) { return call.input_count / 2; }
 
-// `side` is 0 for the rows, and 1 for the columns.
-int64_t LengthOf(const TShape& shape, int side) {
-  return side ? shape[shape.ndim() - 1] : shape.ndim() == 4 ? shape[2] : 1;
-}
-
-Window WindowOf(const NodeAttrs& attrs, int side) {
-  return {PairOf(attrs, "kernel", 1)[side], PairOf(attrs, "stride", 1)[side],
-          PairOf(attrs, "pad", 0)[side]};
-}
-
 // It has no outputs if a window has no input, or padding is as wide as one.
 Pool::Axis SlidingAxis(const NodeAttrs& attrs, const TShape& x, int side) {
   const int64_t length = LengthOf(x, side);
   if (IsGlobal(attrs)) return {length, 1, {length}};
-  const Window window = WindowOf(attrs, side);
+  const Window window = WindowsOf(attrs)[side];
   if (window.stride < 1 || window.pad < 0 || window.pad >= window.size) return {};
   const int64_t room =
       length + 2 * window.pad - window.size + (RoundsUp(attrs) ? window.stride - 1 : 0);
@@ -45,16 +35,14 @@ Pool::Axis SlidingAxis(const NodeAttrs& attrs, const TShape& x, int side) {
 
 bool IsServedData(const Call& call, Call::Array x) {
   if (x.dtype != mshadow::kFloat32) return call.Decline("its data is not float32");
-  if (x.shape.Size() == 0) return call.Decline("it is empty");
-  return x.shape.ndim() <= 4 || call.Decline("it is 3-D");
+  return x.shape.Size() > 0 || call.Decline("it is empty");
 }
 
 // Null if our kernel takes the arguments.
 const char* WhyStock(const NodeAttrs& attrs, const TShape& x) {
   const std::string_view type = Text(attrs, "pool_type"), layout = Text(attrs, "layout");
   if (!type.empty() && type != "max" && type != "avg") return "its pool_type is not max or avg";
-  if (IsGiven(attrs, "layout") && layout != "NCHW" && layout != "NCW")
-    return "it has its channels last";
+  if (IsGiven(attrs, "layout") && layout.substr(0, 2) != "NC") return "it has its channels last";
   if (Text(attrs, "pooling_convention") == "same") return "its pooling_convention is same";
   const int sides = Integers(attrs, "kernel").size();
   if (sides != x.ndim() - 2 && (sides || IsMax(attrs))) return "its kernel does not give each side";
@@ -67,8 +55,8 @@ const char* WhyStock(const NodeAttrs& attrs, const TShape& x) {
 // short, which in the backward pass it judges by the shape of dy.
 bool IsBlockedInStock(const Call& call) {
   if (Integers(call.attrs, "kernel").empty()) return false;
-  for (int side = 0; side < 2 && !IsMax(call.attrs) && RoundsUp(call.attrs); ++side) {
-    const Window window = WindowOf(call.attrs, side);
+  for (int side = 0; side < 3 && !IsMax(call.attrs) && RoundsUp(call.attrs); ++side) {
+    const Window window = WindowsOf(call.attrs)[side];
     const int64_t room = LengthOf(call.Input(0).shape, side) + 2 * window.pad - window.size;
     if (window.stride < 1 || room % window.stride) return false;
   }
@@ -76,7 +64,7 @@ bool IsBlockedInStock(const Call& call) {
 }
 
 struct PoolingPlan {
-  Pool::Axis rows, columns;  // either has no outputs if stock must serve
+  Pool::Axis rows, lines, columns;  // one has no outputs if stock must serve
   bool is_max, is_blocked_in_stock;
 };
 
@@ -84,20 +72,26 @@ const PoolingPlan& PlanOf(const Call& call) {
   return call.PlanFrom<PoolingPlan>([&]() -> PoolingPlan {
     const TShape& x = call.Input(IndexOfData(call)).shape;
     if (WhyStock(call.attrs, x)) return {};
-    return {SlidingAxis(call.attrs, x, 0), SlidingAxis(call.attrs, x, 1), IsMax(call.attrs),
-            IsBlockedInStock(call)};
+    const bool is_volume = x.ndim() == 5;
+    return {SlidingAxis(call.attrs, x, !is_volume), SlidingAxis(call.attrs, x, is_volume),
+            SlidingAxis(call.attrs, x, 2), IsMax(call.attrs), IsBlockedInStock(call)};
   });
 }
 
 bool Supports(const Call& call, int) {
   const Call::Array x = call.Input(IndexOfData(call));
   if (!IsServedData(call, x)) return false;
-  if (PlanOf(call).rows.outputs && PlanOf(call).columns.outputs) return true;
+  const PoolingPlan& plan = PlanOf(call);
+  if (plan.lines.outputs && plan.rows.outputs && plan.columns.outputs) return true;
   const char* const reason = WhyStock(call.attrs, x.shape);
   return call.Decline(reason ? reason : "its padding could fill a window");
 }
 
 void RunPool(Call& call, Pool::Args args) {
+  for (Image* image : {&args.x, &args.y, &args.places}) {
+    const int64_t lines = image == &args.x ? args.lines.inputs : args.lines.outputs;
+    image->height /= lines, image->width *= lines;
+  }
   if (args.x.channels % 8) ShareVectors(args.x), ShareVectors(args.y), ShareVectors(args.places);
   call.Run<Pool>(args, WidestSetFor({args.x, args.y, args.places}));
 }
@@ -110,23 +104,24 @@ Image PlacesIn(const Tensor& workspace, Image y) {
 
 void Forward(Call& call) {
   if (!call.Wants(0)) return;
-  const auto& [rows, columns, is_max, _] = PlanOf(call);
+  const auto& [rows, lines, columns, is_max, _] = PlanOf(call);
   const Image y = WriteImage(call, 0, BlockOf(call, 0));
   const Image places =
       is_max && call.IsRecorded(kPlaces) ? PlacesIn(call.WriteHidden(kPlaces), y) : Image();
-  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, rows, columns});
+  RunPool(call, {is_max, false, ReadImage(call, 0), y, places, rows, columns, lines});
 }
 
 void Backward(Call& call) {
   const int data = IndexOfData(call);
   call.CheckGradient(call.Input(data + 1).shape, mshadow::kFloat32);
   if (!call.Wants(0)) return;
-  const auto& [rows, columns, is_max, _] = PlanOf(call);
+  const auto& [rows, lines, columns, is_max, _] = PlanOf(call);
   const Tensor workspace = is_max ? call.Read(kSavedPlaces) : Tensor{};
   if (is_max && !Pool::IsPlace(*static_cast<const int32_t*>(workspace.data)))
     call.GiveUp("stock ran its forward pass");
   const Image dx = WriteImage(call, 0, BlockOf(call, data)), dy = ReadImage(call, 0);
-  RunPool(call, {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(), rows, columns});
+  RunPool(call,
+          {is_max, true, dx, dy, is_max ? PlacesIn(workspace, dy) : Image(), rows, columns, lines});
 }
 
 void Define(Definition& definition) {

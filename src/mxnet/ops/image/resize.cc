@@ -85,23 +85,15 @@ void Repeat(Call& call, bool is_backward) {
 // backward pass has the inputs (dy, x, weight).
 void Deconvolve(Call& call, bool is_backward) {
   const int64_t scale = Number(call.attrs, "scale", 1);
-  const Image out = WriteImage(call, 0, 1), in = ReadImage(call, 0);
-  const Windows windows(Window{2 * scale - scale % 2, scale, scale / 2});
+  const ConvolutionShape shape({Window{2 * scale - scale % 2, scale, scale / 2}, true},
+                               call.Input(is_backward).shape, call.Input(1 + is_backward).shape,
+                               is_backward ? call.Input(0).shape : call.Result(0).shape);
   ConvolutionArgs args{};
-  args.weight = static_cast<const float*>(call.Read(1 + is_backward).data);
-  const auto run = [&](bool is_turned, const Image& large, const Image& small, const Image& dx) {
-    args.is_backward = is_turned, args.x = large, args.y = small, args.dx = dx;
-    if (!Convolve(call, windows, in.channels, Algorithm::kNarrow, args))
-      call.GiveUp("a weight or its gradient is not finite");
-  };
-  if (is_backward) {
-    args.dweight = call.Write(1);
-    run(true, in, ReadImage(call, 1), {});  // which gives up if either pass would
-    args.dweight = {};
-    run(false, in, out, {});
-  } else {
-    run(true, out, in, out);
-  }
+  (is_backward ? args.dx : args.y) = WriteImage(call, 0, 1);
+  args.x = ReadImage(call, is_backward), args.weight = call.ReadFloats(1 + is_backward);
+  if (!is_backward) return ConvolveData(call, shape, Algorithm::kNarrow, args);
+  args.y = ReadImage(call, 0), args.dweight = call.Write(1);
+  ConvolveGradient(call, shape, Algorithm::kNarrow, Algorithm::kNarrow, args);
 }
 
 void DefineUpSampling(Definition& definition) {

@@ -1,0 +1,218 @@
+// How the direct kernels find an output's inputs where they lie, as offsets for the matrix kernel.
+//
+// If every tap of every output meets an input, the windows are whole, and one product takes them
+// all. Otherwise each tap gets a product of its own, over just the outputs at which it is not in
+// the padding. That also serves any stride of a turned pass.
+#pragma once
+
+#include "cpu/planes.h"
+#include "kernels/convolution/sides.h"
+
+namespace mxop::direct {
+
+using namespace cpu;
+
+// Within an image.
+inline int64_t OffsetOf(const Image& image, int64_t channel) {
+  const int64_t lane = image.block == 1    ? 0
+                       : image.block == 16 ? channel % 16
+                                           : channel % image.block;
+  return (channel - lane) * image.pixels() + lane;
+}
+
+class Windows {
+ public:
+  // Of one tap: the outputs that have it, counted from the start of their range, and their inputs.
+  struct Pairs {
+    int64_t tap, count;
+    const int64_t *outputs, *inputs;
+  };
+
+  explicit Windows(const Reading& reading) : from(reading.from), sides_(reading.sides) {
+    for (int k = 0; k < 3; ++k) {
+      for (int64_t tap = 0; tap < sides_[k].window.size; ++tap) {
+        is_whole &= runs_[k].emplace_back(sides_[k].RunOf(tap)).count == sides_[k].outputs;
+      }
+    }
+  }
+
+  // For whole windows: from an output's corner to its input at each tap.
+  template <class Visitor>
+  void ForEachTap(Visitor&& visit) const {
+    int64_t tap = 0;
+    for (const Side::Run& slice : runs_[0]) {
+      for (const Side::Run& row : runs_[1]) {
+        for (const Side::Run& column : runs_[2])
+          visit(tap++, PixelAt(slice.input, row.input, column.input));
+      }
+    }
+  }
+
+  // Outputs are numbered through the batch.
+  void FindCorners(Range outputs, int64_t* corners) const {
+    const int64_t step = sides_[2].in_step() * from.block;
+    ForEachLine(outputs, [&](int64_t image, int64_t slice, int64_t row, Range columns, int64_t at) {
+      const int64_t first =
+          image + PixelAt(slice * sides_[0].in_step(), row * sides_[1].in_step(), 0);
+      for (int64_t j = columns.begin; j < columns.end; ++j) corners[at + j] = first + j * step;
+    });
+  }
+
+  // `memory` has two numbers for each output and tap. The outputs are given times `step`.
+  void FindPairs(Range outputs, int64_t step, int64_t* memory, std::vector<Pairs>& all) const {
+    const int64_t size = outputs.size(), across = runs_[2].size(), down = runs_[1].size();
+    all.resize(runs_[0].size() * down * across);
+    for (int64_t tap = 0; tap < int64_t(all.size()); ++tap)
+      all[tap] = {tap, 0, memory + 2 * tap * size, memory + (2 * tap + 1) * size};
+    const int64_t out_step = sides_[2].out_step(), in_step = sides_[2].in_step() * from.block;
+    const auto steps_to = [&](int64_t length) {
+      return out_step == 1 ? length : DivideUp(length, out_step);
+    };
+    ForEachLine(outputs, [&](int64_t image, int64_t slice, int64_t row, Range columns, int64_t at) {
+      for (int64_t line = 0, t = 0; t < int64_t(runs_[0].size()); ++t) {
+        const int64_t z = InputOf(0, t, slice);
+        for (int64_t r = 0; r < down; ++r, ++line) {
+          const int64_t y = z < 0 ? -1 : InputOf(1, r, row);
+          for (int64_t s = 0; y >= 0 && s < across; ++s) {
+            const Side::Run run = runs_[2][s];
+            const int64_t begin = steps_to(std::max<int64_t>(columns.begin - run.output, 0));
+            const int64_t end =
+                std::min(steps_to(std::max<int64_t>(columns.end - run.output, 0)), run.count);
+            Pairs& pairs = all[line * across + s];
+            int64_t* const to = memory + 2 * pairs.tap * size + pairs.count;
+            const int64_t output = (at + run.output + begin * out_step) * step,
+                          apart = out_step * step;
+            const int64_t input = image + PixelAt(z, y, run.input) + begin * in_step;
+            for (int64_t i = 0; i < end - begin; ++i)
+              to[i] = output + i * apart, to[size + i] = input + i * in_step;
+            pairs.count += std::max<int64_t>(end - begin, 0);
+          }
+        }
+      }
+    });
+    all.erase(std::remove_if(all.begin(), all.end(), [](const Pairs& each) { return !each.count; }),
+              all.end());
+  }
+
+  const Image from;
+  bool is_whole = true;
+
+ private:
+  int64_t PixelAt(int64_t slice, int64_t row, int64_t column) const {
+    return ((slice * sides_[1].inputs + row) * sides_[2].inputs + column) * from.block;
+  }
+
+  // -1 if it has none.
+  int64_t InputOf(int axis, int64_t tap, int64_t output) const {
+    const Side::Run run = runs_[axis][tap];
+    const int64_t step = sides_[axis].out_step(), distance = output - run.output;
+    const int64_t number = step == 1 ? distance : distance / step;
+    const bool has_one = number >= 0 && number < run.count && number * step == distance;
+    return has_one ? run.input + number * sides_[axis].in_step() : -1;
+  }
+
+  // Calls visit(where the image starts, slice, row, columns, the number in the range of column 0).
+  template <class Visitor>
+  MXOP_INLINE void ForEachLine(Range outputs, Visitor&& visit) const {
+    const int64_t width = sides_[2].outputs, height = sides_[1].outputs,
+                  line = outputs.begin / width;
+    int64_t row = line % height, slice = line / height % sides_[0].outputs;
+    int64_t image = line / height / sides_[0].outputs;
+    for (int64_t at = line * width - outputs.begin; at < outputs.size(); at += width) {
+      visit(image * from.channels * from.pixels(), slice, row,
+            Range{std::max<int64_t>(-at, 0), std::min(width, outputs.size() - at)}, at);
+      if (++row == height) row = 0, ++slice;
+      if (slice == sides_[0].outputs) slice = 0, ++image;
+    }
+  }
+
+  const std::array<Side, 3> sides_;
+  std::vector<Side::Run> runs_[3];
+};
+
+// A copy of some images at a time, where that repays itself. With few channels a product for each
+// tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
+// many channels are turned into blocks, in which those lie side by side.
+class Source {
+ public:
+  Source(const Reading& given, bool may_pad, bool may_block, Context& context)
+      : reading(given), at_once(given.from.batch), given_(given.from), threads_(context.threads) {
+    constexpr int64_t kMostElements = 1 << 20;
+    Reading padded = given;
+    double products = 1, all = 1;
+    for (int k = 0; k < 3; ++k) {
+      Side& side = padded.sides[k];
+      products *= side.CountProducts(), all *= side.outputs * side.window.size;
+      const int64_t reach = (side.window.size - 1) * side.window.dilation;
+      margins_[k] =
+          side.is_turned ? std::max<int64_t>(reach - side.window.pad, 0) : side.window.pad;
+      side.inputs += 2 * margins_[k],
+          side.window.pad += side.is_turned ? margins_[k] : -margins_[k];
+      may_pad &= side.out_step() == 1;
+    }
+    is_padded = may_pad && given.inputs < 16 && products < all && 3 * products > all;
+    if (is_padded) {
+      reading = padded;
+      reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
+      reading.from.width = padded.sides[2].inputs;
+    } else if (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
+               given.outputs * products >= 48 * given_.pixels()) {
+      reading.from.block = kPixelLanes,
+      reading.from.channels = RoundUp(given_.channels, kPixelLanes);
+    } else {
+      return;
+    }
+    const int64_t each = reading.from.channels * reading.from.pixels();
+    at_once = std::clamp<int64_t>(kMostElements / each, 1, given_.batch);
+    reading.from.data = context.Allocate<float>(at_once * each);
+  }
+
+  // Returns where the first of them then starts.
+  const float* Read(Range images) const {
+    const Image& copy = reading.from;
+    if (copy.data == given_.data) return given_.At(images.begin, 0);
+    const int64_t planes = copy.channels / copy.block, count = images.size() * planes;
+    const int threads = ThreadsFor(count * copy.block * copy.pixels(), threads_);
+    ParallelFor(count * threads, threads, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        const int64_t plane = task / threads, image = images.begin + plane / planes;
+        float* const to = copy.data + plane * copy.block * copy.pixels();
+        if (is_padded) {
+          Pad(given_.At(image, plane % planes * copy.block), to,
+              Range::Part(copy.height, threads, task % threads));
+          continue;
+        }
+        const Range own = Range::Part(copy.pixels(), threads, task % threads);
+        Plane(given_, Grouping::Whole(given_.channels), image, plane % planes)
+            .Read(own.begin, own.size(), reinterpret_cast<Pixel*>(to) + own.begin);
+      }
+    });
+    return copy.data;
+  }
+
+  Reading reading;  // of the copy
+  int64_t at_once;
+  bool is_padded;
+
+ private:
+  void Pad(const float* from, float* to, Range lines) const {
+    const int64_t line = given_.width * given_.block, margin = margins_[2] * given_.block;
+    const int64_t height = reading.sides[1].inputs, inside = height - 2 * margins_[1];
+    int64_t slice = lines.begin / height - margins_[0], row = lines.begin % height;
+    for (int64_t at = lines.begin; at < lines.end; ++at, ++row) {
+      if (row == height) row = 0, ++slice;
+      float* const own = to + at * (line + 2 * margin);
+      const int64_t source = slice * inside + row - margins_[1];
+      const bool has_pixels =
+          slice >= 0 && uint64_t(row - margins_[1]) < uint64_t(inside) && source < given_.height;
+      std::fill_n(own, has_pixels ? margin : line + 2 * margin, 0);
+      if (has_pixels) std::fill_n(std::copy_n(from + source * line, line, own + margin), margin, 0);
+    }
+  }
+
+  const Image given_;
+  const int threads_;
+  int64_t margins_[3];
+};
+
+}  // namespace mxop::direct
