@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import re
 from typing import Any, Callable
 
 import mxnet as mx
@@ -23,9 +24,23 @@ NUDGES = [8, 8]
 MORE_NUDGES = NUDGES + [64] * 6
 # These give a gradient that is not the derivative, on purpose.
 OWN_GRADIENTS = "BlockGrad", "stop_gradient", "Loss", "loss", "Output", "_ste", "gradientmultiplier"
+
+
+def _numbers(arguments: dict[str, str], name: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", arguments.get(name, ""))))
+
+
+def _exceeds_one(arguments: dict[str, str], name: str) -> bool:
+    return max(_numbers(arguments, name), default=1) > 1
+
+
 # Where docs/differences.md says that stock is wrong in float64 too: an operator, and a test of its
 # arguments.
 STOCK_FAULTS: dict[str, Callable[[dict[str, str]], bool]] = {
+    "Convolution": lambda given: (
+        len(_numbers(given, "kernel")) == 3 and _exceeds_one(given, "stride")
+    ),
+    "Deconvolution": lambda given: _exceeds_one(given, "stride") and _exceeds_one(given, "dilate"),
     "RNN": lambda given: given.get("use_sequence_length") in ("True", "1"),
     "LeakyReLU": lambda given: float(given.get("slope", 0)) < 0,
     "SequenceLast": lambda given: given.get("use_sequence_length") in ("True", "1"),

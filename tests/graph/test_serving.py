@@ -110,7 +110,7 @@ STOCKS_LAYERS = {
     "few units": ((2000, 3), None),
 }
 WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows", "long"]
-WITH_WEIGHTS += ["mostly padding", "groups", "volume", "doubling"]
+WITH_WEIGHTS += ["mostly padding", "groups", "volume", "transposed"]
 
 
 class Model:
@@ -356,7 +356,7 @@ def test_a_new_thread_draws_stocks_numbers_and_seeds_nothing_else(tmp_path):
             lambda: print(mx.nd.random.uniform(shape=3).asnumpy()),
             lambda: print(dropout.eval(x=mx.nd.ones(9))[0].asnumpy()),
             lambda: (mx.random.seed(5), print(mx.nd.random.normal(shape=3).asnumpy())),
-            *[lambda: predict(model.request())] * 20,
+            *[lambda: (mx.nd.ones(3).sum().wait_to_read(), predict(model.request()))] * 20,
         ]
         mx.profiler.set_config(profile_all=True, filename=sys.argv[1])
         mx.profiler.set_state("run")
@@ -365,7 +365,8 @@ def test_a_new_thread_draws_stocks_numbers_and_seeds_nothing_else(tmp_path):
             thread.start(), thread.join()
         mx.nd.waitall(), mx.profiler.dump()
         events = json.load(open(sys.argv[1]))["traceEvents"]
-        print(sum(each["name"] == "ResourceParallelRandomSetSeed" for each in events) // 2)
+        seedings = [each for each in events if each["name"] == "ResourceParallelRandomSetSeed"]
+        print(len({each["ts"] for each in seedings if each["ph"] == "B"}))
     """
     (*of_stock, seedings_in_stock), (*ours, seedings) = (
         run_python(code, tmp_path / each, MXOP_REPLACE=each).stdout.splitlines()

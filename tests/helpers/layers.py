@@ -47,6 +47,15 @@ def convolution(draw, shape, channels=None):
     return of_rank("Conv{}", shape)(channels or shape[1], size, padding=size // 2)
 
 
+def up_and_down(_, shape):
+    window = (4, 2, 1) if len(shape) < 5 else (2, 2, 0)  # or stock's gradient may be wrong
+    up, down = (
+        of_rank("Conv{}Transpose", shape)(16, *window),
+        of_rank("Conv{}", shape)(shape[1], *window),
+    )
+    return Formula(lambda F, x, up, down: down(up(x)), up, down)
+
+
 def convolution_to(channels):
     return functools.partial(convolution, channels=channels)
 
@@ -456,10 +465,6 @@ STOCK = {
         shape[1], 3, padding=1, groups=shape[1]
     ),
     "deconvolution": lambda _, shape: of_rank("Conv{}Transpose", shape)(shape[1], 3, padding=1),
-    "strided convolution and its transpose": lambda _, shape: Formula(
-        lambda F, x, up, down: down(up(x)),
-        of_rank("Conv{}Transpose", shape)(16, 4, 2, 1),
-        of_rank("Conv{}", shape)(shape[1], 4, 2, 1),
-    ),
+    "strided convolution and its transpose": up_and_down,
     "dropout": lambda *_: nn.Dropout(0.25),
 }

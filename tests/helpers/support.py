@@ -82,7 +82,12 @@ def blocked(array):
     """The same float32 values in MKLDNN's layout, as a convolution leaves them."""
     channels, kernel = array.shape[1], (1,) * (array.ndim - 2)
     identity = mx.nd.eye(channels).reshape((channels, channels, *kernel))
-    result = mx.nd.Convolution(array, identity, kernel=kernel, num_filter=channels, no_bias=True)
+    own = {"kernel": kernel, "num_filter": channels, "no_bias": True}
+    if array.shape[2:] == (1, 1):
+        # mxop leaves one pixel plain, but hands back a window that is nearly all padding.
+        identity = identity.pad("constant", (0,) * 4 + (3,) * 4)
+        own.update(kernel=(7, 7), pad=(3, 3))
+    result = mx.nd.Convolution(array, identity, **own)
     assert is_blocked(result)
     return result
 

@@ -197,7 +197,7 @@ TRAININGS = {
     "two devices": (partial(two_devices, False), None),
     "on the kvstore": (partial(two_devices, True), "the kvstore does the update"),
     "numpy mode": (numpy_mode, None),
-    "blocked weights": (blocked_weights, "stock's kernel is as fast for its shape"),
+    "blocked weights": (blocked_weights, None),
     "no momentum": (partial(train, "sgd", momentum=0), None),
     "float64": (partial(train, "adam", ("float64", "float32")), None),
     "a scale in an array": (lambda: train("bertadam", batch_size=mx.nd.array([4])), None),

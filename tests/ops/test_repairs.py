@@ -150,6 +150,18 @@ def test_a_parameter_that_allows_no_sample_gives_nan(bad):
             assert np.isnan(samples.asnumpy()).tolist() == [[True] * 3, [False] * 3]
 
 
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("reshape", [mx.sym.flatten, lambda y: y.reshape((2, -1))])
+def test_a_blocked_volume_is_reshaped_in_place(rng, reshape, trains):
+    x = rng.normal(size=(2, 32, 2, 3, 4)).astype("float32")
+    own = {"kernel": (1, 1, 1), "num_filter": 32, "no_bias": True}
+    y = mx.sym.Convolution(mx.sym.var("x"), mx.sym.var("weight"), **own)
+    arrays = {"x": nd.array(x), "weight": nd.eye(32).reshape(32, 32, 1, 1, 1)}
+    gradients = {"x": nd.zeros(x.shape)} if trains else None
+    executor = reshape(y).reshape((-1, 4)).sign().bind(mx.cpu(), arrays, gradients)
+    assert (executor.forward(trains)[0].asnumpy() == np.sign(x).reshape(-1, 4)).all()
+
+
 def test_numpys_pad_takes_its_value():
     with mx.np_shape():
         assert mx.np.pad(mx.np.ones((1, 1)), ((0, 0), (1, 2)), constant_values=3).tolist() == [

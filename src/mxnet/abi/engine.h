@@ -17,7 +17,11 @@ struct EngineFunctions {
   const void* between[2];
   void (*push)(mxnet::Engine*, Job, mxnet::Context, const Variables&, const Variables&,
                mxnet::FnProperty, int priority, const char* name, bool waits);
-  const void* after[16];
+  const void* waits_and_destructors[6];
+  // It may keep the job, to push it with the next ones as one.
+  void (*push_synchronous)(mxnet::Engine*, mxnet::Engine::SyncFn, mxnet::Context, const Variables&,
+                           const Variables&, mxnet::FnProperty, int priority, const char* name);
+  const void* after[9];
 };
 
 }  // namespace mxop::abi

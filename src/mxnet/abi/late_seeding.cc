@@ -45,13 +45,21 @@ void Edit(EngineFunctions& functions) {
   functions.push = [](mxnet::Engine* engine, Job job, mxnet::Context context, const Variables& read,
                       const Variables& written, FnProperty property, int priority, const char* name,
                       bool waits) {
-    if (name && !std::strcmp(name, kSeeding) && context == mxnet::Context::CPU()) {
-      const std::lock_guard lock(mutex);
-      held.emplace(written[0], std::move(job)), holds_any = true;
-      return;
-    }
     Release(engine, written, property);
     stock.push(engine, std::move(job), context, read, written, property, priority, name, waits);
+  };
+  functions.push_synchronous = [](mxnet::Engine* engine, mxnet::Engine::SyncFn job,
+                                  mxnet::Context context, const Variables& read,
+                                  const Variables& written, FnProperty property, int priority,
+                                  const char* name) {
+    if (!name || std::strcmp(name, kSeeding) || context != mxnet::Context::CPU())
+      return stock.push_synchronous(engine, std::move(job), context, read, written, property,
+                                    priority, name);
+    const auto seed = [own = FromMxnet(job)](mxnet::RunContext on, auto finish) {
+      own(on), finish();
+    };
+    const std::lock_guard lock(mutex);
+    held.emplace(written[0], ForMxnetOnce<Job>(seed)), holds_any = true;
   };
 }
 

@@ -1,6 +1,7 @@
 // Arguments and indices with which stock divides by zero, or reads outside an array.
 #include <cmath>
 
+#include "mxnet/binding/arrays.h"
 #include "mxnet/repairs/repairs.h"
 
 namespace mxop {
@@ -58,6 +59,19 @@ void CtcLoss(StockCall& call) {
   }
 }
 
+// In place, these would give a volume its new shape and leave its elements in their blocks.
+void UnblockVolumes(const nnvm::Op& op) {
+  const auto stock = abi::GetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>");
+  abi::SetAttribute<mxnet::FComputeEx>(
+      op, "FComputeEx<cpu>",
+      [=](const auto& attrs, const auto& context, const auto& in, const auto& requests,
+          const auto& out) {
+        if (requests[0] == mxnet::kWriteInplace && in[0].shape().ndim() > 4 && in[0].IsMKLDNNData())
+          PlainOutput(in[0], mxnet::kWriteTo);
+        stock(attrs, context, in, requests, out);
+      });
+}
+
 }  // namespace
 
 void RepairChecks() {
@@ -86,6 +100,8 @@ void RepairChecks() {
     CheckAll(call, 1, "index_vector", 0, call.in[0].size(0) - 1), call.Run();
   });
   Repair("CTCLoss", CtcLoss);
+  for (const char* name : {"Flatten", "Reshape", "expand_dims"})
+    UnblockVolumes(*nnvm::Op::Get(name));
 }
 
 }  // namespace mxop

@@ -95,7 +95,11 @@ void Forward(Call& call) {
   const auto& [shape, choice] = PlanOf(call, 0);
   if (call.Input(0).dtype == mshadow::kFloat64) return DeconvolveDoubles(call, shape);
   ConvolutionArgs args{};
-  args.y = WriteImage(call, 0, choice.of_data == Algorithm::kThin ? 1 : shape.BlockInStock(true));
+  // In prediction stock may leave the channels last. Its slices take that, and fail on blocks.
+  const bool is_plain =
+      choice.of_data == Algorithm::kThin ||
+      !(call.context.is_train || (IsReplaced("copies") && IsReplaced("elementwise")));
+  args.y = WriteImage(call, 0, is_plain ? 1 : shape.BlockInStock(true));
   args.x = ReadImage(call, kData);
   args.weight = call.ReadFloats(kWeight);
   if (call.input_count > kBias) args.epilogue.bias = call.ReadFloats(kBias);

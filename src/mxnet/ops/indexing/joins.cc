@@ -27,18 +27,15 @@ struct Form {
 };
 
 // The blocks of channels that all the arrays can have, so that none has to be reordered. Stock's
-// kernels keep them too.
+// Concat keeps them too, but its gradient does not.
 int64_t SharedBlock(const Call& call, const Form& form) {
-  const std::string& name = call.attrs.op->name;
-  if ((name != "Concat" && name != "_backward_Concat") || form.Whole(call).shape.ndim() != 4 ||
-      form.AxisOf(call) > 1) {
+  if (call.attrs.op->name != "Concat" || form.Whole(call).shape.ndim() != 4 ||
+      form.AxisOf(call) > 1)
     return 1;
-  }
   const int64_t block = BlockOf(call, 0);
   for (int k = 0; k < form.PartCount(call); ++k) {
     const TShape& shape = form.Part(call, k).shape;
-    if (shape.ndim() != 4 || shape[1] % block || (form.joins && BlockOf(call, k) != block))
-      return 1;
+    if (shape.ndim() != 4 || shape[1] % block || BlockOf(call, k) != block) return 1;
   }
   return block;
 }

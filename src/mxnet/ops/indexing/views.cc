@@ -205,7 +205,7 @@ const Registrar kOnesLike({.name = "ones_like", .define = DefineOnesLike, .featu
 
 const Registrar kFlatten({.name = "Flatten",
                           .origin = Origin::kDescribed,
-                          .traits = {.layouts = Layouts::kGivesPlain}});
+                          .traits = {.layouts = Layouts::kGivesPlain, .layouts_need = "repairs"}});
 const Registrar kCopy({.name = "_copy",
                        .origin = Origin::kDescribed,
                        .traits = {.only_copies = true}});
