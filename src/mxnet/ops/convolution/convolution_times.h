@@ -72,9 +72,8 @@ struct Times {
   double Planar() const {
     const double runs = images * groups, pixels = runs * Vectors(shape.y_pixels);
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
-    return pixels * depth * (0.046 * written + (strides > 1 ? 3.3 : 0.74)) +
-           panels * (16 + 0.56 * depth * std::ceil(written / 6) + 2.4 * written) +
-           4 * runs * written;
+    return pixels * depth * (0.057 * written + (strides > 1 ? 4.1 : 0.92)) +
+           panels * (20 + 0.7 * depth * std::ceil(written / 6) + 3 * written) + 5 * runs * written;
   }
 
   double Dots() const {
@@ -100,13 +99,14 @@ struct Times {
       return 5500 + products * (0.04 * useful + 0.022) + 2 * elements;
     if (!has_blocks) {
       const double of_weight = keeps_weights ? 0.36 : (is_weights ? 1.7 : 1) * images;
-      return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes +
-             1.4 * elements + 5.4 * windows;
+      const double moving =
+          windows ? 1.4 * elements + 5.4 * windows : (0.3 * x_size + 0.9 * y_size) / lanes;
+      return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes + moving;
     }
     const double skipping = rows * taps * useful * vectors * read;
     if (keeps_weights)
       return 6000 + 0.085 * skipping + 0.6 * useful * weights / lanes + 1.2 * elements +
-             0.8 * windows;
+             0.8 * windows * !is_first;
     // In training, a window that reaches far into the padding gets a kernel that skips none.
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
     return 12000 + 0.1 * (skips ? skipping : products) + 4.6 * weights / lanes +
