@@ -8,7 +8,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.ndarray import NDArray
 
-Bounds = tuple  # of begin, end and step, as the slice operators take them
+Bounds = Any  # of begin, end and step, as the slice operators take them
 
 
 def install() -> None:

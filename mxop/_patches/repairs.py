@@ -46,7 +46,7 @@ def _check_head_gradients() -> None:
     NDArray.backward, mx.autograd._parse_head = backward, _parse_head
 
 
-@mx.util.use_np
+@mx.util.use_np  # type: ignore[untyped-decorator]
 def _multivariate_normal(
     self: Any, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any
 ) -> None:

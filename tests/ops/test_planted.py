@@ -272,7 +272,7 @@ CHECKED_FAULTS = {
         + TRAINED,
         "-serving",
     ),
-    # Stock's SequenceReverse leaves the steps after a sequence's length unwritten.
+    # Stock's flip leaves the middle column unwritten, which in fresh pages is zero.
     "pool": (
         "mxnet/abi/memory_pool.cc",
         "std::min(overwritten_bytes, bytes);",
@@ -282,7 +282,7 @@ CHECKED_FAULTS = {
     (x * 7).wait_to_read()
     mx.nd.image.flip_left_right(x).wait_to_read()
 """,
-        "-memory_pool",
+        "-images,-memory_pool",
     ),
 }
 
@@ -310,7 +310,11 @@ def plant(copy, name, text, planted):
 def test_the_check_of_a_program_flags_it(copy, tmp_path, fault):
     *change, program, setting = CHECKED_FAULTS[fault]
     plant(copy, *change)
-    done, findings = checked(tmp_path, program, PYTHONPATH=str(copy), _MXOP_POISON="0")
+    # The pool's fault shows in stock's flip, which the check must then not excuse.
+    judge = copy / "mxop/_check/judge.py"
+    judge.write_text(judge.read_text().replace('"_image_flip",', ""))
+    settings = {"_MXOP_POISON": "0", "MXOP_REPLACE": "-images" if fault == "pool" else "all"}
+    done, findings = checked(tmp_path, program, PYTHONPATH=str(copy), **settings)
     assert done.returncode == 1, done.stderr
     assert {each["avoided_by"] for each in findings.values() if each["verdict"] == WRONG} == {
         setting

@@ -151,7 +151,9 @@ RECORDS = [
     Augmentation("_image_flip_top_bottom", _flip(0), _flip(0)),
     Symmetric("_image_random_flip_left_right", _same, None),
     Symmetric("_image_random_flip_top_bottom", _same, None),
-    Augmentation("_image_random_brightness", *[_mixed(np.zeros_like)] * 2, _factors(1.5)),
+    Augmentation(
+        "_image_random_brightness", _mixed(np.zeros_like), _mixed(np.zeros_like), _factors(1.5)
+    ),
     Augmentation(
         "_image_random_contrast",
         _mixed(lambda x: _grey(x).mean()),

@@ -90,7 +90,11 @@ class Embedding(Gather):
 
     def cases(self) -> Iterator[Spec]:
         yield from super().cases()
-        many = {"index": (2050, 0, 0), "dy": np.ones((2050, 1)), "known": {"dx": [[2050]]}}
+        many: Arguments = {
+            "index": (2050, 0, 0),
+            "dy": np.ones((2050, 1)),
+            "known": {"dx": [[2050]]},
+        }
         yield self.spec((1, 1), "float16", **many)  # in which 2048 + 1 is 2048
 
 
@@ -159,7 +163,7 @@ def _picks(shape: Shape) -> list[Arguments]:
     ]
 
 
-def _pick(x: Array, index: Array, axis: int = -1, mode: str = "clip") -> Array:
+def _pick(x: Array, index: Array, axis: int = -1, mode: Any = "clip") -> Array:
     places = np.take(np.arange(x.shape[axis]), index, mode=mode)
     return np.take_along_axis(x, np.expand_dims(places, axis), axis).squeeze(axis)
 
@@ -188,7 +192,7 @@ def _for_each_sequence(change: Callable[[Array, int], Array], is_last: bool = Fa
     return gather
 
 
-def _pad(x: Array, pad_width: Any, mode: str, **_: Any) -> Array:
+def _pad(x: Array, pad_width: Any, mode: Any, **_: Any) -> Array:
     return np.pad(x, np.reshape(pad_width, (-1, 2)), mode)
 
 

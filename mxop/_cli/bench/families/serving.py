@@ -83,7 +83,7 @@ def _onnx_runtime(path: str, threads: int) -> Callable[[Any], Any]:
     return functools.partial(onnxruntime.InferenceSession(path, options).run, None)
 
 
-def _openvino(path: str, threads: int) -> Callable[[Any], Any]:
+def _openvino(path: str, threads: int) -> Any:
     import openvino
 
     # By default it rounds to bfloat16 where the processor has that.
