@@ -48,11 +48,12 @@ struct Times {
     const double transformed = terms * (side + 2) * (side + 2);
     const double bytes =
         transformed / (is_turned ? strides : 1) * inputs * 4 * std::min(tiles, 64.0);
-    if (bytes > 64e6) return INFINITY;  // of a thread's scratch
+    if (bytes > 32e6) return INFINITY;  // of a thread's scratch
     const double of_term = (is_weights ? 0.14 : 0.115) + 0.05 * (bytes > 1e6);
     return 12000 + tiles * points * inputs * filters * of_term +
-           transformed * ((is_weights ? 2.6 : 2) * tiles * groups * Vectors(inputs) +
-                          (is_weights ? 1.7 : 1.1) * inputs * filters) +
+           transformed *
+               ((is_weights ? 2.6 : 2) * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs) +
+                (is_weights ? 1.7 : 1.1) * inputs * filters) +
            3 * (x_size + y_size) / lanes;
   }
 
@@ -103,14 +104,15 @@ struct Times {
           windows ? 1.4 * elements + 5.4 * windows : (0.3 * x_size + 0.9 * y_size) / lanes;
       return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes + moving;
     }
+    const double of_windows = 0.8 * windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
     if (keeps_weights)
       return 6000 + 0.085 * skipping + 0.6 * useful * weights / lanes + 1.2 * elements +
-             0.8 * windows * !is_first;
+             of_windows * !is_first;
     // In training, a window that reaches far into the padding gets a kernel that skips none.
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
     return 12000 + 0.1 * (skips ? skipping : products) + 4.6 * weights / lanes +
-           (is_weights ? 5.3 : 1.6) * elements + 0.8 * windows;
+           (is_weights ? 5.3 : 1.6) * elements + of_windows;
   }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }
