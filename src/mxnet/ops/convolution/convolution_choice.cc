@@ -91,6 +91,7 @@ Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
   }
   const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
+  if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, true, true, true};
   const double data_gain = of_data.Stock(is_forward && predicts) - data.time;
   const double weight_gain = of_weight.Stock(false) - weight.time;
   return {data.algorithm, weight.algorithm, data_gain > 0, weight_gain > 0,
@@ -124,8 +125,9 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
     return best.algorithm;
   }
   const double epilogue = around.has_epilogue * 1.5 * times.vectors * times.written_pixels;
+  // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
   if (best.algorithm != Algorithm::kNarrow)
-    best.Consider(times.Stock(around.may_reorder_weight) + epilogue, Algorithm::kStock);
+    best.Consider(1.1 * times.Stock(around.may_reorder_weight) + epilogue, Algorithm::kStock);
   return best.algorithm;
 }
 
