@@ -82,12 +82,13 @@ def blocked(array):
     """The same float32 values in MKLDNN's layout, as a convolution leaves them."""
     channels, kernel = array.shape[1], (1,) * (array.ndim - 2)
     identity = mx.nd.eye(channels).reshape((channels, channels, *kernel))
-    own = {"kernel": kernel, "num_filter": channels, "no_bias": True}
     if array.shape[2:] == (1, 1):
-        # mxop leaves one pixel plain, but hands back a window that is nearly all padding.
-        identity = identity.pad("constant", (0,) * 4 + (3,) * 4)
-        own.update(kernel=(7, 7), pad=(3, 3))
-    result = mx.nd.Convolution(array, identity, **own)
+        # mxop leaves one pixel plain, but hands back a prediction with so many weights.
+        array, identity = (
+            mx.nd.concat(each, mx.nd.zeros((len(each), 8192 - channels, 1, 1)))
+            for each in (array, identity)
+        )
+    result = mx.nd.Convolution(array, identity, kernel=kernel, num_filter=channels, no_bias=True)
     assert is_blocked(result)
     return result
 

@@ -188,7 +188,7 @@ class General(Winograd):
     """Any window, by whichever kernel suits it."""
 
     ranks = (3, 5)
-    required: Table = (("window", 4), ("step", 2), ("widths", (0, 32)))
+    required: Table = (("window", 4), ("step", 2), ("widths", (0, 20)))
     samples: Table = (((2, 16, 9, 11), {}), ((1, 3, 4, 8, 9), {"window": 3}), ((2, 5, 30), {}))
     threaded: Table = (
         ((3, 64, 40, 38), {"widths": (0, 64), "margin": 1}),

@@ -52,11 +52,10 @@ int64_t ConvolutionShape::FindBlockInStock(bool of_x) const {
     if (of_x && window.dilation > 1 && (is_depthwise || pad_of_dy > 3 || window.stride > 1))
       return 1;
   }
-  const bool has_narrower = !is_transposed && (rank == 4 || !of_x);
-  for (int64_t block = WidestBlock();
-       block >= (has_narrower ? 8 : std::max<int64_t>(WidestBlock(), 8)); block /= 2) {
-    const bool suits =
-        inputs % block == 0 || (!of_x && !is_transposed && groups == 1 && inputs == 3);
+  // With AVX-512, these get no blocks of 8.
+  if ((is_transposed || (of_x && rank != 4)) && (inputs % 16 || outputs % 16)) return 1;
+  for (int64_t block = WidestBlock(); block >= 8; block /= 2) {
+    const bool suits = inputs % block == 0 || (!of_x && groups == 1 && inputs == 3);
     if (is_depthwise ? groups % block == 0 : suits && outputs % block == 0) return block;
   }
   return 1;
