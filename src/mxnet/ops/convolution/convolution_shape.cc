@@ -48,7 +48,8 @@ int64_t ConvolutionShape::FindBlockInStock(bool of_x) const {
   for (const Side& side : sides) {
     const Window window = side.window;
     if (window.pad > std::min<int64_t>((window.size - 1) / 2 * window.dilation, 3)) return 1;
-    if (of_x && rank == 5 && window.stride > 1 && WidestBlock() < 16) return 1;
+    const bool is_usual = rank == 4 && (groups == 1 || is_depthwise);
+    if (of_x && !is_usual && window.stride > 1 && WidestBlock() < 16) return 1;
     const int64_t pad_of_dy = (window.size - 1) * window.dilation - window.pad;
     if (of_x && window.dilation > 1 && (is_depthwise || pad_of_dy > 3 || window.stride > 1))
       return 1;
