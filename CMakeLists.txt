@@ -32,7 +32,7 @@ set_source_files_properties(src/kernels/image/images_cpu.cc PROPERTIES COMPILE_O
 
 # These round as stock's kernels do.
 set_source_files_properties(src/kernels/image/colour_cpu.cc src/kernels/image/detection_cpu.cc
-  src/kernels/image/resize_picture_cpu.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+  src/kernels/image/resize_picture_cpu.cc src/kernels/training/random_cpu.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*/*_cpu.cc)
 list(PREPEND kernel_sources src/cpu/sweep/shared_loops.cc src/cpu/rows/rows.cc src/cpu/gemm/gemm.cc

@@ -46,6 +46,15 @@ def instruction_set() -> str:
     return str(function().decode())
 
 
+def has_bfloat16() -> bool:
+    return bool(open_library().mxop_has_bfloat16())
+
+
+def rounds_products() -> bool:
+    """Whether MXOP_PRECISION=bfloat16 is in effect. Valid after a successful load."""
+    return bool(open_library().mxop_rounds_products())
+
+
 def thread_count() -> int:
     return int(open_library().mxop_thread_count())
 

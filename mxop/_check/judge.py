@@ -42,7 +42,7 @@ STOCK_FAULTS: dict[str, Callable[[dict[str, str]], bool]] = {
     ),
     "Deconvolution": lambda given: _exceeds_one(given, "stride") and _exceeds_one(given, "dilate"),
     "RNN": lambda given: given.get("use_sequence_length") in ("True", "1"),
-    "LeakyReLU": lambda given: float(given.get("slope", 0)) < 0,
+    "LeakyReLU": lambda given: float(given.get("slope", 0)) < 0 or given.get("act_type") == "selu",
     "SequenceLast": lambda given: given.get("use_sequence_length") in ("True", "1"),
     "SoftmaxOutput": lambda given: given.get("out_grad") in ("True", "1"),
     "_contrib_box_nms": lambda given: (
@@ -71,6 +71,16 @@ def judge(call: Call, arrays: Arrays, ours: Arrays) -> tuple[str, str]:
         (UNCHECKED, "its outputs agree, but its gradient could not be seen")
     ] * call.hides_gradient
     return max(verdicts, key=lambda each: SEVERITY.index(each[0]))
+
+
+def changes(before: Arrays, after: Arrays) -> dict[str, float]:
+    """The relative change of all the outputs, and of all the gradients, where there is any."""
+    found = {}
+    for kind, start in ("outputs", "output"), ("gradients", "the gradient"):
+        pairs = [(_values(a), _values(after[n])) for n, a in before.items() if n.startswith(start)]
+        if distance := math.hypot(*(_distance(*pair) for pair in pairs)):
+            found[kind] = distance / (math.hypot(*(_size(a) for a, _ in pairs)) or 1)
+    return found
 
 
 def _stored(array: Any) -> Any:

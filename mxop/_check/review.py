@@ -31,6 +31,8 @@ class Finding:
     served_by: list[str] = dataclasses.field(default_factory=list)
     avoided_by: str = ""  # a value of MXOP_REPLACE
     case: str = ""  # the folder that holds the call
+    # Under MXOP_PRECISION=bfloat16, the relative change of its "outputs" and of its "gradients".
+    rounding: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def is_slower(self) -> bool:
@@ -128,16 +130,20 @@ def saved_calls(folder: Path) -> list[list[Path]]:
 
 class Reviewer:
     def __init__(self, settings: dict[str, str], scratch: str, is_saved_case: bool) -> None:
-        self._settings, self._is_saved_case = settings, is_saved_case
+        # Verdicts are on float32. What bfloat16 changes is then measured against that.
+        self._settings, self._is_saved_case = {**settings, "MXOP_PRECISION": ""}, is_saved_case
         self._where = scratch, time.monotonic() + MOST_SECONDS
         self._mxop, self._stock = (
-            Worker(name, settings, *self._where) for name in ("mxop", "stock")
+            Worker(name, self._settings, *self._where) for name in ("mxop", "stock")
         )
+        self._rounds = "16" in {**os.environ, **settings}.get("MXOP_PRECISION", "")
+        self._as_run = Worker("mxop", settings, *self._where) if self._rounds else self._mxop
         self._avoiding: list[str] = []  # what has helped so far
 
     def close(self) -> None:
         self._mxop.close()
         self._stock.close()
+        self._as_run.close()
 
     def review(self, finding: Finding, samples: list[Path]) -> None:
         verdicts: list[tuple[str, str, Path]] = []
@@ -147,7 +153,11 @@ class Reviewer:
                     break
                 raise NoAnswer(obstacle)
             finding.served_by = sorted({*finding.served_by, *self._mxop.ask("run", sample)})
-            job = "judge_replay" if self._is_saved_case else "judge_program"
+            for kind, change in (
+                self._as_run.ask("rounding", sample).items() if self._rounds else ()
+            ):
+                finding.rounding[kind] = max(change, finding.rounding.get(kind, 0))
+            job = "judge_replay" if self._is_saved_case or finding.rounding else "judge_program"
             verdict, reason = self._stock.ask(job, sample)
             verdicts.append((verdict, reason, sample))
             if verdict == WRONG:
@@ -166,7 +176,7 @@ class Reviewer:
     def _time(self, finding: Finding, sample: Path) -> None:
         times = []
         for worker, best in (
-            (self._mxop, finding.mxop_seconds),
+            (self._as_run, finding.mxop_seconds),
             (self._stock, finding.stock_seconds),
         ):
             time.sleep(0.005)  # while the other's threads spin

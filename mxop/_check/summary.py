@@ -35,6 +35,14 @@ def describe(findings: list[Finding]) -> str:
     if slower := [each for each in timed if each.is_slower]:
         lines.append("Slower under mxop:")
         lines += [f"{_times(each)}  {each.call}" for each in slower]
+    if rounded := sorted(
+        (each for each in findings if each.rounding), key=lambda each: -max(each.rounding.values())
+    ):
+        lines.append("The verdicts are on float32. MXOP_PRECISION=bfloat16 then changes:")
+        for each in rounded[:MOST_ROWS]:
+            changes = (f"{kind} by {100 * change:.2g}%" for kind, change in each.rounding.items())
+            lines.append(f"  {each.call}: {', '.join(changes)}")
+        lines += _more(rounded, "  ")
     by_verdict = {
         verdict: [each for each in findings if each.verdict == verdict]
         for verdict in (AGREES, NEARER, WRONG, UNCHECKED)

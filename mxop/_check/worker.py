@@ -17,7 +17,7 @@ import mxnet as mx
 import mxop
 from mxop._check import replay
 from mxop._check.calls import ARRAYS, Call
-from mxop._check.judge import IN_PROGRAM, judge
+from mxop._check.judge import IN_PROGRAM, changes, judge
 
 OURS = "mxop.params"
 
@@ -67,6 +67,11 @@ def judge_program(call: Call, arrays: replay.Arrays, scratch: Path) -> tuple[str
     return judge(call, arrays, {**mx.nd.load(str(scratch / OURS)), **own})
 
 
+def rounding(call: Call, arrays: replay.Arrays, scratch: Path) -> dict[str, float]:
+    """How far this process's results are from those that `run` saved."""
+    return changes(mx.nd.load(str(scratch / OURS)), replay.results(call, arrays))
+
+
 def seconds(call: Call, arrays: replay.Arrays, _: Path) -> float:
     step, start, count = replay.prepare(call, arrays), time.perf_counter(), 1
     times: list[float] = []
@@ -86,7 +91,7 @@ def main(library: str, scratch: str) -> None:
     warnings.simplefilter("ignore")
     if library == "mxop":
         mxop.load()
-    jobs = {job.__name__: job for job in (run, judge_replay, judge_program, seconds)}
+    jobs = {job.__name__: job for job in (run, judge_replay, judge_program, rounding, seconds)}
     for line in sys.stdin:
         job, folder = json.loads(line)
         answer: dict[str, Any]

@@ -31,6 +31,11 @@ struct Matrix {
   }
 };
 
+// A smaller product would not repay the rounding of its operands.
+inline bool RepaysBfloat16(int64_t rows, int64_t terms, int64_t columns) {
+  return terms >= 32 && rows * columns >= 12 * (rows + columns);
+}
+
 // c = addend + scale * a b. None is empty.
 template <class T>
 struct Gemm {
@@ -40,6 +45,14 @@ struct Gemm {
   int64_t batch = 1;
   T scale = 1;
   const T* packed_b = nullptr;  // for a b that is used many times: see cpu/gemm/product.h
+  bool in_bfloat16 = false;     // for floats. a and b then each have a step of 1
+
+  bool RepaysRounding() const {
+    const auto is_dense = [](const Matrix<const T>& m) {
+      return m.row_step == 1 || m.column_step == 1;
+    };
+    return is_dense(a) && is_dense(b) && RepaysBfloat16(a.rows, a.columns, b.columns);
+  }
 };
 
 }  // namespace mxop

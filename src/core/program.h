@@ -1,9 +1,10 @@
-// A formula of float32 values, which the strided engine works out for each element.
+// A formula, which the strided engine works out for each element.
 //
 // Operators write theirs with the arithmetic below, so neither they nor their gradients nor a fused
 // chain of them needs a loop of its own.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,30 +17,42 @@ enum class Opcode : uint8_t {
   kSubtract,
   kMultiply,
   kDivide,
-  kPower,
   kLarger,   // a > b ? a : b
   kMaximum,  // the same, but a if that is NaN
   kMinimum,
-  kGreater,  // these three give 1 or 0
+  kGreater,  // these four give 1 or 0
   kAtLeast,
   kEqual,
+  kUnequal,
   kSelect,  // a != 0 ? b : c
   kClip,    // of a to [b, c]
   kAbs,
+  kFloor,
   kSqrt,
   kExp,
   kLog,
   kSigmoid,
+  kPower,  // from here on they take only float32
+  kLog2,
+  kLog10,
+  kLog1p,
+  kExpm1,
+  kSin,
+  kCos,
+  kArctan,
   kTanh,
   kSoftplus,
+  kErf,
   kGelu,
   kGeluSlope,
+  kLogGamma,
+  kDigamma,
 };
 
 struct Instruction {
   Opcode opcode;
   int16_t operands[3];  // earlier instructions, or -1. An input has its number in `constant`
-  float constant;
+  double constant;
 };
 
 class Program;
@@ -54,8 +67,8 @@ class Program {
  public:
   Program() { instructions.reserve(16); }
 
-  Value Input(int number) { return Add({Opcode::kInput, {-1, -1, -1}, float(number)}); }
-  Value Constant(float value) { return Add({Opcode::kConstant, {-1, -1, -1}, value}); }
+  Value Input(int number) { return Add({Opcode::kInput, {-1, -1, -1}, double(number)}); }
+  Value Constant(double value) { return Add({Opcode::kConstant, {-1, -1, -1}, value}); }
 
   Value Add(const Instruction& instruction) {
     instructions.push_back(instruction);
@@ -72,11 +85,16 @@ class Program {
     }
   }
 
+  bool TakesFloat64() const {
+    return std::all_of(instructions.begin(), instructions.end(),
+                       [](const Instruction& each) { return each.opcode < Opcode::kPower; });
+  }
+
   std::vector<Instruction> instructions;
 };
 
 inline Value Like(Value, Value value) { return value; }
-inline Value Like(Value other, float constant) { return other.program->Constant(constant); }
+inline Value Like(Value other, double constant) { return other.program->Constant(constant); }
 
 // The first operand is a Value, and the others may be numbers.
 template <class... Others>
@@ -115,8 +133,12 @@ template <class B>
 Value operator==(Value a, B b) {
   return Apply(Opcode::kEqual, a, b);
 }
-inline Value operator-(float a, Value b) { return Like(b, a) - b; }
-inline Value operator/(float a, Value b) { return Like(b, a) / b; }
+template <class B>
+Value operator!=(Value a, B b) {
+  return Apply(Opcode::kUnequal, a, b);
+}
+inline Value operator-(double a, Value b) { return Like(b, a) - b; }
+inline Value operator/(double a, Value b) { return Like(b, a) / b; }
 inline Value operator-(Value a) { return a * -1; }
 
 template <class B, class C>

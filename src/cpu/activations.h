@@ -10,7 +10,9 @@ namespace mxop::cpu {
 inline constexpr uint32_t kSignBit = 0x80000000;
 
 MXOP_INLINE Vec<float> Magnitude(Vec<float> x) { return Vec<float>(Bits32(x) & ~kSignBit); }
-MXOP_INLINE Vec<double> Magnitude(Vec<double> x) { return x < 0 ? -x : x; }
+MXOP_INLINE Vec<double> Magnitude(Vec<double> x) {
+  return Vec<double>(Vec<int64_t>(x) & INT64_MAX);
+}
 
 // The constant term comes first.
 template <int kTerms>

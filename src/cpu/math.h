@@ -36,20 +36,24 @@ class VectorMath {
     return lifted * A(0x1p-64);
   }
 
-  // 2^n is two factors, so that each is normal.
+  // 2^n is two factors, so that each is normal. A rough result in float64 has 10 digits, which is
+  // enough for one that ends as float32.
+  template <bool kIsRough = false>
   static MXOP_INLINE V AnyExp(V x) {
     constexpr A kMost = kIsFloat ? 104 : 746, kOffset = kRounder + 2 * kBias;
     const V d = x > kMost ? Broadcast(kMost) : x < -kMost ? Broadcast(-kMost) : x;
     const V rounded = d * A(1.442695040888963407) + kOffset, n = rounded - kOffset;
     const Words both = Words(rounded) - BitCast<Word>(kRounder), first = both >> 1;
-    return ExpNearZero(d - n * kLn2High - n * kLn2Low) * V(first << kFractionBits) *
+    return ExpNearZero<kIsRough>(d - n * kLn2High - n * kLn2Low) * V(first << kFractionBits) *
            V((both - first) << kFractionBits);
   }
 
+  template <bool kIsRough = false>
   static MXOP_INLINE V AnyLog(V s) {
     using Limits = std::numeric_limits<A>;
     const auto is_denormal = s < Limits::min();
-    const V log = Log(is_denormal ? s * A(0x1p64) : s, is_denormal ? Broadcast(A(64)) : V{});
+    const V log =
+        Log<kIsRough>(is_denormal ? s * A(0x1p64) : s, is_denormal ? Broadcast(A(64)) : V{});
     const V of_others = s == 0  ? Broadcast(-Limits::infinity())
                         : s < 0 ? Broadcast(Limits::quiet_NaN())
                                 : s;
@@ -58,13 +62,14 @@ class VectorMath {
 
   // Of s / 2^lift, for a positive and normal s.
   // log(s) = n * ln(2) + 2 * atanh((m - 1) / (m + 1)), where m = s / 2^n is within sqrt(2) of 1.
+  template <bool kIsRough = false>
   static MXOP_INLINE V Log(V s, V lift = V{}) {
     const Word one = BitCast<Word>(A(1));
     const Words biased = (Words(s) + (one - BitCast<Word>(A(0.7071067811865476)))) >> kFractionBits;
     const V m = V(Words(s) + one - (biased << kFractionBits));
     const V n = V(biased + BitCast<Word>(kRounder)) - (kRounder + kBias + lift);
     const V z = (m - 1) / (m + 1), square = z * z;
-    constexpr int kTerms = kIsFloat ? 5 : 11;
+    constexpr int kTerms = kIsFloat ? 5 : kIsRough ? 7 : 11;
     V series = {};
     Unrolled<kTerms>([&](int k) MXOP_INLINE_LAMBDA {
       series = series * square + A(2) / (2 * (kTerms - k) - 1);
@@ -73,6 +78,7 @@ class VectorMath {
   }
 
  private:
+  template <bool kIsRough = false>
   static MXOP_INLINE V ExpNearZero(V r) {
     if constexpr (kIsFloat) {
       // A fit with the least relative error, which is 0.03 epsilons.
@@ -80,8 +86,8 @@ class VectorMath {
                                r * (0.166665211f + r * (0.041668389f + r * (0.00836873613f +
                                                                             r * 0.00138145604f)))));
     } else {
-      constexpr int kDegree = 13;  // of Taylor's series
-      double factorial = 6227020800;
+      constexpr int kDegree = kIsRough ? 9 : 13;  // of Taylor's series
+      double factorial = kIsRough ? 362880 : 6227020800;
       V series = Broadcast(1 / factorial);
       Unrolled<kDegree>([&](int k) MXOP_INLINE_LAMBDA {
         factorial /= kDegree - k;

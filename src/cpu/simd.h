@@ -87,6 +87,23 @@ MXOP_INLINE V SquareRoot(V value) {
 #endif
 }
 
+template <class V>
+MXOP_INLINE V Floor(V value) {
+#if defined(__AVX2__)
+  constexpr bool kIsFloat = sizeof(value[0]) == sizeof(float);
+#endif
+#if defined(__AVX512F__)
+  return kIsFloat ? V(_mm512_maskz_roundscale_ps(-1, __m512(value), _MM_FROUND_FLOOR))
+                  : V(_mm512_maskz_roundscale_pd(-1, __m512d(value), _MM_FROUND_FLOOR));
+#elif defined(__AVX2__)
+  return kIsFloat ? V(_mm256_floor_ps(__m256(value))) : V(_mm256_floor_pd(__m256d(value)));
+#else
+  for (size_t lane = 0; lane < sizeof(V) / sizeof(value[0]); ++lane)
+    value[lane] = __builtin_floor(value[lane]);
+  return value;
+#endif
+}
+
 // ---- 16-bit floats, rounded to nearest even
 
 MXOP_INLINE Vec<float> Expand(Bits16 bits, Half) {

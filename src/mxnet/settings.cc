@@ -14,10 +14,10 @@ namespace {
 using Names = std::set<std::string, std::less<>>;
 
 // What can be named besides operators.
-constexpr const char* kFeatures[] = {"calls",   "clip_global_norm", "copies",       "elementwise",
-                                     "fusion",  "gathers",          "gluon_blocks", "images",
-                                     "repairs", "selections",       "memory_pool",  "optimizers",
-                                     "serving", "spin_count",       "sums"};
+constexpr const char* kFeatures[] = {
+    "calls",        "clip_global_norm", "copies",   "elementwise", "fusion",      "gathers",
+    "gluon_blocks", "images",           "repairs",  "selections",  "memory_pool", "optimizers",
+    "serving",      "spin_count",       "products", "samplers",    "sums"};
 
 Names& replaced = *new Names;
 auto& turned_off = *new std::vector<std::string>;

@@ -11,7 +11,7 @@ from operators import served
 from support import blocked
 
 
-def _draw(seed):
+def draw_convolution(seed):
     """The shapes of the convolution's x, weight and y, its arguments, and what x has left over."""
     choice = random.Random(seed).choice
     rank, groups = choice([1, 2, 2, 2, 3]), choice([1, 1, 1, 2])
@@ -66,7 +66,7 @@ def check(shapes, arguments, left=None, seed=0):
 
 def check_drawn(count):
     for seed in range(count):
-        shapes, arguments, left = _draw(seed)
+        shapes, arguments, left = draw_convolution(seed)
         check(shapes, arguments, left if seed % 3 == 0 else None, seed)
 
 

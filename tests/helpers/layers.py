@@ -7,7 +7,7 @@ import math
 import mxnet as mx
 from mxnet.gluon import nn
 
-from mxop._opinfo.elementwise import elementwise
+from mxop._opinfo.elementwise import elementwise, steps
 
 EPS = 0.05  # large, so that stock's rounding errors stay small
 BROADCASTING = "broadcast_add", "broadcast_sub", "broadcast_mul"
@@ -126,12 +126,28 @@ def mapped(record):
 
     def function(F, x):
         x = F.sigmoid(x) + 0.5 if record.function in elementwise.OF_POSITIVES else F.tanh(x)
+        x = x * 0.75 if record.function in elementwise.OF_FRACTIONS else x
+        x = (
+            abs(x) + 0.25 if record.function in ("sign", "selu") else x
+        )  # stock's SELU is right there
         arguments = {**dict(record.required), **record.forms((2, 2))[0]}
         summed = arguments.pop("summed", None)
         others = [] if summed is None else [x.mean(0, keepdims=True) if summed else x.flip(1)]
         # Copies keep it out of a fused chain. A scale keeps maximum and minimum from ties.
         inputs = map(F.identity, [x, *(each * 0.9 for each in others)])
         return record.stock_function(F)(*inputs, **arguments)
+
+    return function
+
+
+def stepped(record):
+    """A rounding or a comparison, on values that are far from its steps or exactly on them."""
+
+    def function(F, x):
+        quarters = F.reshape_like(F.contrib.arange_like(detached(x)) % 11 / 4 - 1, detached(x))
+        inputs = map(F.identity, [quarters, quarters.flip(1)][: 1 + (record.other == "array")])
+        found = record.stock_function(F)(*inputs, **record.forms(())[0])
+        return x * detached(F.cast(found, "float32"))
 
     return function
 
@@ -262,6 +278,43 @@ def gram(F, x):
     return F.batch_dot(rows, rows, transpose_b=True) / 8
 
 
+def contracted(function):
+    """`function` takes two stacks of matrices."""
+
+    def layer(F, x):
+        rows = F.tanh(x).reshape((0, 0, -1))
+        return F.broadcast_add(x, function(F, rows, rows.swapaxes(1, 2)).mean() / 8)
+
+    return layer
+
+
+def contracted_in_numpy_mode(function):
+    """Each operand has one reader, since stock's gradients are wrong when they are added to."""
+    return contracted(
+        lambda F, a, b: function(F.np, (a * 2).as_np_ndarray(), b.as_np_ndarray()).as_nd_ndarray()
+    )
+
+
+def sampled(F, x):
+    """The places lie between pixels."""
+    images = F.tile(x.reshape((0, 0, -1, 1)), (1, 2))
+    grid = F.tile(F.tanh(images.mean((1, 2), keepdims=True)), (2, 1, 1)) / 256 + 0.37
+    return F.broadcast_add(x, F.BilinearSampler(images, grid).mean())
+
+
+def spelled(F, x):
+    scores = F.tile(x.reshape((0, 0, -1)).swapaxes(0, 1), 2)
+    scores, labels = F.tile(scores, (2, 1, 1)), F.ones_like(detached(x).sum(0, exclude=True))
+    return F.broadcast_add(x, F.CTCLoss(scores, detached(labels.reshape((-1, 1)))).mean() / 64)
+
+
+def noisy(F, x):
+    classic = F.random.uniform(shape=3) + F.random.normal(shape=3)
+    numpys = F.np.random.uniform(size=3) + F.np.random.normal(size=3)
+    return F.broadcast_add(x, detached(classic + numpys.as_nd_ndarray()).mean() / 8)
+
+
+STEPS = [record for record in steps.RECORDS if isinstance(record, steps.Step)]
 MAPS = [
     record
     for record in elementwise.RECORDS
@@ -269,6 +322,19 @@ MAPS = [
 ]
 STRIDED = {
     **{f"maps {k}": all_of(*map(mapped, MAPS[k::4])) for k in range(4)},
+    "steps": all_of(*map(stepped, STEPS), lambda F, x: x.astype("float64").astype("float32")),
+    "contractions": all_of(
+        contracted(lambda F, a, b: F.dot(a, b, transpose_a=True)),
+        contracted(lambda F, a, b: F.linalg.gemm2(a * 2, b)),
+        contracted_in_numpy_mode(lambda np, a, b: np.matmul(a, b)),
+        contracted_in_numpy_mode(lambda np, a, b: np.dot(a, b)),
+        contracted_in_numpy_mode(lambda np, a, b: np.tensordot(a, b, ((0, 1), (0, 2)))),
+        contracted_in_numpy_mode(lambda np, a, b: np.tensordot(a, np.swapaxes(b, 0, 1), 1)),
+        contracted_in_numpy_mode(lambda np, a, b: np.einsum("nij,njk->ikn", a, b)),
+    ),
+    "LRN, sampling and CTC": all_of(
+        as_images(lambda F, x: F.LRN(x, nsize=3, alpha=0.5)), sampled, spelled, noisy
+    ),
     "views": all_of(
         lambda F, x: F.slice_like(F.repeat(x, 2, axis=1), x),
         lambda F, x: F.reshape_like(F.transpose(F.expand_dims(x, 1)), x),

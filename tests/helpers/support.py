@@ -16,7 +16,11 @@ from mxop._opinfo._accuracy import ARITHMETIC_EPSILONS, assert_values_close, wid
 
 HELPERS = Path(__file__).parent
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
-SETTINGS = ["MXOP_REPLACE", "MXOP_MOVING_STATISTICS"]  # a fresh process does not inherit them
+SETTINGS = [
+    "MXOP_REPLACE",
+    "MXOP_MOVING_STATISTICS",
+    "MXOP_PRECISION",
+]  # a fresh process does not inherit them
 
 # The start of a program for a fresh process, in any folder.
 QUICK_IMPORT = f"""

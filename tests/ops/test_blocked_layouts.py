@@ -145,7 +145,8 @@ def test_data_parameters_and_statistics(operator, arguments, front_end):
 
     if case.inputs["x"].dtype == np.float32:
         case.inputs["x"] = blocked(case.inputs["x"])
-        case.dy = blocked(case.dy) if case.dy.shape[1:] == (32, 4) else case.dy
+        if case.dy.shape[1:] == (32, 4) and case.dy.dtype == np.float32:
+            case.dy = blocked(case.dy)
         check(case, front_end)
 
 

@@ -4,8 +4,13 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from operators import check, check_output, make_case, served
-from support import blocked, from_mx, to_mx
+from mxop._opinfo._accuracy import EPSILON
+from mxop._opinfo.elementwise.elementwise import Map
+from mxop._opinfo.elementwise.steps import Step
+
+from operators import check, check_output, make_case, run, served
+from support import blocked, from_mx, run_python, to_mx
+from table import RECORDS
 
 pytestmark = pytest.mark.kernels
 
@@ -31,13 +36,89 @@ def test_on_mkldnns_layout_adding_and_in_place(operator):
 
 
 @pytest.mark.stock_kernels
-@pytest.mark.parametrize("operator", ["gelu", "sigmoid", "tanh"])
-def test_float64_is_stocks(operator):
+@pytest.mark.parametrize("operator", ["gelu", "sin", "tanh"])
+def test_some_functions_of_float64_are_stocks(operator):
     case = make_case(operator, [-1, 2], "float64")
     with served() as counts:
         (y,) = case.call()
     np.testing.assert_allclose(from_mx(y), case.expected()["y"].value, rtol=1e-6)
     assert not counts
+
+
+# Activation and LeakyReLU are served only in float32.
+MAPS = [each.name for each in RECORDS if isinstance(each, (Map, Step)) and not each.required]
+
+
+@pytest.mark.parametrize("operator", MAPS)
+def test_float16_is_worked_out_in_float32(operator):
+    """A slope may come from y, which has been rounded."""
+    case = make_case(operator, np.linspace(0.125, 0.875, 70).reshape(2, 35), "float16")
+    with case.assert_served(dict.fromkeys(case.record.learned, "write")):
+        results = run(case)
+    for name, (value, scale) in case.expected().items():
+        if name in results:
+            size = 0.501 * abs(value) if name == "y" else 2 * (scale + abs(value))
+            assert (abs(from_mx(results[name]) - value) <= size * EPSILON["float16"] + 1e-7).all()
+
+
+IN_FLOAT64 = "add", "sub", "mul", "div", "maximum", "sqrt", "exp", "log", "sigmoid", "smooth_l1"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [r for r in RECORDS if r.name in MAPS and (isinstance(r, Step) or r.function in IN_FLOAT64)],
+    ids=lambda record: record.name,
+)
+def test_float64(record):
+    check(make_case(record.name, (3, 5, 207), "float64"), requests={"other": "add"})
+
+
+def test_a_number_is_rounded_to_the_dtype_that_it_is_compared_with():
+    for dtype in "float16", "float32", "float64":
+        assert (mx.nd.array([0.1], dtype=dtype) == 0.1).asscalar() == 1
+
+
+def test_the_logarithm_of_a_power_of_its_base_is_whole():
+    for function, base, count in (mx.nd.log2, 2.0, 128), (mx.nd.log10, 10.0, 11):
+        assert function(mx.nd.array(base ** np.arange(count))).asnumpy().tolist() == [*range(count)]
+
+
+def test_the_slope_of_gammaln_on_both_sides_of_zero():
+    check(make_case("gammaln", np.arange(-30, 3000) / 4 + 0.1))
+
+
+@pytest.mark.stock_kernels
+def test_casts_and_the_signs_of_zeros_are_stocks():
+    run_python("""
+        import itertools, beside_stock, mxop
+
+        def program():
+            dtypes = "float16", "float32", "float64", "uint8", "int8", "int32", "int64"
+            values = np.random.default_rng(0).normal(size=40_003) * np.geomspace(1e-6, 2e4, 40_003)
+            for given, wanted in itertools.product(("bool", *dtypes), dtypes):
+                x = mx.nd.array(values.astype(given), dtype=given)
+                yield from (((given, wanted), y) for y in (mx.nd.cast(x, wanted), x.astype(wanted)))
+            yield "wide", mx.nd.array([2**62 + 2**40, 1 - 2**31], dtype="int64").astype("int32")
+            for name in "floor", "ceil", "trunc", "round", "rint", "sin", "log1p", "expm1", "erf":
+                yield name, 1 / getattr(mx.nd, name)(mx.nd.array([0.0, -0.0, 0.25, -0.25])) > 0
+
+        for label, stock, ours in beside_stock.before_and_after(program):
+            assert ours.dtype == stock.dtype
+            np.testing.assert_array_equal(ours, stock, label)
+        assert mxop.status()["ran"]["Cast"] >= 56 + 49
+    """)
+
+
+@pytest.mark.stock_kernels
+def test_a_comparison_in_a_chain_may_give_it_its_shape():
+    small, large = (mx.sym.var(name).reshape((0, 0)) for name in "sl")
+    graph = mx.nd.CachedOp(
+        mx.sym.broadcast_add(small, large.floor() > 0).tile(1), [("inline_limit", 0)]
+    )
+    with served() as counts:
+        y, dsmall, dlarge = run_passes(graph, [[[1, 2]], [[0.5, 1], [2, 3]]], np.ones((2, 2), "f"))
+    assert y.tolist() == [[1, 3], [2, 3]] and dsmall.tolist() == [[2, 2]] and not dlarge.any()
+    assert counts["fused chain backward"]
 
 
 def summed_to(shape, values):

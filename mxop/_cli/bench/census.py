@@ -29,6 +29,7 @@ class Row(NamedTuple):
     inputs: list[Any]
     mxnet: Callable[..., Any]
     torch: Callable[..., Any] | None
+    prepare: Callable[[Any], Any] | None = None  # changes the floats' values, or their dtype
 
 
 class Census:
@@ -48,12 +49,12 @@ class Census:
         return case
 
     def _values(self, case: Case) -> list[Any]:
-        rng = np.random.default_rng(0)
+        rng, row = np.random.default_rng(0), self.rows[case.label]
         return [
             rng.integers(each.least, each.end, each.shape)
             if isinstance(each, Indices)
-            else rng.standard_normal(each, np.float32)
-            for each in self.rows[case.label].inputs
+            else (row.prepare or np.asarray)(rng.standard_normal(each, np.float32))
+            for each in row.inputs
         ]
 
     def mxnet_step(self, case: Case) -> Callable[[], object]:
@@ -61,12 +62,15 @@ class Census:
 
         row, values, is_numpy = self.rows[case.label], self._values(case), "np." in case.operator
         mx.npx.set_np(is_numpy, is_numpy)
-        inputs = [(mx.np if is_numpy else mx.nd).array(each, dtype="float32") for each in values]
+        # MXNet's programs keep their indices in float32.
+        dtypes = ["float32" if each.dtype == np.int64 else each.dtype for each in values]
+        array = (mx.np if is_numpy else mx.nd).array
+        inputs = [array(each, dtype=dtype) for each, dtype in zip(values, dtypes)]
         if not row.name.endswith("+"):
             return lambda: row.mxnet(mx, *inputs)
-        for array, each in zip(inputs, values):
+        for given, each in zip(inputs, values):
             if each.dtype == np.float32:
-                array.attach_grad()
+                given.attach_grad()
 
         def forward() -> Any:
             with mx.autograd.record():

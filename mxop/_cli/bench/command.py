@@ -150,6 +150,7 @@ def run(options: argparse.Namespace) -> None:
         family = families.family(options.table)
         is_drawn = hasattr(family, "draw_cases")
         table = list(family.draw_cases(options.seed)) if is_drawn else family.CASES
+        os.environ.update(getattr(family, "SETTINGS", {}))
         sweep = getattr(family, "SWEEP", [])
         peers = dict.fromkeys(getattr(family, "PEERS", ()), sys.executable)
     cases = [case for case in (sweep if options.sweep else table) if options.only in case.label]
@@ -177,9 +178,12 @@ def run(options: argparse.Namespace) -> None:
     print(f"Threads: {options.threads}. A plain copy moves {copy_rate / 1e9:.1f} GB/s.")
     if mean:
         print(f"Geometric mean of the ratios to the fastest peer: {mean:.2f}.")
-    if peers:
-        gains = (each["seconds"]["stock"] / each["seconds"]["mxop"] for each in results)
-        print(f"Geometric mean of the ratios to stock: {statistics.geometric_mean(gains):.2f}.")
+    for peer in ["stock", *peers] if peers else []:
+        times = [each["seconds"] for each in results if peer in each["seconds"]]
+        if gains := [each[peer] / each["mxop"] for each in times]:
+            print(
+                f"Geometric mean of the ratios to {peer}: {statistics.geometric_mean(gains):.2f}."
+            )
     if "torch" not in pythons and any(case.against_torch for case in cases):
         print("PyTorch was not found, so the ratios are to stock MXNet alone.")
     if options.json:

@@ -9,7 +9,9 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
 
+from mxop._cli.bench.families.pictures import records, transform
 from mxop._cli.bench.networks import dcgan, face_resnet, faster_rcnn, wide_and_deep
+from mxop._cli.bench.server import picture_server
 
 Step = Callable[[], object]
 
@@ -28,6 +30,7 @@ def program_for(name: str, shape: tuple[int, ...]) -> Program:
     if name in ("deepar", "mq_cnn", "ts_transformer"):
         return _forecaster(name, *shape)
     own = {"yolo3": _yolo, "fast_scnn": _fast_scnn, "arcface": _arcface, "bert": _bert}
+    own.update(jpeg_epoch=_jpeg_epoch, http_server=_http_server, translator=_translator)
     own.update(standard_rnn=_standard_rnn, gru=_gru, wide_and_deep=_wide_and_deep)
     own.update(
         faster_rcnn=_faster_rcnn, deeplab=_deeplab, pose=_pose, r2plus1d=_r2plus1d, dcgan=_dcgan
@@ -70,6 +73,29 @@ def _classifier(name: str, shape: tuple[int, ...]) -> Program:
     net, loss = _hybridized(model_zoo.get_model(name)), gluon.loss.SoftmaxCELoss()
     images, labels = mx.nd.random.normal(shape=shape), _labels(1000, shape[0])
     return Program(_training(net, lambda: loss(net(images), labels)), lambda: net(images))
+
+
+def _jpeg_epoch(shape: tuple[int, ...], side: int = 128) -> Program:
+    """An epoch over JPEG records, with a DataLoader that has no workers."""
+    net = _hybridized(gluon.model_zoo.vision.get_model("mobilenet0.25"))
+    dataset, loss, batch = records(*shape[:3]), gluon.loss.SoftmaxCELoss(), []
+    training, validation = (
+        gluon.data.DataLoader(dataset.transform_first(transform(is_training, side)), 8)
+        for is_training in (True, False)
+    )
+    step = _training(net, lambda: loss(net(batch[0]), batch[1]))
+
+    def train() -> None:
+        for batch[:] in training:
+            step()
+
+    return Program(train, lambda: [net(images).asnumpy() for images, _ in validation])
+
+
+def _http_server(shape: tuple[int, ...]) -> Program:
+    """It does not train: its two steps are requests from four clients at once, and from one."""
+    ask = picture_server(*shape[1:3])
+    return Program(lambda: ask(shape[0], clients=4), lambda: ask(shape[0], clients=1))
 
 
 def _yolo(shape: tuple[int, ...]) -> Program:
@@ -195,6 +221,38 @@ def _bert(shape: tuple[int, ...], words: int = 30_522) -> Program:
     clip = functools.partial(nlp.utils.clip_grad_global_norm, max_norm=1)
     train = _training(net, lambda: loss(net(*inputs), labels), "bertadam", clip)
     return Program(train, lambda: net(*inputs))
+
+
+def _translator(shape: tuple[int, ...], words: int = 8000) -> Program:
+    """It predicts four sentences by beam search."""
+    import gluonnlp as nlp
+    from gluonnlp.model.transformer import get_transformer_encoder_decoder
+
+    sizes = {"num_layers": 2, "units": 256, "hidden_size": 1024, "num_heads": 4}
+    encoder, decoder, one_step = get_transformer_encoder_decoder(**sizes, dropout=0.1)
+    vocabulary = nlp.Vocab(nlp.data.count_tokens(map(str, range(words - 4))))
+    net = _hybridized(
+        nlp.model.translation.NMTModel(
+            vocabulary, vocabulary, encoder, decoder, one_step, embed_size=256
+        )
+    )
+    source, target, labels = (_labels(words, *shape) for _ in range(3))
+    lengths, loss = mx.nd.full(shape[0], shape[1]), nlp.loss.MaskedSoftmaxCELoss()
+
+    def decode(tokens: Any, states: Any) -> Any:
+        scores, states, _ = net.decode_step(tokens, states)
+        return scores.log_softmax(), states
+
+    sampler = nlp.model.BeamSearchSampler(4, decode, eos_id=3, max_length=shape[1])
+
+    def translate() -> Any:
+        memory, _ = net.encode(source[:4], valid_length=lengths[:4])
+        return sampler(mx.nd.full(4, 2), decoder.init_state_from_encoder(memory, lengths[:4]))
+
+    def of_batch() -> Any:
+        return loss(net(source, target, lengths, lengths)[0], labels, lengths)
+
+    return Program(_training(net, of_batch, "adam"), translate)
 
 
 def _standard_rnn(shape: tuple[int, ...], words: int = 10_000) -> Program:

@@ -42,11 +42,11 @@ def start(library: str) -> tuple[str, Callable[[Case, bool], Step | None]]:
         return f"MXNet {mx.__version__}", mxnet_steps.make_step
     if library != "mxop":
         return "", lambda case, _: family(case.family).PEERS[library](case)
-    from mxop._library import instruction_set
+    from mxop._library import instruction_set, rounds_products
     from mxop._load import load
 
     load()
-    return f"mxop on {instruction_set()}", mxnet_steps.make_step
+    return f"mxop on {instruction_set()}{' in bfloat16' * rounds_products()}", mxnet_steps.make_step
 
 
 def memory(field: str) -> int:

@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 
 from mxop._clip import clip_global_norm
-from mxop._library import is_replaced
+from mxop._library import is_replaced, rounds_products
 from mxop._opinfo import RECORDS
 from mxop._opinfo._accuracy import widen
 from mxop._opinfo._expected import clipped
@@ -19,6 +19,7 @@ from mxop._status import status
 
 # Relative to the size of the results. float32's leaves room for cuDNN.
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4}
+OF_ROUNDED_PRODUCTS = 2e-2  # under MXOP_PRECISION=bfloat16
 
 Array = Any
 
@@ -157,6 +158,7 @@ class Outcome:
     data: Data
     device: str
     error: float
+    tolerance: float
     refusal: str = ""
 
     @property
@@ -165,7 +167,7 @@ class Outcome:
 
     @property
     def right(self) -> bool:
-        return not self.refusal and self.error <= TOLERANCES[self.data.dtype]
+        return not self.refusal and self.error <= self.tolerance
 
     def __str__(self) -> str:
         return (
@@ -188,4 +190,7 @@ def run_all(devices: list[Any], ours: bool) -> Iterator[Outcome]:
                     refusal = str(failure).strip().splitlines()[-1]
                 with contextlib.suppress(mx.MXNetError):  # or a failure would surface again later
                     mx.nd.waitall()
-                yield Outcome(check.name, data, str(device), error, refusal)
+                multiplies = isinstance(check, Operator) and check.record.family == "layers"
+                rounds = ours and multiplies and rounds_products()
+                tolerance = OF_ROUNDED_PRODUCTS if rounds else TOLERANCES[data.dtype]
+                yield Outcome(check.name, data, str(device), error, tolerance, refusal)

@@ -47,6 +47,9 @@ def run(_: argparse.Namespace) -> None:
     except (mx.MXNetError, ImportError, OSError) as error:
         _give_up(f"mxop does not load: {error}")
     _report("Instruction set", _library.instruction_set())
+    precision = "bfloat16" if _library.rounds_products() else "float32"
+    has = "this processor has" if _library.has_bfloat16() else "this instruction set lacks"
+    _report("Products", f"in {precision}; {has} AVX512-BF16")
     _report("Threads", _library.thread_count())
     taken = list(filter(_library.is_replaced, REPLACEABLE_NAMES))
     _report("Taken over", ", ".join(taken) if 0 < len(taken) <= 8 else f"{len(taken)} operators")

@@ -23,6 +23,30 @@ def _sigmoid(x: Array) -> Array:
     return np.exp(-np.logaddexp(0, -x))
 
 
+def _log_gamma(x: Array) -> Array:
+    def of_number(number: float) -> float:
+        return math.inf if number <= 0 and not number % 1 > 0 else math.lgamma(number)
+
+    return np.vectorize(of_number, [float])(x)
+
+
+def _digamma(x: Array) -> Array:
+    """For x above -40, from the slope of log-gamma far to the right."""
+    far = x + 1000
+    return np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) - sum(1 / (x + k) for k in range(1000))
+
+
+def _selu(x: Array, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Any:
+    y, slope = FUNCTIONS["elu"](x, alpha)
+    return y * scale, slope * scale
+
+
+def _smooth_l1(x: Array, sigma: float) -> Any:
+    is_far = abs(x) > sigma**-2
+    y = np.where(is_far, abs(x) - 0.5 / sigma**2, (sigma * x) ** 2 / 2)
+    return y, np.where(is_far, np.sign(x), sigma**2 * x)
+
+
 # Each gives y, and its slope by each operand.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: (a + b, 1, 1),
@@ -40,13 +64,50 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: (1 / np.sqrt(x), -0.5 / np.sqrt(x) / x),
     "exp": lambda x: (np.exp(x), np.exp(x)),
     "log": lambda x: (np.log(x), 1 / x),
+    "log2": lambda x: (np.log2(x), 1 / x / np.log(2)),
+    "log10": lambda x: (np.log10(x), 1 / x / np.log(10)),
+    "log1p": lambda x: (np.log1p(x), 1 / (1 + x)),
+    "expm1": lambda x: (np.expm1(x), np.exp(x)),
+    "sign": lambda x: (1.0 * (x > 0) - (x < 0), 0),
+    "sin": lambda x: (np.sin(x), np.cos(x)),
+    "cos": lambda x: (np.cos(x), -np.sin(x)),
+    "tan": lambda x: (np.tan(x), np.cos(x) ** -2),
+    "arcsin": lambda x: (np.arcsin(x), (1 - x * x) ** -0.5),
+    "arccos": lambda x: (np.arccos(x), -((1 - x * x) ** -0.5)),
+    "arctan": lambda x: (np.arctan(x), 1 / (1 + x * x)),
+    "sinh": lambda x: (np.sinh(x), np.cosh(x)),
+    "cosh": lambda x: (np.cosh(x), np.sinh(x)),
+    "erf": lambda x: (np.vectorize(math.erf, [float])(x), 2 * np.exp(-x * x) / np.sqrt(np.pi)),
+    "gammaln": lambda x: (_log_gamma(x), _digamma(x)),
+    "smooth_l1": _smooth_l1,
+    "elu": lambda x, b=0.25: (
+        np.where(x > 0, x, b * np.expm1(x)),
+        np.where(x > 0, 1, b * np.exp(x)),
+    ),
+    "selu": _selu,
     "relu": lambda x: (np.maximum(x, 0), x > 0),
     "sigmoid": lambda x: (_sigmoid(x), _sigmoid(x) * _sigmoid(-x)),
     "tanh": lambda x: (np.tanh(x), 1 - np.tanh(x) ** 2),
     "softrelu": lambda x: (np.logaddexp(0, x), _sigmoid(x)),
     "softsign": lambda x: (x / (1 + abs(x)), (1 + abs(x)) ** -2),
 }
-OF_POSITIVES = "div", "power", "reciprocal", "sqrt", "rsqrt", "log"
+OF_POSITIVES = (
+    "div",
+    "power",
+    "reciprocal",
+    "sqrt",
+    "rsqrt",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "gammaln",
+)
+OF_FRACTIONS = "arcsin", "arccos"
+OF_BOUNDED_SLOPES = (
+    *("relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu", "elu", "selu"),
+    *("sin", "cos", "arctan", "erf"),
+)
 
 
 def _whole_range(_: Rng) -> Array:
@@ -61,20 +122,22 @@ class Map(Thin):
     def __init__(self, function: str, name: str, backward: str | None = None) -> None:
         super().__init__(name, backward, self.forms_for)
         self.function = function
+        self.needs_its_domain = function in ("expm1", "sinh", "cosh")  # or their slopes overflow
 
     def forms_for(self, shape: Shape) -> list[Arguments]:
         return [{}]
 
     def in_domain(self, x: Array) -> Array:
-        bounded = np.fmod(x, 16)
+        bounded = np.fmod(x, 0.9375 if self.function in OF_FRACTIONS else 16)
         return abs(bounded) + 0.125 if self.function in OF_POSITIVES else bounded
 
 
 class Unary(Map):
     def formula(self, x: Array, dy: Array, act_type: str = "") -> Results:
         y, slope = FUNCTIONS[self.function](x)
-        # These take the slope from y, which has been rounded.
-        scale = abs(dy) if self.function in ("sigmoid", "tanh") else abs(dy * slope)
+        # These take the slope from y, or from a square, which has been rounded.
+        scale = abs(dy * (1 if self.function in ("sigmoid", "tanh", "selu", "erf") else slope))
+        scale *= 2 if self.function == "tan" else 1  # which squares the error of y
         return {"y": Expected(y, abs(y) + FLUSHED), "dx": Expected(dy * slope, scale + FLUSHED)}
 
     def unpromised(self, spec: Spec, part: str) -> Iterator[str]:
@@ -82,7 +145,7 @@ class Unary(Map):
             yield "x"  # the slope is y, which may have overflowed
 
     def cases(self) -> Iterator[Spec]:
-        is_bounded = self.function in ("relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu")
+        is_bounded = self.function in OF_BOUNDED_SLOPES
         yield self.spec((3, 5, 7))
         yield self.spec(_whole_range, requests={} if is_bounded else {"x": "null"})
         if self.function not in ("relu", "gelu"):
@@ -99,13 +162,14 @@ class Activation(Unary):
         self.name, self.required = f"activation_{act_type}", (("act_type", act_type),)
 
 
-class Gelu(Unary):
-    required: Table = (("act_type", "gelu"),)
+class Curve(Unary):
+    def __init__(self, act_type: str) -> None:
+        super().__init__(act_type, "LeakyReLU", "LeakyReLU backward")
+        self.name, self.required = act_type, (("act_type", act_type),)
+        self.agrees_with_stock = act_type != "selu"  # whose gradient is wrong below zero
 
-    def __init__(self) -> None:
-        super().__init__("gelu", "LeakyReLU", "LeakyReLU backward")
-        self.name = "gelu"
 
+class Gelu(Curve):
     def formula(self, x: Array, dy: Array, act_type: str = "") -> Results:
         near = np.clip(x, -40, 40).astype(float)  # beyond which the tails are zero in float64
         below = np.vectorize(math.erfc, [float])(-near / math.sqrt(2)) / 2
@@ -125,7 +189,9 @@ class WithScalar(Map):
     shapes: Table = ((3, 5, 7),)
 
     def forms_for(self, shape: Shape) -> list[Arguments]:
-        numbers = [2, 1.75, -1, 0.5, -0.5, 1, 3] if self.function == "power" else [1.75, -3]
+        exponents = [2, 1.75, -1, 0.5, -0.5, 1, 3, -0.75]
+        numbers = [1.75, -3] if "_power" not in self.name else exponents
+        numbers = [1.75, 0.5] if "rpower" in self.name else numbers
         return [{"scalar": number, "is_int": False} for number in numbers]
 
     def formula(self, x: Array, dy: Array, scalar: float, is_int: bool) -> Results:
@@ -245,22 +311,28 @@ def _records() -> Iterator[Thin]:
         yield WithScalar("sub", name)
     for name in "_rdiv_scalar", "_npi_rtrue_divide_scalar":
         yield WithScalar("div", name, "_backward_rdiv_scalar")
+    for name in "_rpower_scalar", "_npi_rpower_scalar":
+        yield WithScalar("power", name, "_backward_rpower_scalar")
+    yield WithScalar("smooth_l1", "smooth_l1", "_backward_smooth_l1")
     accumulation = Binary("add", "_grad_add")
     accumulation.learned, accumulation.requested = (), ()
     yield accumulation
 
     for function in "negative", "exp":
         yield from (Unary(function, prefix + function) for prefix in ("", "_npi_"))
+    in_both_modes = (
+        *("square", "reciprocal", "sqrt", "log", "log2", "log10", "log1p", "expm1", "sign"),
+        *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
+    )
     for function, other_names in {
         "abs": ["_npi_absolute"],
-        "rsqrt": [],
-        "softsign": [],
-        **{name: [f"_npi_{name}"] for name in ("square", "reciprocal", "sqrt", "log", "tanh")},
+        **{name: [] for name in ("rsqrt", "softsign", "erf", "gammaln")},
+        **{name: [f"_npi_{name}"] for name in in_both_modes},
         **{name: [f"_npx_{name}"] for name in ("relu", "sigmoid")},
     }.items():
         yield from (Unary(function, n, f"_backward_{function}") for n in [function, *other_names])
     yield from map(Activation, ["relu", "sigmoid", "tanh", "softrelu", "softsign"])
-    yield Gelu()
+    yield from (Gelu("gelu"), Curve("elu"), Curve("selu"))
     yield Where("where", "_backward_where", lambda _: [{}, {"by_rows": True}])
     yield Where("_npi_where", "_backward_np_where")
     yield AddN("add_n", None, lambda _: [{"num_args": count} for count in (3, 9, 10, 20)])

@@ -39,7 +39,7 @@ Finisher::Finisher(const Epilogue& epilogue, const Grouping& grouping)
   epilogue.program->MarkOperands(is_needed);
   for (size_t i = 0; i < instructions.size(); ++i) {
     if (is_needed[i]) steps_.push_back(i);
-    constants_.insert(constants_.end(), kRun, Broadcast(instructions[i].constant));
+    constants_.insert(constants_.end(), kRun, Broadcast(float(instructions[i].constant)));
   }
 }
 
@@ -91,8 +91,8 @@ void Finisher::RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int6
         const auto operand = [&, &operands = operands](int k) {
           return operands[k] < 0 ? nullptr : reinterpret_cast<const float*>(places[operands[k]]);
         };
-        RunInstruction(opcode, {operand(0), operand(1), operand(2)}, reinterpret_cast<float*>(own),
-                       run * kPixelLanes);
+        RunInstruction<float>(opcode, {operand(0), operand(1), operand(2)},
+                              reinterpret_cast<float*>(own), run * kPixelLanes);
       } else if (number < 2) {
         places[i] = (number == 0 ? values : addends) + at;
       } else if (at == 0) {

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/gemm/pairs.h"
+
 namespace mxop::cpu {
 namespace {
 
 // Left to itself, GCC moves the sums from register to register, and then has to spill some.
-template <class V>
+template <bool kPairs, class V>
 MXOP_INLINE V AddProduct(V sum, V a, V b) {
+  if constexpr (kPairs) return AddProductsOfPairs(sum, a, b);
 #ifdef __FMA__
   if constexpr (sizeof(a[0]) == sizeof(float)) {
     asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -43,11 +46,12 @@ struct Tile {
   }
 
   // One column of A times one row of B.
+  template <bool kPairs>
   MXOP_INLINE void AddTerms(const T* const* rows_of_a, int64_t column, const T* row_of_b) {
     Vec<T> b[kVectors];
     Unrolled<kVectors>([&](int j) MXOP_INLINE_LAMBDA { b[j] = Load<T>(row_of_b + j * kLanes<T>); });
     Update([&](Vec<T> sum, int i, int j) MXOP_INLINE_LAMBDA {
-      return AddProduct(sum, Broadcast(rows_of_a[i][column]), b[j]);
+      return AddProduct<kPairs>(sum, Broadcast(rows_of_a[i][column]), b[j]);
     });
   }
 
@@ -83,9 +87,10 @@ struct Tile {
 
 // Takes `count` tiles of kRows, from the row `first` on. Each is summed a few terms at a time, and
 // C holds the total so far.
-template <class T, int kRows, int kVectors, Table kTable>
+template <class T, int kRows, int kVectors, Table kTable, bool kPairs>
 void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) {
-  const auto& [a, whole_b, c, vectors, adds, ahead, given_finish, rows_of_b, rows_of_c] = product;
+  const auto& [a, whole_b, c, vectors, adds, ahead, given_finish, rows_of_b, rows_of_c, _] =
+      product;
   const Finish<T>* const finish = kTable == kNeither ? given_finish : nullptr;
   const int64_t *const last = a.columns + a.column_count, b_step = whole_b.row_step;
   const VectorRows<T>& out = finish ? finish->out : c;
@@ -101,7 +106,8 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
     const T* b = whole_b.data;
     const int64_t* row_of_b = rows_of_b;
     const auto add_terms = [&](int64_t at) MXOP_INLINE_LAMBDA {
-      tile.AddTerms(rows, at, kTable == kOfB ? b + *row_of_b++ : std::exchange(b, b + b_step));
+      tile.template AddTerms<kPairs>(
+          rows, at, kTable == kOfB ? b + *row_of_b++ : std::exchange(b, b + b_step));
     };
     Prefetcher::Piece piece =
         ahead ? ahead->Take(a.column_count / kTermsInAStep) : Prefetcher::Piece::Idle(b);
@@ -126,21 +132,28 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
 }
 
 // For each count of vectors, and within that for each count of rows.
-template <class T, Table kTable, int... kIndex>
+template <class T, Table kTable, bool kPairs, int... kIndex>
 constexpr auto ByShape(std::integer_sequence<int, kIndex...>) {
   constexpr Table kOwn = std::is_same_v<T, float> ? kTable : kNeither;
-  return std::array{MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kOwn>...};
+  return std::array{
+      MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kOwn, kPairs>...};
+}
+
+template <class T, bool kPairs>
+constexpr auto ByTable() {
+  constexpr auto kShapes = std::make_integer_sequence<int, kMostVectors * kTileRows>();
+  return std::array{ByShape<T, kNeither, kPairs>(kShapes), ByShape<T, kOfB, kPairs>(kShapes),
+                    ByShape<T, kOfC, kPairs>(kShapes)};
 }
 
 }  // namespace
 
 template <class T>
 void Multiply(const TileProduct<T>& product) {
-  constexpr auto kShapes = std::make_integer_sequence<int, kMostVectors * kTileRows>();
-  static constexpr std::array kAll = {ByShape<T, kNeither>(kShapes), ByShape<T, kOfB>(kShapes),
-                                      ByShape<T, kOfC>(kShapes)};
+  constexpr bool kMayPair = kHasPairs && std::is_same_v<T, float>;
+  static constexpr std::array kAll = {ByTable<T, false>(), ByTable<T, kMayPair>()};
   const Table table = product.rows_of_b ? kOfB : product.rows_of_c ? kOfC : kNeither;
-  const auto* by_rows = &kAll[table][(product.vectors - 1) * kTileRows];
+  const auto* by_rows = &kAll[product.has_pairs][table][(product.vectors - 1) * kTileRows];
   // A tile of under four rows waits for its own sums, so the last two tiles share their rows.
   const int64_t rows = product.a.row_count, rest = rows % kTileRows;
   const int64_t whole = rows / kTileRows - (rest && rows > kTileRows);

@@ -105,6 +105,7 @@ struct TileProduct {
   // For floats, one of these may give where each row starts, in the place of its row_step. That
   // product has no `finish`.
   const int64_t *rows_of_b = nullptr, *rows_of_c = nullptr;
+  bool has_pairs = false;  // in A and B, in the place of floats: see pairs.h
 };
 
 template <class T>

@@ -1,6 +1,7 @@
 #include "cpu/gemm/product.h"
 
 #include "cpu/gemm/gemm.h"
+#include "cpu/gemm/pairs.h"
 #include "cpu/strided/move.h"
 
 namespace mxop::cpu {
@@ -37,6 +38,41 @@ void PackPanel(const Matrix<const T>& b, T scale, T* panel) {
   }
 }
 
+// Its columns are the terms. The pairs lie as they do: along the rows, or else along the columns.
+template <class T>
+void PairColumns(const Matrix<const T>& from, T scale, const Matrix<T>& to) {
+  if constexpr (kHasPairs && std::is_same_v<T, float>) {
+    for (int64_t row = 0; from.column_step == 1 && row < from.rows; ++row) {
+      ForEachVector<T>(to.columns, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
+        __builtin_prefetch(from.At(row + 4, 2 * k)),
+            __builtin_prefetch(from.At(row + 4, 2 * k + 16));
+        Store<T>(to.At(row, k), LoadPairs(from.At(row, 2 * k), from.columns - 2 * k, scale),
+                 extent);
+      });
+    }
+    for (int64_t k = 0; from.column_step != 1 && k < from.columns; k += 2) {
+      const T* const second = k + 1 < from.columns ? from.At(0, k + 1) : nullptr;
+      PairRuns(from.At(0, k), second, from.rows, to.At(0, k / 2), scale);
+    }
+  }
+}
+
+template <class T>
+void PackPairs(const Matrix<const T>& b, T scale, T* panel) {
+  constexpr int64_t kWidth = kPanelWidth<T>, kPairs = 4 * kLanes<T>;
+  if (b.row_step != 1) {
+    return PairColumns<T>(b.Transposed(), scale,
+                          {panel, b.columns, DivideUp(b.rows, 2), 1, kWidth});
+  }
+  alignas(64) T turned[kWidth * kPairs];
+  for (int64_t k = 0; k < b.rows; k += 2 * kPairs) {
+    const int64_t terms = std::min(2 * kPairs, b.rows - k);
+    const Matrix<T> pairs{turned, b.columns, DivideUp(terms, 2), kPairs};
+    PairColumns<T>(b.Rows(k, terms).Transposed(), scale, pairs);
+    PackPanel<T>(pairs.Transposed(), 1, panel + k / 2 * kWidth);
+  }
+}
+
 // One thread's share of a product: some rows and columns of some of its batch.
 template <class T>
 class Share {
@@ -48,10 +84,12 @@ class Share {
     const size_t size = DivideUp(panels + height_ * (kWidth + depth_), kLanes<T>);
     if (memory.size() < size) memory.resize(size);
     panels_ = reinterpret_cast<T*>(memory.data());
-    tile_ = panels_ + panels, block_ = tile_ + height_ * kWidth;
-    for (int64_t i = 0; i < height_; ++i) row_offsets_[i] = i * (copies_a_ ? 1 : p_.a.row_step);
-    const int64_t step = copies_a_ ? height_ : p_.a.column_step;
-    for (int64_t k = 0; k < depth_; ++k) column_offsets_[k] = k * step;
+    tile_ = panels_ + panels;
+    const bool has_rows = p_.a.column_step == 1;
+    block_ = {tile_ + height_ * kWidth, 0, 0, has_rows ? depth_ : 1, has_rows ? 1 : height_};
+    const Matrix<const T> a = copies_a_ ? block_ : p_.a;
+    for (int64_t i = 0; i < height_; ++i) row_offsets_[i] = i * a.row_step;
+    for (int64_t k = 0; k < depth_; ++k) column_offsets_[k] = k * a.column_step;
   }
 
   void Run(int64_t item) {
@@ -61,7 +99,7 @@ class Share {
     if (p.addend.data) p.addend.data += item * p.addend.batch_step;
     const int64_t width = keeps_b_ ? kBlockColumns : columns_.size();
     for (int64_t column = columns_.begin; column < columns_.end; column += width) {
-      for (int64_t k = 0; k < p.a.columns; k += depth_) {
+      for (int64_t k = 0; k < p.a.columns; k += terms_) {
         for (int64_t row = rows_.begin; row < rows_.end; row += height_) {
           MultiplyBlocks(p, row, k, {column, std::min(column + width, columns_.end)});
         }
@@ -74,27 +112,32 @@ class Share {
 
   void MultiplyBlocks(const Gemm<T>& p, int64_t row, int64_t k, Range columns) {
     const int64_t height = std::min(height_, rows_.end - row);
-    const int64_t depth = std::min(depth_, p.a.columns - k);
-    const Matrix<const T> block = p.a.Rows(row, height).Columns(k, depth);
-    if (copies_a_) Copy<T>(block.Transposed(), {block_, depth, height, height_});
+    const int64_t terms = std::min(terms_, p.a.columns - k), depth = DivideUp(terms, per_place_);
+    const Matrix<const T> block = p.a.Rows(row, height).Columns(k, terms);
+    const Matrix<T> copy = block_.Rows(0, height).Columns(0, depth);
+    if (copies_a_)
+      p.in_bfloat16 ? PairColumns<T>(block, 1, copy)
+                    : Copy<T>(block.Transposed(), copy.Transposed());
     const IndexedMatrix<T> a{
-        copies_a_ ? block_ : block.data, row_offsets_, height, column_offsets_, depth, depth};
+        copies_a_ ? copy.data : block.data, row_offsets_, height, column_offsets_, depth, depth};
     for (int64_t column = columns.begin; column < columns.end; column += kWidth) {
       const int64_t width = std::min(kWidth, columns.end - column);
       const Matrix<T> c = p.c.Rows(row, height).Columns(column, width);
       Matrix<const T> addend = k ? c : Matrix<T>();
       if (!k && p.addend.data) addend = p.addend.Rows(row, height).Columns(column, width);
-      const Matrix<const T> b = p.b.Rows(k, depth).Columns(column, width);
+      const Matrix<const T> b = p.b.Rows(k, terms).Columns(column, width);
       // Few rows of A would not repay a copy of B, and short rows of B need none.
       const bool suits = height_ <= 2 * kTileRows || b.row_step * depth * sizeof(T) <= kPanelBytes;
       if (p.packed_b) {
-        const T* const panel = p.packed_b + column * p.b.rows + k * kWidth;
-        MultiplyPanel(a, panel, kWidth, c, addend, panel + p.b.rows * kWidth);
-      } else if (suits && b.column_step == 1 && width % kLanes<T> == 0 && p.scale == 1) {
+        const int64_t all = DivideUp(p.b.rows, per_place_);
+        const T* const panel = p.packed_b + column * all + k / per_place_ * kWidth;
+        MultiplyPanel(a, panel, kWidth, c, addend, panel + all * kWidth);
+      } else if (suits && !p.in_bfloat16 && b.column_step == 1 && width % kLanes<T> == 0 &&
+                 p.scale == 1) {
         MultiplyPanel(a, b.data, b.row_step, c, addend, nullptr);
       } else {
         T* const panel = panels_ + (keeps_b_ ? (column - columns.begin) * depth : 0);
-        if (row == rows_.begin) PackPanel(b, p.scale, panel);
+        if (row == rows_.begin) (p.in_bfloat16 ? PackPairs<T> : PackPanel<T>)(b, p.scale, panel);
         MultiplyPanel(a, panel, kWidth, c, addend, keeps_b_ ? panel + depth * kWidth : nullptr);
       }
     }
@@ -109,23 +152,30 @@ class Share {
     }
     Prefetcher ahead(next_panel, 1, a.column_count * kWidth * sizeof(T), 0,
                      StepsOf(a.row_count, a.column_count));
-    Multiply(TileProduct<T>{a,
-                            {b, b_step},
-                            {to.data, to.row_step, kLanes<T>},
-                            int(DivideUp(c.columns, kLanes<T>)),
-                            addend.data != nullptr,
-                            next_panel ? &ahead : nullptr});
+    TileProduct<T> product{a,
+                           {b, b_step},
+                           {to.data, to.row_step, kLanes<T>},
+                           int(DivideUp(c.columns, kLanes<T>)),
+                           addend.data != nullptr,
+                           next_panel ? &ahead : nullptr};
+    product.has_pairs = p_.in_bfloat16;
+    Multiply(product);
     if (!is_in_vectors) Copy<T>(to, c);
   }
 
   const Gemm<T>& p_;
   const Range rows_, columns_;
   const int64_t height_ = EvenPart(rows_.size(), kBlockRows, kTileRows);
-  const int64_t depth_ = EvenPart(p_.a.columns, kMostDepth, kTermsInAStep);
+  // The terms that take one float's place, and the places and the terms of a block.
+  const int64_t per_place_ = 1 + p_.in_bfloat16;
+  const int64_t depth_ = EvenPart(DivideUp(p_.a.columns, per_place_), kMostDepth, kTermsInAStep);
+  const int64_t terms_ = depth_ * per_place_;
   // Long steps between its columns would fall on few of the cache's sets.
-  const bool copies_a_ = p_.a.column_step > kBlockRows&& columns_.size() > kWidth;
+  const bool copies_a_ =
+      p_.in_bfloat16 || (p_.a.column_step > kBlockRows && columns_.size() > kWidth);
   const bool keeps_b_ = rows_.size() > height_ && !p_.packed_b;
-  T *panels_, *tile_, *block_;
+  T *panels_, *tile_;
+  Matrix<T> block_;  // for a copy of A
   int64_t row_offsets_[kBlockRows], column_offsets_[kMostDepth];
 };
 
@@ -144,14 +194,16 @@ int64_t Cost(const Gemm<T>& p) {
 }  // namespace
 
 template <class T>
-const T* Pack(const Matrix<const T>& b, Context& context) {
+const T* Pack(const Matrix<const T>& b, bool in_bfloat16, Context& context) {
   constexpr int64_t kWidth = kPanelWidth<T>;
-  T* const packed = context.Allocate<T>(b.rows * RoundUp(b.columns, kWidth));
+  const int64_t depth = DivideUp(b.rows, 1 + in_bfloat16);
+  T* const packed = context.Allocate<T>(depth * RoundUp(b.columns, kWidth));
   const int threads = ThreadsFor(b.rows * b.columns, context.threads);
   ParallelFor(DivideUp(b.columns, kWidth), threads, [&](int64_t panel, int64_t end) {
     for (int64_t column = panel * kWidth; column < end * kWidth; column += kWidth) {
-      PackPanel<T>(b.Columns(column, std::min(kWidth, b.columns - column)), 1,
-                   packed + column * b.rows);
+      (in_bfloat16 ? PackPairs<T>
+                   : PackPanel<T>)(b.Columns(column, std::min(kWidth, b.columns - column)), 1,
+                                   packed + column * depth);
     }
   });
   return packed;
@@ -187,8 +239,8 @@ void Multiply(const Gemm<T>& given, int threads) {
   });
 }
 
-template const float* Pack(const Matrix<const float>&, Context&);
-template const double* Pack(const Matrix<const double>&, Context&);
+template const float* Pack(const Matrix<const float>&, bool, Context&);
+template const double* Pack(const Matrix<const double>&, bool, Context&);
 template void Multiply(const Gemm<float>&, int);
 template void Multiply(const Gemm<double>&, int);
 

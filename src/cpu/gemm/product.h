@@ -8,7 +8,7 @@ namespace mxop::cpu {
 
 // For Gemm::packed_b. It lasts as long as the context.
 template <class T>
-const T* Pack(const Matrix<const T>& b, Context& context);
+const T* Pack(const Matrix<const T>& b, bool in_bfloat16, Context& context);
 
 template <class T>
 void Multiply(const Gemm<T>& product, int threads);

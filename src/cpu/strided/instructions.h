@@ -6,6 +6,7 @@
 namespace mxop::cpu {
 
 // `out` may be one of the operands.
-void RunInstruction(Opcode opcode, const float* const (&operands)[3], float* out, int64_t count);
+template <class A>
+void RunInstruction(Opcode opcode, const A* const (&operands)[3], A* out, int64_t count);
 
 }  // namespace mxop::cpu

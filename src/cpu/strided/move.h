@@ -11,6 +11,10 @@ constexpr int InTurn(int lane) {
   return (kFirst + lane) / 2 + lane % 2 * kLanes<float>;
 }
 
+constexpr int LanesOf(Whole) { return kLanes<float>; }
+constexpr int LanesOf(Part part) { return part.count; }
+
+constexpr int Even(int lane) { return 2 * lane; }
 constexpr int Mirrored(int lane) { return kLanes<float> - 1 - lane; }
 
 // To and From are the same unsigned integer for a copy of bits, or else either is floating-point.
@@ -67,6 +71,18 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
       }
       return;
     }
+    if (target.step == 1 && source.step == 2 && width > kCount && !kAdds) {
+      for (; height--; to += target.row_step, from += source.row_step) {
+        // The last element comes by itself, since the one after it may lie beyond the array.
+        for (int64_t next = 0; next < width - 1; next += kCount) {
+          const int64_t i = std::min(next, width - 1 - kCount);
+          put(to + i, Shuffle<Even>(Load<float>(from + 2 * i), Load<float>(from + 2 * i + kCount)),
+              Whole());
+        }
+        put(to + width - 1, Load<float>(from + 2 * (width - 1), Part{1}), Part{1});
+      }
+      return;
+    }
     // Two rows take turns, as in depth_to_space. In upsampling they are the same row.
     if (height == 2 && target.row_step == 1 && target.step == 2 && source.step == 1) {
       for (; width >= kCount; width -= kCount, from += kCount, to += 2 * kCount) {
@@ -75,24 +91,32 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
         put(to + kCount, Shuffle<InTurn<kCount>>(even, odd), Whole());
       }
     }
-    const bool has_squares = width >= kCount && height >= kCount && !kAdds;
+    const bool has_squares =
+        std::max(width, height) >= kCount && std::min(width, height) > kCount / 8 && !kAdds;
     if (has_squares && source.step == 1 && target.row_step == 1) turn();
     if (has_squares && target.step == 1 && source.row_step == 1) {
-      // The last square along each side overlaps the one before it.
-      for (int64_t next_row = 0; next_row < height; next_row += kCount) {
-        for (int64_t next_column = 0; next_column < width; next_column += kCount) {
-          const int64_t row = std::min(next_row, height - kCount),
-                        column = std::min(next_column, width - kCount);
-          Vec<float> square[kCount];
-          Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
-            square[i] = Load<float>(from + (column + i) * source.step + row);
-          });
-          TransposeSquare(square);
-          Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
-            put(to + (row + i) * target.row_step + column, square[i], Whole());
-          });
+      // The last square along each side overlaps the one before it, unless the side is shorter.
+      const auto transpose = [&](auto rows, auto columns) MXOP_INLINE_LAMBDA {
+        for (int64_t next_row = 0; next_row < height; next_row += kCount) {
+          for (int64_t next_column = 0; next_column < width; next_column += kCount) {
+            const int64_t row = std::min(next_row, height - LanesOf(rows)),
+                          column = std::min(next_column, width - LanesOf(columns));
+            Vec<float> square[kCount];
+            Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
+              const From* const line = from + (column + i) * source.step + row;
+              square[i] = i < LanesOf(columns) ? Load<float>(line, rows) : Vec<float>{};
+            });
+            TransposeSquare(square);
+            Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
+              if (i < LanesOf(rows))
+                put(to + (row + i) * target.row_step + column, square[i], columns);
+            });
+          }
         }
-      }
+      };
+      height < kCount  ? transpose(Part{int(height)}, Whole())
+      : width < kCount ? transpose(Whole(), Part{int(width)})
+                       : transpose(Whole(), Whole());
       return;
     }
   }
@@ -100,6 +124,12 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
     if constexpr (std::is_same_v<To, From> && !kAdds) {
       if (target.step == 1 && (source.step == 1 || source.step == 0)) {
         source.step ? void(std::copy_n(from, width, to)) : void(std::fill_n(to, width, *from));
+        continue;
+      }
+    }
+    if constexpr (sizeof(To) != sizeof(From) && !kIs16Bit<To> && !kIs16Bit<From> && !kAdds) {
+      if (target.step == 1 && source.step == 1) {  // between booleans and numbers
+        for (int64_t i = 0; i < width; ++i) to[i] = To(from[i]);
         continue;
       }
     }

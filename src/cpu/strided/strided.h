@@ -69,9 +69,9 @@ struct JoinOrSplit {
   static void Run(const Args& args, cpu::Context& context);
 };
 
-// Arrays are float32 or float16, and an input may be uint8 too. An output either is an input, with
-// the same strides, or overlaps none. Sums are kept in float64, and added in an order that depends
-// on the extents and strides alone.
+// Arrays are float32 or float16, or else all float64. Booleans may be among them, as uint8. An
+// output either is an input, with the same strides, or overlaps none. Sums are kept in float64, and
+// added in an order that depends on the extents and strides alone.
 struct StridedMap {
   struct Result : StridedArray {
     Value value;

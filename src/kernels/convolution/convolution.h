@@ -24,6 +24,8 @@ struct ConvolutionArgs {
   int64_t x_slices = 1, y_slices = 1;
   bool has_channels_last;  // whether a filter is (tap, channel). Only the direct kernels take that
   int tile;                // for Winograd: the outputs along a side, 2 or 4
+  bool in_bfloat16;  // for the direct kernels. For y or dx, a group then reads an even count of
+                     // channels
 
   // Some kernels multiply padding too, and that spreads NaN where it does not belong. So they set
   // this if a weight or its gradient is not finite. They have then changed no array that is added

@@ -18,10 +18,11 @@ constexpr int64_t kRowBytes = 160 << 10;   // of the inputs of a block of rows
 constexpr int64_t kCachedBytes = 1 << 20;  // that a thread can read over and over
 constexpr int64_t kMostPairs = 1 << 12;    // of a row and a tap, in a block
 constexpr int64_t kTasksOfAThread = 8;
+constexpr int64_t kUnpaired = 16;  // the channels that are packed as floats, and then paired
 
 // What a thread has to itself.
 struct alignas(64) Scratch {
-  Pixel *sums, *packed;
+  Pixel *sums, *unpaired, *packed;
   int64_t* windows;  // their corners, or the memory of the pairs
   int64_t* panels;   // those that are packed
   int64_t top = -1;  // the row that the windows start with
@@ -32,7 +33,8 @@ struct alignas(64) Scratch {
 class Direct {
  public:
   Direct(const ConvolutionArgs& args, Context& context)
-      : args_(args), source_(Reading(args), HasFewFiniteWeights(args), true, context) {
+      : args_(args),
+        source_(Reading(args), HasFewFiniteWeights(args), true, args.in_bfloat16, context) {
     const Image& from = reading_.from;
     const int64_t taps = is_whole_ ? reading_.taps : 1;
     offsets_ = context.Allocate<int64_t>(args.groups * inputs_ * taps);
@@ -48,10 +50,11 @@ class Direct {
       if (is_whole_) windows_.ForEachTap(shift);
     }
     if (reading_.in_stride == reading_.taps && reading_.taps > 1) {
-      int32_t* next = places_ = context.Allocate<int32_t>(part_ * reading_.taps);
-      for (int64_t c = 0; c < part_; ++c) {
+      const int64_t count = args.in_bfloat16 ? kUnpaired : part_;
+      int32_t* next = places_ = context.Allocate<int32_t>(count * reading_.taps);
+      for (int64_t c = 0; c < count; ++c) {
         for (int64_t tap = 0; tap < reading_.taps; ++tap)
-          *next++ = (tap * pitch_ + c) * kTileVectors;
+          *next++ = (tap * pitch_of_floats_ + c) * kTileVectors;
       }
     }
     threads_ =
@@ -60,13 +63,15 @@ class Direct {
     const int64_t sums = (kTileVectors + 1) * height_;
     const int64_t of_windows = is_whole_ ? height_ : 2 * height_ * reading_.taps;
     const int64_t indices = RoundUp(of_windows + kept_panels_, 8);
-    const int64_t pixels = sums + (keeps_ ? kept_panels_ * parts_ : 1) * packed_size_;
+    const int64_t unpaired = args.in_bfloat16 * reading_.taps * pitch_of_floats_ * kTileVectors;
+    const int64_t pixels = sums + unpaired + (keeps_ ? kept_panels_ * parts_ : 1) * packed_size_;
     Pixel* own_pixels = context.Allocate<Pixel>(threads_ * pixels);
     int64_t* own_indices = context.Allocate<int64_t>(threads_ * indices);
     scratch_.reserve(threads_);
     for (int thread = 0; thread < threads_;
          ++thread, own_pixels += pixels, own_indices += indices) {
-      scratch_.push_back({own_pixels, own_pixels + sums, own_indices, own_indices + of_windows});
+      scratch_.push_back({own_pixels, own_pixels + sums, own_pixels + sums + unpaired, own_indices,
+                          own_indices + of_windows});
       std::fill_n(scratch_.back().panels, kept_panels_, -1);
     }
   }
@@ -120,7 +125,8 @@ class Direct {
 
   // As (tap, channel, vector).
   void Pack(int64_t group, int64_t panel, int vectors, Range channels, Pixel* to) const {
-    const int64_t taps = reading_.taps, tap_step = pitch_ * kTileVectors, count = channels.size();
+    const int64_t taps = reading_.taps, tap_step = pitch_of_floats_ * kTileVectors,
+                  count = channels.size();
     for (int vector = 0; vector < vectors; ++vector, ++to) {
       const int64_t first = (panel * kTileVectors + vector) * kPixelLanes;
       const int64_t lanes = reading_.outputs - first, out_stride = reading_.out_stride,
@@ -150,13 +156,48 @@ class Direct {
     }
   }
 
+  // The same in bfloat16.
+  void PackPairs(int64_t group, int64_t panel, int vectors, Range pairs, Pixel* unpaired,
+                 Pixel* to) const {
+    // Where a filter's channels lie side by side, pairing them first halves the transposing.
+    const bool pairs_first = reading_.in_stride == 1 && reading_.taps == 1;
+    for (int vector = 0; pairs_first && vector < vectors; ++vector) {
+      const int64_t first = (panel * kTileVectors + vector) * kPixelLanes;
+      const float* const from = args_.weight + reading_.WeightAt(group, first, 2 * pairs.begin);
+      const int64_t last = reading_.outputs - first - 1;
+      for (int64_t c = 0; c < pairs.size(); c += kPixelLanes) {
+        Pixel square[kPixelLanes];
+        Unrolled<kPixelLanes>([&](int lane) MXOP_INLINE_LAMBDA {
+          square[lane] =
+              LoadPairs(from + std::min<int64_t>(lane, last) * reading_.out_stride + 2 * c,
+                        2 * (pairs.size() - c));
+        });
+        TransposeSquare(square);
+        Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
+          if (c + i < pairs.size()) to[(c + i) * kTileVectors + vector] = square[i];
+        });
+      }
+    }
+    for (int64_t c = 0; !pairs_first && c < pairs.size(); c += kUnpaired / 2) {
+      const int64_t count = std::min(kUnpaired / 2, pairs.size() - c), first = pairs.begin + c;
+      Pack(group, panel, vectors, {2 * first, 2 * (first + count)}, unpaired);
+      for (int64_t tap = 0; tap < reading_.taps; ++tap) {
+        const Pixel* from = unpaired + tap * pitch_of_floats_ * kTileVectors;
+        Pixel* own = to + (tap * pitch_ + c) * kTileVectors;
+        for (int64_t i = 0; i < count; ++i, from += 2 * kTileVectors, own += kTileVectors) {
+          for (int j = 0; j < vectors; ++j) own[j] = PairLanes(from[j], from[kTileVectors + j]);
+        }
+      }
+    }
+  }
+
   Prefetcher WeightsOf(int64_t group, int64_t panel, int64_t rows) const {
     const float* const first = args_.weight + reading_.WeightAt(group, panel * kPanelLanes, 0);
     const int64_t bytes = kTileVectors * sizeof(Pixel) * reading_.taps,
                   steps = StepsOf(rows, depth_);
-    return reading_.is_turned()
-               ? Prefetcher(first, inputs_, bytes, reading_.in_stride * sizeof(float), steps)
-               : Prefetcher(first, 1, inputs_ * bytes, 0, steps);
+    return reading_.is_turned() ? Prefetcher(first, reading_.inputs, bytes,
+                                             reading_.in_stride * sizeof(float), steps)
+                                : Prefetcher(first, 1, reading_.inputs * bytes, 0, steps);
   }
 
   void RunTask(int64_t first_image, Range rows, int64_t at, Scratch& scratch) const {
@@ -184,6 +225,7 @@ class Direct {
         vectors,
         !is_whole_,
         &scratch.weights};
+    product.has_pairs = args_.in_bfloat16;
     const auto take = [&](const int64_t* columns, int64_t terms, const Pixel* b) {
       product.a.columns = columns, product.a.column_count = product.a.terms_in_a_sum = terms;
       product.b.data = reinterpret_cast<const float*>(b);
@@ -191,7 +233,8 @@ class Direct {
     for (int64_t part = 0; part < parts_; ++part) {
       const Range own{part * part_, std::min((part + 1) * part_, inputs_)};
       Pixel* const b = scratch.packed + keeps_ * (slot * parts_ + part) * packed_size_;
-      if (packs) Pack(group, panel, vectors, own, b);
+      if (packs && args_.in_bfloat16) PackPairs(group, panel, vectors, own, scratch.unpaired, b);
+      if (packs && !args_.in_bfloat16) Pack(group, panel, vectors, own, b);
       for (const Windows::Pairs& pairs : scratch.pairs) {
         take(offsets_ + group * inputs_ + own.begin, own.size(),
              b + pairs.tap * pitch_ * kTileVectors);
@@ -235,12 +278,14 @@ class Direct {
   const Grouping of_output_ = Grouping::Whole(to_.channels, args_.groups);
   const Finisher finisher_{args_.epilogue, of_output_};
   // Of a group: the channels and the terms of a sum, and the channels that are packed at a time.
-  const int64_t inputs_ = reading_.inputs, depth_ = inputs_ * reading_.taps;
+  // In bfloat16 each is a pair.
+  const int64_t inputs_ = reading_.inputs >> args_.in_bfloat16, depth_ = inputs_ * reading_.taps;
   const int64_t part_ = EvenPart(inputs_, kMostDepth, kPixelLanes),
                 parts_ = DivideUp(inputs_, part_);
   const bool is_whole_ = windows_.is_whole && (parts_ == 1 || reading_.taps == 1);
   // If it is odd, the taps of a channel fall in different sets of the cache.
   const int64_t pitch_ = is_whole_ ? part_ : part_ | 1;
+  const int64_t pitch_of_floats_ = args_.in_bfloat16 ? kUnpaired + 1 : pitch_;
   const int64_t packed_size_ = reading_.taps * pitch_ * kTileVectors;
   const int64_t vectors_ = of_output_.padded / kPixelLanes;
   const int64_t panels_in_group_ = DivideUp(vectors_, kTileVectors);

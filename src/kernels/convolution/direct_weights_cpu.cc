@@ -27,7 +27,7 @@ class WeightGradient {
  public:
   WeightGradient(const ConvolutionArgs& args, Context& context)
       : args_(args),
-        source_(given_, true, false, context),
+        source_(given_, !args.in_bfloat16, false, false, context),
         threads_(
             ThreadsFor(args.y.size() * inputs_ * taps_ / 8 + args.weight_size(), context.threads)) {
     const int64_t pixels = source_.at_once * given_.to.pixels();
@@ -157,6 +157,7 @@ class WeightGradient {
           {sums, kPixelLanes, part.vector_step * kPixelLanes},
           part.vectors,
           true};
+      product.has_pairs = args_.in_bfloat16;
       // Zeros of padding would turn an infinity into NaN.
       if (windows_.is_whole && (is_finite || !source_.is_padded)) {
         windows_.FindCorners(own, scratch.windows);
@@ -226,12 +227,42 @@ class WeightGradient {
   std::vector<Scratch> scratch_;
 };
 
+// The batch is summed over too, so in bfloat16 two images become one whose pixels are pairs.
+void AddInBfloat16(const ConvolutionArgs& given, Context& context) {
+  constexpr int64_t kMostElements = 1 << 22;
+  const int64_t batch = given.x.batch, each = (given.x.size() + given.y.size()) / batch;
+  const int64_t at_once = std::clamp<int64_t>(kMostElements / each, 1, DivideUp(batch, 2));
+  ConvolutionArgs args = given;
+  for (Image* copy : {&args.x, &args.y})
+    copy->data = context.Allocate<float>(at_once * copy->channels * copy->pixels());
+  for (int64_t first = 0; first < batch; first += 2 * at_once) {
+    args.x.batch = args.y.batch = std::min(at_once, DivideUp(batch - first, 2));
+    const int threads = ThreadsFor(args.x.batch * each, context.threads);
+    ParallelFor(args.x.batch * threads, threads, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        for (const auto member : {&ConvolutionArgs::x, &ConvolutionArgs::y}) {
+          const Image &from = given.*member, &to = args.*member;
+          const int64_t size = from.channels * from.pixels(), image = first + task / threads * 2;
+          const Range own = Range::Part(size, threads, task % threads);
+          const float* const start = from.At(image, 0) + own.begin;
+          PairRuns(start, image + 1 < batch ? start + size : nullptr, own.size(),
+                   to.At(task / threads, 0) + own.begin);
+        }
+      }
+    });
+    Context nested = context.Nested();
+    WeightGradient(args, nested).Run();
+    args.dweight.request = Request::kAdd;
+  }
+}
+
 }  // namespace
 }  // namespace direct
 
 void DirectWeightGradient::Run(const Args& args, cpu::Context& context) {
   cpu::AdviseHugePages(args.dweight, args.weight_size() * sizeof(float));
-  direct::WeightGradient(args, context).Run();
+  args.in_bfloat16 ? direct::AddInBfloat16(args, context)
+                   : direct::WeightGradient(args, context).Run();
 }
 
 MXOP_CPU_KERNEL(DirectWeightGradient);

@@ -5,6 +5,7 @@
 // the padding. That also serves any stride of a turned pass.
 #pragma once
 
+#include "cpu/gemm/pairs.h"
 #include "cpu/planes.h"
 #include "kernels/convolution/sides.h"
 
@@ -132,11 +133,16 @@ class Windows {
 
 // A copy of some images at a time, where that repays itself. With few channels a product for each
 // tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
-// many channels are turned into blocks, in which those lie side by side.
+// many channels are turned into blocks, in which those lie side by side. In bfloat16, each of
+// the copy's channels is a pair of the image's.
 class Source {
  public:
-  Source(const Reading& given, bool may_pad, bool may_block, Context& context)
-      : reading(given), at_once(given.from.batch), given_(given.from), threads_(context.threads) {
+  Source(const Reading& given, bool may_pad, bool may_block, bool pairs, Context& context)
+      : reading(given),
+        at_once(given.from.batch),
+        given_(given.from),
+        pairs_(pairs),
+        threads_(context.threads) {
     constexpr int64_t kMostElements = 1 << 20;
     Reading padded = given;
     double products = 1, all = 1;
@@ -150,15 +156,16 @@ class Source {
           side.window.pad += side.is_turned ? margins_[k] : -margins_[k];
       may_pad &= side.out_step() == 1;
     }
-    is_padded = may_pad && given.inputs < 16 && products < all && 3 * products > all;
+    is_padded = may_pad && !pairs && given.inputs < 16 && products < all && 3 * products > all;
     if (is_padded) {
       reading = padded;
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
       reading.from.width = padded.sides[2].inputs;
-    } else if (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
-               given.outputs * products >= 48 * given_.pixels()) {
+    } else if (pairs ||
+               (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
+                given.outputs * products >= 48 * given_.pixels())) {
       reading.from.block = kPixelLanes,
-      reading.from.channels = RoundUp(given_.channels, kPixelLanes);
+      reading.from.channels = RoundUp(given_.channels >> pairs, kPixelLanes);
     } else {
       return;
     }
@@ -175,6 +182,13 @@ class Source {
     const int threads = ThreadsFor(count * copy.block * copy.pixels(), threads_);
     ParallelFor(count * threads, threads, [&](int64_t task, int64_t end) {
       for (; task < end; ++task) {
+        if (pairs_) {
+          // A thread takes the pixels that it is likely to have written, and to multiply.
+          const int64_t part = task / planes, image = part / threads, plane = task % planes;
+          Pair(images.begin + image, plane, Range::Part(copy.pixels(), threads, part % threads),
+               reinterpret_cast<Pixel*>(copy.At(image, plane * kPixelLanes)));
+          continue;
+        }
         const int64_t plane = task / threads, image = images.begin + plane / planes;
         float* const to = copy.data + plane * copy.block * copy.pixels();
         if (is_padded) {
@@ -195,6 +209,21 @@ class Source {
   bool is_padded;
 
  private:
+  void Pair(int64_t image, int64_t plane, Range pixels, Pixel* to) const {
+    constexpr int64_t kRun = 128;
+    const Grouping all = Grouping::Whole(given_.channels);
+    // A last half that no channel fills repeats the first.
+    const Plane low(given_, all, image, 2 * plane),
+        high(given_, all, image, std::min(2 * plane + 1, all.vectors() - 1));
+    for (int64_t first = pixels.begin; first < pixels.end; first += kRun) {
+      Pixel scratch[2][kRun];
+      const int64_t count = std::min(kRun, pixels.end - first);
+      const Pixel *const a = low.Read(first, count, scratch[0]), *const b = high.Read(first, count,
+                                                                                      scratch[1]);
+      for (int64_t i = 0; i < count; ++i) to[first + i] = PairNeighbours(a[i], b[i]);
+    }
+  }
+
   void Pad(const float* from, float* to, Range lines) const {
     const int64_t line = given_.width * given_.block, margin = margins_[2] * given_.block;
     const int64_t height = reading.sides[1].inputs, inside = height - 2 * margins_[1];
@@ -211,6 +240,7 @@ class Source {
   }
 
   const Image given_;
+  const bool pairs_;
   const int threads_;
   int64_t margins_[3];
 };

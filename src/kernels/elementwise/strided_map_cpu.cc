@@ -27,7 +27,35 @@ bool IsInARow(Patch patch, int64_t height, int64_t width) {
   return (patch.step == 1 || width == 1) && (patch.row_step == width || height == 1);
 }
 
+// The compiler makes vectors of several such rows at once.
+template <int kWidth>
+void SumShortRows(double* totals, int64_t height) {
+  double sums[kTileElements / kWidth];
+  for (int64_t row = 0; row < height; ++row) {
+    sums[row] = totals[row * kWidth];
+    Unrolled<kWidth - 1>([&](int i)
+                             MXOP_INLINE_LAMBDA { sums[row] += totals[row * kWidth + i + 1]; });
+  }
+  std::copy_n(sums, height, totals);
+}
+
+// Leaves the sums side by side at the start.
+void SumRows(double* totals, int64_t height, int64_t width) {
+  constexpr decltype(&SumShortRows<2>) kShort[] = {SumShortRows<2>, SumShortRows<3>,
+                                                   SumShortRows<4>};
+  if (width >= 2 && width <= 4) return kShort[width - 2](totals, height);
+  for (int64_t row = 0; row < height; ++row) {
+    Vec<double> sum = {};
+    ForEachVector<double>(width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+      sum += Load<double>(totals + row * width + i, extent);
+    });
+    totals[row] = SumLanes(sum);
+  }
+}
+
 // One pass over the space, for any results that are not summed and at most one that is.
+// A is the type of its arithmetic.
+template <class A>
 class Pass {
  public:
   Pass(const StridedMap::Args& args, const Result* const* results, int count, const Result* summed)
@@ -92,7 +120,7 @@ class Pass {
                                        : Range{0, tiles.per_sum()};
         const Tiles::Tile first(tiles, task / slices * tiles.per_sum() + range.begin);
         double* const totals = partial ? partial + task * kPaddedTile : own;
-        std::fill_n(totals, RoundUp(tiles.most_elements(), kLanes<float>), 0.0);
+        std::fill_n(totals, RoundUp(tiles.most_elements(), kLanes<A>), 0.0);
         Tiles::Tile tile = first;
         for (int64_t left = range.size(); left--; tile.Next()) worker.Run(tile, totals);
         if (!partial) WriteSums(tiles, first, totals);
@@ -109,6 +137,7 @@ class Pass {
   }
 
  private:
+  static constexpr DType kDType = sizeof(A) == 4 ? DType::kFloat32 : DType::kFloat64;
   static constexpr int64_t kPaddedTile =
       kTileElements + 16;  // so that registers do not share cache sets
 
@@ -116,14 +145,14 @@ class Pass {
   class Worker {
    public:
     Worker(const Pass& pass, const Tiles& tiles) : pass_(pass) {
-      thread_local std::vector<Vec<float>> memory;
-      memory.resize(std::max<size_t>(memory.size(), pass.registers_ * kPaddedTile / kLanes<float>));
-      registers_ = reinterpret_cast<float*>(memory.data());
+      thread_local std::vector<Vec<A>> memory;
+      memory.resize(std::max<size_t>(memory.size(), pass.registers_ * kPaddedTile / kLanes<A>));
+      registers_ = reinterpret_cast<A*>(memory.data());
       for (int step = 0; step < pass.step_count_; ++step) {
         const int i = pass.steps_[step];
         values_[i] = RegisterOf(i);
         if (pass.instructions_[i].opcode != Opcode::kConstant) continue;
-        std::fill_n(RegisterOf(i), tiles.most_elements(), pass.instructions_[i].constant);
+        std::fill_n(RegisterOf(i), tiles.most_elements(), A(pass.instructions_[i].constant));
       }
       std::fill_n(held_, pass.array_count_, Held{});
     }
@@ -140,22 +169,22 @@ class Pass {
         const auto operand = [&](int k) {
           return instruction.operands[k] < 0 ? nullptr : values_[instruction.operands[k]];
         };
-        const float* const operands[] = {operand(0), operand(1), operand(2)};
+        const A* const operands[] = {operand(0), operand(1), operand(2)};
         // A lone result goes straight to its array, since no input is read after it.
         if (step + 1 == pass_.step_count_ && pass_.result_count_ == 1 && !totals) {
           const Result& result = *pass_.results_[0];
           const Patch patch = tile.In(0);
-          if (!result.adds() && result.dtype == DType::kFloat32 && IsInARow(patch, height, width)) {
-            return RunInstruction(instruction.opcode, operands,
-                                  reinterpret_cast<float*>(patch.data), count);
+          if (!result.adds() && result.dtype == kDType && IsInARow(patch, height, width)) {
+            return RunInstruction(instruction.opcode, operands, reinterpret_cast<A*>(patch.data),
+                                  count);
           }
         }
         RunInstruction(instruction.opcode, operands, RegisterOf(i), count);
       }
       if (totals) {
-        const float* const terms = values_[pass_.summed_->value.index];
-        ForEachVector<float>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-          AddToTotals<float>(totals + i, Load<float>(terms + i, extent));
+        const A* const terms = values_[pass_.summed_->value.index];
+        ForEachVector<A>(count, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
+          AddToTotals<A>(totals + i, Load<A>(terms + i, extent));
         });
       }
       // One result may overwrite an input that another one copies.
@@ -174,41 +203,40 @@ class Pass {
       int64_t height, width;
     };
 
-    float* RegisterOf(int value) const {
-      return registers_ + pass_.register_of_[value] * kPaddedTile;
-    }
+    A* RegisterOf(int value) const { return registers_ + pass_.register_of_[value] * kPaddedTile; }
 
     void Fetch(int value, Patch patch, int64_t height, int64_t width) {
       const int array = pass_.array_of_[value];
       const DType dtype = pass_.arrays_[array]->dtype;
-      if (dtype == DType::kFloat32 && IsInARow(patch, height, width)) {
-        values_[value] = reinterpret_cast<const float*>(patch.data);
+      if (dtype == kDType && IsInARow(patch, height, width)) {
+        values_[value] = reinterpret_cast<const A*>(patch.data);
         return;
       }
       values_[value] = RegisterOf(value);
       // A broadcast input is often the same as in the tile before.
       const Held held = std::exchange(held_[array], {patch.data, height, width});
       if (held.data == patch.data && held.height == height && held.width == width) return;
-      const auto move = dtype == DType::kFloat32   ? Move<float, float>
-                        : dtype == DType::kFloat16 ? Move<float, Half>
-                                                   : Move<float, uint8_t>;
+      const auto move = dtype == kDType            ? Move<A, A>
+                        : dtype == DType::kFloat16 ? Move<A, Half>
+                                                   : Move<A, uint8_t>;
       move({reinterpret_cast<char*>(RegisterOf(value)), width, 1}, patch, height, width);
     }
 
     const Pass& pass_;
-    float* registers_;
-    const float* values_[kMostInstructions];
+    A* registers_;
+    const A* values_[kMostInstructions];
     Held held_[kMostArrays];
   };
 
-  static void Put(const Result& result, Patch patch, const float* values, int64_t height,
+  static void Put(const Result& result, Patch patch, const A* values, int64_t height,
                   int64_t width) {
-    const Patch source{reinterpret_cast<char*>(const_cast<float*>(values)), width, 1};
+    const Patch source{reinterpret_cast<char*>(const_cast<A*>(values)), width, 1};
     if (patch.data == source.data && !result.adds()) return;
     if (IsInARow(patch, height, width)) width *= std::exchange(height, 1), patch.step = 1;
-    const auto move = result.dtype == DType::kFloat16
-                          ? (result.adds() ? Move<Half, float, true> : Move<Half, float>)
-                          : (result.adds() ? Move<float, float, true> : Move<float, float>);
+    const auto move = result.dtype == kDType ? (result.adds() ? Move<A, A, true> : Move<A, A>)
+                      : result.dtype == DType::kUint8 ? Move<uint8_t, A>
+                      : result.adds()                 ? Move<Half, A, true>
+                                                      : Move<Half, A>;
     move(patch, source, height, width);
   }
 
@@ -220,15 +248,8 @@ class Pass {
       const double* const upper = totals + DivideUp(height, 2) * width;
       for (int64_t i = 0; i < height / 2 * width; ++i) totals[i] += upper[i];
     }
-    for (int64_t row = 0; tiles.sums_columns() && row < height; ++row) {
-      Vec<double> sum = {};
-      ForEachVector<double>(width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
-        sum += Load<double>(totals + row * width + i, extent);
-      });
-      totals[row] = SumLanes(sum);
-    }
-    if (tiles.sums_columns()) width = 1;
-    float sums[kTileElements];
+    if (tiles.sums_columns()) SumRows(totals, height, std::exchange(width, 1));
+    A sums[kTileElements];
     const double scale = 1 / summed_->divisor;
     for (int64_t i = 0; i < height * width; ++i) sums[i] = totals[i] * scale;
     Put(*summed_, tile.In(result_count_), sums, height, width);
@@ -251,6 +272,12 @@ void StridedMap::Run(const Args& args, cpu::Context& context) {
   if (args.program.instructions.size() > kMostInstructions)
     throw std::length_error("its formula is too long");
   const Result *mapped[kMostArrays], *summed = nullptr;
+  const auto is_wide = [](const StridedArray& input) { return input.dtype == DType::kFloat64; };
+  const auto run = [&](int count, const Result* sum) {
+    std::any_of(args.inputs, args.inputs + args.input_count, is_wide)
+        ? Pass<double>(args, mapped, count, sum).Run(args.space, context)
+        : Pass<float>(args, mapped, count, sum).Run(args.space, context);
+  };
   int count = 0;
   for (const Result* result = args.results; result < args.results + args.result_count; ++result) {
     if (!result->wanted()) continue;
@@ -258,10 +285,10 @@ void StridedMap::Run(const Args& args, cpu::Context& context) {
       AdviseHugePages(*result, args.space.size() * SizeOf(result->dtype));
       mapped[count++] = result;
     } else if (const Result* earlier = std::exchange(summed, result)) {
-      Pass(args, nullptr, 0, earlier).Run(args.space, context);
+      run(0, earlier);
     }
   }
-  if (count || summed) Pass(args, mapped, count, summed).Run(args.space, context);
+  if (count || summed) run(count, summed);
 }
 
 MXOP_CPU_KERNEL(StridedMap);

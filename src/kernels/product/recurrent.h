@@ -28,6 +28,8 @@ struct Recurrence {
   double dropout = 0;  // of the outputs of each layer but the last
   uint64_t seed = 0;
 
+  bool in_bfloat16 = false;  // its products, if it is float32
+
   int64_t gates() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
   int64_t width() const { return projection ? projection : units; }
   int64_t inputs_of(int64_t layer) const { return layer ? directions * width() : inputs; }

@@ -95,11 +95,10 @@ class Direction {
       const int64_t within = top % span_rows_;
       if (count == 0 || within == (is_reversed_ ? span_rows_ - batch_ : 0)) {
         const int64_t rows = std::min(span_rows_, rows_ - (top - within));
-        Multiply<T>({x.Rows(top - within, rows),
-                     w_.input.Transposed(),
-                     gates_.Rows(0, rows),
-                     {bias.data(), rows, gates, 0}},
-                    threads());
+        MultiplyOnce({x.Rows(top - within, rows),
+                      w_.input.Transposed(),
+                      gates_.Rows(0, rows),
+                      {bias.data(), rows, gates, 0}});
       }
       recur.a = outputs_.Rows(top + before_, batch_);
       recur.addend = recur.c = is_gru_ ? apart : gates_.Rows(within, batch_);
@@ -198,14 +197,20 @@ class Direction {
   // A product with these weights at each step.
   Gemm<T> Repeated(const Matrix<const T>& weights) {
     Gemm<T> product{{}, weights, {}};
-    if (r_.steps > 2 && weights.rows * weights.columns > 0)
-      product.packed_b = Pack(weights, context_);
+    if (r_.steps <= 2 || weights.rows * weights.columns == 0) return product;
+    product.in_bfloat16 = r_.in_bfloat16;
+    product.packed_b = Pack(weights, r_.in_bfloat16, context_);
     return product;
+  }
+
+  void MultiplyOnce(Gemm<T> product) const {
+    product.in_bfloat16 = r_.in_bfloat16 && product.RepaysRounding();
+    Multiply(product, threads());
   }
 
   void MultiplyInto(const Matrix<T>& c, bool adds, const Matrix<const T>& a,
                     const Matrix<const T>& b) const {
-    Multiply<T>({a, b, c, adds ? c : Matrix<T>()}, threads());
+    MultiplyOnce({a, b, c, adds ? c : Matrix<T>()});
   }
 
   const T* StateIn(const void* states, const Matrix<T>& like) const {

@@ -21,7 +21,7 @@ bool MayJoin(const Graph& graph, const ObjectPtr& node) {
                        [](const auto& reader) { return !reader.node; });
   };
   const std::optional<Elementwise> map = Elementwise::Of(node->attrs);
-  return map && map->function->backward &&
+  return map && (map->function->backward || map->function->is_step) &&
          std::none_of(InputsOf(node).begin(), InputsOf(node).end(), is_users);
 }
 

@@ -39,6 +39,7 @@ struct ChainPlan : FusedPlan {
     sums.back() = dy;
     for (int i = members.size() - 1; i >= 0; --i) {
       const Elementwise member = *Elementwise::Of(members[i].attrs());
+      if (member.function->is_step) continue;
       terms[i].dy = sums[inputs + i].value();  // the gate admits no member that gets no gradient
       const elementwise::Gradients own = member.function->backward(terms[i]);
       for (size_t k = 0; k < member.operands.size(); ++k) {
@@ -58,13 +59,15 @@ struct ChainPlan : FusedPlan {
     for (const auto& [input, gradient] : gradients) is_needed[gradient.index] = true;
     program.MarkOperands(is_needed);
     for (int k = 0; k < inputs; ++k) {
-      if (is_needed[k]) saved.push_back(k);
+      // One that has no gradient may still be what gives the result its shape.
+      if (is_needed[k] || !gradients.count(k)) saved.push_back(k);
     }
   }
 
   Program program;
   Value y;
-  // The backward node's outputs, by input. An input that is only a condition has none.
+  // The backward node's outputs, by input. An input that is only a condition, or is only compared,
+  // has none.
   std::map<int, Value> gradients;
   std::vector<int> saved;  // the inputs that the backward node has, after dy
 };
@@ -183,7 +186,7 @@ size_t InstructionsOfMember(const NodeAttrs& attrs) {
   const Elementwise member = Elementwise::Of(attrs).value();
   elementwise::Terms terms = member.TermsOf(operands);
   terms.dy = input;
-  member.function->backward(terms);
+  if (member.function->backward) member.function->backward(terms);
   // The gradient of each operand may be added to another.
   return program.instructions.size() - 1 + member.operands.size();
 }

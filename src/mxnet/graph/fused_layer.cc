@@ -196,7 +196,8 @@ void RunDense(Call& call, const Layer& layer) {
   const int64_t rows = call.Result(0).shape.Size() / weight[0];
   const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
-  const ConvolutionArgs args = ArgsOf(call, layer, weight[0], {});
+  ConvolutionArgs args = ArgsOf(call, layer, weight[0], {});
+  args.in_bfloat16 = algorithm == Algorithm::kBfloat16;
   algorithm == Algorithm::kDots ? call.Run<DotConvolution>(args)
                                 : call.Run<DirectConvolution>(args);
 }

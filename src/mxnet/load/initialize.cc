@@ -15,6 +15,7 @@
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/load/python.h"
 #include "mxnet/ops/normalization/moving_statistics.h"
+#include "mxnet/precision.h"
 #include "mxnet/repairs/repairs.h"
 #include "mxnet/settings.h"
 #include "src_cuda/selftest/self_test.h"
@@ -52,12 +53,14 @@ bool RegisterOnce() {
   cuda::SelfTestTimeout();
   SyncTimeout();
   cpu::ActiveInstructionSet();
+  RoundsProducts();
   // The engine's threads read the registry without a lock.
   if (abi::HasThreadedEngine() && MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
+  if (IsReplaced("repairs")) RepairAdding();  // first, for the calls that are handed back too
   for (const Operator& op : Operators()) Register(op);
-  if (IsReplaced("repairs")) RepairAdding(), RepairSamplers(), RepairChecks();
+  if (IsReplaced("repairs")) RepairSamplers(), RepairChecks();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   if (IsReplaced("spin_count")) ManageSpinCount();
   return registered = true;

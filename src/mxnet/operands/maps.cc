@@ -1,6 +1,7 @@
 #include "mxnet/operands/maps.h"
 
 #include "mxnet/operands/images.h"
+#include "mxnet/operands/places.h"
 
 namespace mxop {
 
@@ -67,7 +68,8 @@ void Map::Run() {
     const Tensor out =
         call_.Write(index, may_be_blocked && block_ > 1 && shape == shape_ ? blocked : Layout());
     static_cast<StridedArray&>(args_.results[k]) = {
-        out, out.dtype, StridesOf(given ? *given : shape, !out.layout.plain())};
+        out, NumberType(call_.Result(index).dtype),
+        StridesOf(given ? *given : shape, !out.layout.plain())};
   }
   for (int k = 0; k < args_.input_count; ++k) {
     const auto [index, given, _] = inputs_[k];
@@ -82,8 +84,7 @@ void Map::Run() {
     const bool may_be_output = is_like_output && (is_blocked || !call_.IsBlocked(index));
     const Tensor in = call_.Read(index, is_blocked ? blocked : Layout(),
                                  may_be_output ? Aliasing::kInPlace : Aliasing::kApart);
-    args_.inputs[k] = {in, dtype == mshadow::kBool ? DType::kUint8 : in.dtype,
-                       StridesOf(given ? *given : shape, is_blocked)};
+    args_.inputs[k] = {in, NumberType(dtype), StridesOf(given ? *given : shape, is_blocked)};
   }
   call_.Run<StridedMap>(args_);
 }

@@ -29,36 +29,6 @@ void CheckAll(const StockCall& call, int input, const char* name, int64_t least,
   for (size_t i = 0; i < call.in[input].Size(); ++i) Checked(call, input, i, name, least, most);
 }
 
-// A label needs a step for each of its symbols, and one more between two equal ones. With fewer its
-// probability is 0, so its loss is infinite and has no gradient. Stock gives a loss of 0.
-void CtcLoss(StockCall& call) {
-  const int64_t steps = call.in[0].size(0), batch = call.in[0].size(1),
-                symbols = call.in[0].size(2);
-  const int64_t width = call.in[1].size(1),
-                padding = Text(call.attrs, "blank_label") == "last" ? -1 : 0;
-  const bool has_steps = Flag(call.attrs, "use_data_lengths", false),
-             has_lengths = Flag(call.attrs, "use_label_lengths", false);
-  std::vector<int64_t> impossible;
-  for (int64_t sample = 0; sample < batch; ++sample) {
-    const int64_t length =
-        has_lengths ? Checked(call, 2 + has_steps, sample, "label_lengths", 0, width) : width;
-    int64_t needed = 0, before = -1;
-    for (int64_t at = sample * width; at < sample * width + length; ++at) {
-      if (!has_lengths && ElementOf(call.in[1], at) == padding) break;
-      const int64_t symbol = Checked(call, 1, at, "label", 0, symbols - 1);
-      needed += 1 + (symbol == before), before = symbol;
-    }
-    if (needed > (has_steps ? Checked(call, 2, sample, "data_lengths", 0, steps) : steps))
-      impossible.push_back(sample);
-  }
-  call.Run();
-  for (const int64_t sample : impossible) {
-    call.out[0].dptr<float>()[sample] = INFINITY;
-    for (int64_t step = 0; step < steps && call.requests[1] != mxnet::kNullOp; ++step)
-      std::fill_n(call.out[1].dptr<float>() + (step * batch + sample) * symbols, symbols, 0);
-  }
-}
-
 // In place, these would give a volume its new shape and leave its elements in their blocks.
 void UnblockVolumes(const nnvm::Op& op) {
   const auto stock = abi::GetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>");
@@ -99,7 +69,6 @@ void RepairChecks() {
   Repair("_contrib_index_copy", [](StockCall& call) {
     CheckAll(call, 1, "index_vector", 0, call.in[0].size(0) - 1), call.Run();
   });
-  Repair("CTCLoss", CtcLoss);
   for (const char* name : {"Flatten", "Reshape", "expand_dims"})
     UnblockVolumes(*nnvm::Op::Get(name));
 }

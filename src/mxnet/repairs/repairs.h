@@ -8,7 +8,6 @@
 
 namespace mxop {
 
-// The registry must have had its turn.
 void RepairAdding();
 void RepairSamplers();
 void RepairChecks();

@@ -5,6 +5,7 @@
     SWEEP                optionally, other kinds of shape
     mxnet_step(case)     one step, the same with and without mxop; the caller waits for it
     torch_step(case)     the same in PyTorch, if the case is `against_torch`
+    SETTINGS             optionally, environment variables for its processes
     PEERS                optionally, other ways to run a case without mxop: by name, a function
                          like mxnet_step, which gives None for a case that it cannot run
 

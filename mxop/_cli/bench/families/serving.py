@@ -59,7 +59,8 @@ def _exported(case: Case) -> Iterator[tuple[str, str, Any]]:
         yield f"{folder}/net-symbol.json", f"{folder}/net-0000.params", x.asnumpy()
 
 
-def serve(case: Case, optimizes: bool) -> Step:
+def imported(case: Case, optimizes: bool = False) -> tuple[Any, Any]:
+    """The model, and a request."""
     import mxnet as mx
 
     with _exported(case) as (symbol, parameters, request), warnings.catch_warnings():
@@ -72,6 +73,13 @@ def serve(case: Case, optimizes: bool) -> Step:
         net.hybridize(**flags)
     gc.collect()  # the network that was exported
     mx.nd.waitall()
+    return net, request
+
+
+def serve(case: Case, optimizes: bool) -> Step:
+    import mxnet as mx
+
+    net, request = imported(case, optimizes)
     return lambda: net(mx.nd.array(request)).asnumpy()
 
 
@@ -83,16 +91,16 @@ def _onnx_runtime(path: str, threads: int) -> Callable[[Any], Any]:
     return functools.partial(onnxruntime.InferenceSession(path, options).run, None)
 
 
-def _openvino(path: str, threads: int) -> Any:
+def openvino_model(path: str, threads: int, precision: str = "f32") -> Any:
     import openvino
 
     # By default it rounds to bfloat16 where the processor has that.
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     settings["INFERENCE_NUM_THREADS"] = str(threads)
     return openvino.Core().compile_model(path, "CPU", settings).create_infer_request().infer
 
 
-def _onnx_step(load: Callable[[str, int], Callable[[Any], Any]], case: Case) -> Step | None:
+def onnx_step(load: Callable[[str, int], Callable[[Any], Any]], case: Case) -> Step | None:
     """None if the peer is not installed, or the model cannot be exported or then does not run."""
     import mxnet as mx
 
@@ -114,6 +122,6 @@ def mxnet_step(case: Case) -> Step:
 
 PEERS = {
     "optimize_for": lambda case: serve(case, optimizes=True),
-    "ONNX Runtime": functools.partial(_onnx_step, _onnx_runtime),
-    "OpenVINO": functools.partial(_onnx_step, _openvino),
+    "ONNX Runtime": functools.partial(onnx_step, _onnx_runtime),
+    "OpenVINO": functools.partial(onnx_step, openvino_model),
 }

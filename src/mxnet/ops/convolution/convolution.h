@@ -10,7 +10,17 @@
 namespace mxop {
 
 // kernels/convolution/convolution.h says what each can do, and convolution_choice.h picks one.
-enum class Algorithm { kStock, kDirect, kDots, kNarrow, kSmallTiles, kLargeTiles, kPlanar, kThin };
+enum class Algorithm {
+  kStock,
+  kDirect,
+  kDots,
+  kNarrow,
+  kSmallTiles,
+  kLargeTiles,
+  kPlanar,
+  kThin,
+  kBfloat16
+};
 
 // What an operator's arguments say.
 struct Windows {

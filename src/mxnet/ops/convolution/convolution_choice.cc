@@ -1,6 +1,8 @@
 #include "mxnet/ops/convolution/convolution_choice.h"
 
+#include "core/product.h"
 #include "mxnet/ops/convolution/convolution_times.h"
+#include "mxnet/precision.h"
 
 namespace mxop {
 namespace {
@@ -53,6 +55,8 @@ Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
   Fastest best;
   best.Consider(times.Direct(), Algorithm::kDirect);
   if (shape.has_channels_last) return best;
+  if (RoundsProducts() && times.read >= 16 && (times.is_weights || int64_t(times.read) % 2 == 0))
+    best.Consider(times.Bfloat16(), Algorithm::kBfloat16);
   if (may_write_plain && !times.is_weights && times.written <= 12 &&
       (times.is_turned || times.strides == 1))
     best.Consider(times.Thin(), Algorithm::kThin);
@@ -92,8 +96,8 @@ Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
   const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
   if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, true, true, true};
-  const double data_gain = of_data.Stock(is_forward && predicts) - data.time;
-  const double weight_gain = of_weight.Stock(false) - weight.time;
+  const double data_gain = of_data.Stock(is_forward && predicts) - of_data.Margin() * data.time;
+  const double weight_gain = of_weight.Stock(false) - of_weight.Margin() * weight.time;
   return {data.algorithm, weight.algorithm, data_gain > 0, weight_gain > 0,
           data_gain + weight_gain > 0};
 }
@@ -127,11 +131,14 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   const double epilogue = around.has_epilogue * 1.5 * times.vectors * times.written_pixels;
   // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
   if (best.algorithm != Algorithm::kNarrow)
-    best.Consider(1.1 * times.Stock(around.may_reorder_weight) + epilogue, Algorithm::kStock);
+    best.Consider((1.1 * times.Stock(around.may_reorder_weight) + epilogue) / times.Margin(),
+                  Algorithm::kStock);
   return best.algorithm;
 }
 
 Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
+  if (RoundsProducts() && inputs % 2 == 0 && RepaysBfloat16(rows, inputs, outputs))
+    return Algorithm::kBfloat16;
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
   const bool suits_dots = rows <= 16 && inputs >= kLeastDotTerms;

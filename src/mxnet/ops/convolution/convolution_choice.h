@@ -26,7 +26,7 @@ struct Surroundings {
 // For a fused layer, which can use every kernel.
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around);
 
-// kStock, kDirect or kDots.
+// kStock, kDirect, kBfloat16 or kDots.
 Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs);
 
 }  // namespace mxop

@@ -91,6 +91,8 @@ static void Convolve(Call& call, const ConvolutionShape& shape, Algorithm algori
   args.slices = slices.window, args.rows = rows.window, args.columns = columns.window;
   args.x_slices = slices.inputs, args.y_slices = slices.outputs;
   args.tile = algorithm == Algorithm::kLargeTiles ? 4 : 2;
+  args.in_bfloat16 = algorithm == Algorithm::kBfloat16;
+  if (args.in_bfloat16) algorithm = Algorithm::kDirect;
   bool has_given_up = false;
   args.has_given_up = &has_given_up;
   Image& addend = args.epilogue.addend;

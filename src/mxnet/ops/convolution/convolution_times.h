@@ -19,15 +19,26 @@ inline int64_t InVectors(int64_t channels) { return (channels + Lanes() - 1) / L
 enum class Writes { kY, kDx, kDweight };
 
 struct Times {
-  double Direct() const {
+  // With a `share` of the multiplications.
+  double Direct(double share = 1) const {
     // With one vector of outputs, half of each tile is idle.
-    const double of_term = (is_weights ? 0.1 : 0.088) + 0.06 * (written <= lanes);
+    const double of_term = share * ((is_weights ? 0.1 : 0.088) + 0.06 * (written <= lanes));
     const bool has_pairs =
         !is_weights && (is_turned && strides > 1 ? true : useful < 1 && read >= 16);
+    // Threads that share one panel both pack it, and a plain result has to be transposed.
+    const double of_weight =
+        (weights > 1 << 16 || is_weights ? 2.1 : 1) * (vectors <= 2 && !is_weights ? 1.6 : 1);
+    const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
     return vectors *
-           (rows * taps * useful * (of_term * read + 0.65 * has_pairs) +
-            (weights > 1 << 16 || is_weights ? 2.1 : 1) * read * taps +
-            (is_weights ? 4.3 : 1.6) * written_pixels + 24 * (shape.IsDense() ? 1 : images));
+           (rows * taps * useful * (of_term * read + 0.65 * has_pairs) + of_weight * read * taps +
+            ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read < 8)) * written_pixels +
+            24 * (shape.IsDense() ? 1 : images));
+  }
+
+  // The weights' gradient pairs images, and the other passes channels.
+  double Bfloat16() const {
+    const double rounded = is_weights ? x_size + y_size : is_turned ? y_size : x_size;
+    return 2000 + Direct(is_weights ? std::ceil(images / 2) / images : 0.5) + 0.7 * rounded / lanes;
   }
 
   // With `side` outputs along a side of a tile.
@@ -113,6 +124,13 @@ struct Times {
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
     return 12000 + 0.1 * (skips ? skipping : products) + 4.6 * weights / lanes +
            (is_weights ? 5.3 : 1.6) * elements + of_windows;
+  }
+
+  // By so much ours must seem faster. The estimates are best for the layers that most networks
+  // have.
+  double Margin() const {
+    const bool fills_vectors = shape.inputs % 16 == 0 && shape.outputs % 16 == 0;
+    return fills_vectors && groups == 1 && rows * useful >= 48 ? 1 : 1.35;
   }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }

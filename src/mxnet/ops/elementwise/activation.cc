@@ -83,18 +83,27 @@ std::string_view ActType(const nnvm::NodeAttrs& attrs) {
 std::optional<Elementwise> LeakyReluAsFunction(const nnvm::NodeAttrs& attrs) {
   if (ActType(attrs) == "gelu") return Elementwise{&kGelu, {&Terms::a}};
   if (ActType(attrs) == "prelu") return Elementwise{&kLeaky, {&Terms::a, &Terms::b}};
-  if (ActType(attrs) != "leaky") return {};
+  if (ActType(attrs) == "selu") return Elementwise{&kSelu, {&Terms::a}};
   const float slope = Float(attrs, "slope", kDefaultSlope);
+  if (ActType(attrs) == "elu") return Elementwise{&kElu, {&Terms::a}, 1, slope};
+  if (ActType(attrs) != "leaky") return {};
   return Elementwise{slope == 0 ? &kLeakyOfZero : &kLeaky, {&Terms::a}, 1, slope};
 }
 
-// The inputs are x, or else dy and x.
-void Gelu(Call& call, bool is_backward) {
+// GELU, ELU and SELU.
+bool IsCurved(const Call& call) {
+  const std::string_view type = ActType(call.attrs);
+  return type == "gelu" || type == "elu" || type == "selu";
+}
+
+// The inputs are x, or else dy, x and y. Each reads the one that stock's does.
+void Curve(Call& call, bool is_backward) {
+  const Elementwise curve = *LeakyReluAsFunction(call.attrs);
   Map map(call, call.Input(is_backward).shape);
-  Terms terms{};
-  terms.a = map.Input(is_backward);
-  if (is_backward) terms.dy = map.Input(0);
-  map.Output(0, is_backward ? kGelu.backward(terms)[0] : kGelu.forward(terms));
+  const Value input = map.Input(is_backward * (curve.function == &kSelu ? 2 : 1));
+  Terms terms = curve.TermsOf(&input);
+  if (is_backward) terms.y = input, terms.dy = map.Input(0);
+  map.Output(0, is_backward ? curve.function->backward(terms)[0] : terms.y);
   map.Run();
 }
 
@@ -105,13 +114,12 @@ StockActivation LeakyKind(const Call& call) {
 bool SupportsLeakyRelu(const Call& call, int data) {
   if (!IsFloatData(call, data)) return false;
   if (ActType(call.attrs) == "leaky") return true;
-  if (ActType(call.attrs) == "gelu") {
+  if (IsCurved(call)) {
     const bool is_float32 = DType(call.Input(data).dtype) == DType::kFloat32;
-    if (!is_float32) return call.Decline("it is a GELU that is not float32");
+    if (!is_float32) return call.Decline("it is a GELU, ELU or SELU that is not float32");
     return IsMappable(call, call.Input(data).shape);
   }
-  if (ActType(call.attrs) != "prelu")
-    return call.Decline("its act_type is not leaky, prelu or gelu");
+  if (ActType(call.attrs) != "prelu") return call.Decline("its act_type is rrelu");
   const TShape &shape = call.Input(data).shape, &slopes = call.Input(data + 1).shape;
   const bool fits = slopes.ndim() == 1 && shape.ndim() >= 1 &&
                     (slopes[0] == 1 || (shape.ndim() >= 2 && slopes[0] == shape[1]));
@@ -120,16 +128,17 @@ bool SupportsLeakyRelu(const Call& call, int data) {
 
 void DefineLeakyRelu(Definition& definition) {
   definition.forward = [](Call& call) {
-    ActType(call.attrs) == "gelu" ? Gelu(call, false) : Forward(LeakyKind(call), call);
+    IsCurved(call) ? Curve(call, false) : Forward(LeakyKind(call), call);
   };
   definition.backward = [](Call& call) {
     call.CheckGradient(call.Input(1).shape, call.Input(1).dtype);
-    ActType(call.attrs) == "gelu" ? Gelu(call, true) : Backward(LeakyKind(call), call);
+    IsCurved(call) ? Curve(call, true) : Backward(LeakyKind(call), call);
   };
   definition.supports = SupportsLeakyRelu;
-  // Stock's result has the layout of the first input, which is x or dy. Its PReLU is not MKLDNN's.
+  // Stock's result has the layout of the first input, which is x or dy. Its PReLU and SELU are not
+  // MKLDNN's.
   definition.blocked_in_stock = [](const Call& call, int) {
-    return ActType(call.attrs) != "prelu" && call.IsBlocked(0);
+    return ActType(call.attrs) != "prelu" && ActType(call.attrs) != "selu" && call.IsBlocked(0);
   };
   definition.backward_data = 1;
   definition.on_gpus = false;

@@ -45,6 +45,7 @@ const auto& kFamilies = *new std::vector<Family>{
     {&kPower, {a, b}, {"broadcast_power"}, "_backward_broadcast_power", {a, b}},
     {&kPower, {a, b}, {"_npi_power"}, "_backward_npi_broadcast_power", {a, b}},
     {&kPower, {a}, {"_power_scalar", "_npi_power_scalar"}, "_backward_power_scalar", {a}},
+    {&kPower, {b}, {"_rpower_scalar", "_npi_rpower_scalar"}, "_backward_rpower_scalar", {y}},
     {&kMaximum, {a, b}, {"_maximum"}, "_backward_maximum", {a, b}},
     {&kMaximum, {a, b}, {"broadcast_maximum"}, "_backward_broadcast_maximum", {a, b}},
     {&kMaximum, {a}, {"_maximum_scalar"}, "_backward_maximum_scalar", {a}},
@@ -61,11 +62,47 @@ const auto& kFamilies = *new std::vector<Family>{
     {&kRsqrt, {a}, {"rsqrt"}, "_backward_rsqrt", {a}},
     {&kExp, {a}, {"exp", "_npi_exp"}},
     {&kLog, {a}, {"log", "_npi_log"}, "_backward_log", {a}},
+    {&kLog2, {a}, {"log2", "_npi_log2"}, "_backward_log2", {a}},
+    {&kLog10, {a}, {"log10", "_npi_log10"}, "_backward_log10", {a}},
+    {&kLog1p, {a}, {"log1p", "_npi_log1p"}, "_backward_log1p", {a}},
+    {&kExpm1, {a}, {"expm1", "_npi_expm1"}, "_backward_expm1", {a}},
+    {&kSign, {a}, {"sign", "_npi_sign"}, "_backward_sign", {a}},
+    {&kSin, {a}, {"sin", "_npi_sin"}, "_backward_sin", {a}},
+    {&kCos, {a}, {"cos", "_npi_cos"}, "_backward_cos", {a}},
+    {&kTan, {a}, {"tan", "_npi_tan"}, "_backward_tan", {y}},
+    {&kArcsin, {a}, {"arcsin", "_npi_arcsin"}, "_backward_arcsin", {a}},
+    {&kArccos, {a}, {"arccos", "_npi_arccos"}, "_backward_arccos", {a}},
+    {&kArctan, {a}, {"arctan", "_npi_arctan"}, "_backward_arctan", {a}},
+    {&kSinh, {a}, {"sinh", "_npi_sinh"}, "_backward_sinh", {a}},
+    {&kCosh, {a}, {"cosh", "_npi_cosh"}, "_backward_cosh", {a}},
+    {&kErf, {a}, {"erf"}, "_backward_erf", {a}},
+    {&kLogGamma, {a}, {"gammaln"}, "_backward_gammaln", {a}},
+    {&kSmoothL1, {a}, {"smooth_l1"}, "_backward_smooth_l1", {a}},
     {&kRelu, {a}, {"relu", "_npx_relu"}, "_backward_relu", {y}},
     {&kSigmoid, {a}, {"sigmoid", "_npx_sigmoid"}, "_backward_sigmoid", {y}},
     {&kTanh, {a}, {"tanh", "_npi_tanh"}, "_backward_tanh", {y}},
     {&kSoftsign, {a}, {"softsign"}, "_backward_softsign", {a}},
     {nullptr, {a}, {"Activation"}, "_backward_Activation", {y, a}},
+    {&kFloor, {a}, {"floor", "_npi_floor"}},
+    {&kCeil, {a}, {"ceil", "_npi_ceil"}},
+    {&kTrunc, {a}, {"trunc", "fix", "_npi_trunc", "_npi_fix"}},
+    {&kRound, {a}, {"round"}},
+    {&kRint, {a}, {"rint", "_npi_rint"}},
+    {&kEqual, {a, b}, {"_equal", "broadcast_equal", "_npi_equal"}},
+    {&kEqual, {a}, {"_equal_scalar", "_npi_equal_scalar"}},
+    {&kUnequal, {a, b}, {"_not_equal", "broadcast_not_equal", "_npi_not_equal"}},
+    {&kUnequal, {a}, {"_not_equal_scalar", "_npi_not_equal_scalar"}},
+    {&kGreater, {a, b}, {"_greater", "broadcast_greater", "_npi_greater"}},
+    {&kGreater, {a}, {"_greater_scalar", "_npi_greater_scalar"}},
+    {&kAtLeast, {a, b}, {"_greater_equal", "broadcast_greater_equal", "_npi_greater_equal"}},
+    {&kAtLeast, {a}, {"_greater_equal_scalar", "_npi_greater_equal_scalar"}},
+    {&kLess, {a, b}, {"_lesser", "broadcast_lesser", "_npi_less"}},
+    {&kLess, {a}, {"_lesser_scalar", "_npi_less_scalar"}},
+    {&kAtMost, {a, b}, {"_lesser_equal", "broadcast_lesser_equal", "_npi_less_equal"}},
+    {&kAtMost, {a}, {"_lesser_equal_scalar", "_npi_less_equal_scalar"}},
+    {&kAnd, {a, b}, {"broadcast_logical_and"}},
+    {&kOr, {a, b}, {"broadcast_logical_or"}},
+    {&kNot, {a}, {"logical_not"}},
 };
 // clang-format on
 
@@ -101,14 +138,45 @@ const TShape& SpaceOf(const Call& call, bool is_backward) {
   return is_backward ? call.Input(0).shape : call.Result(0).shape;
 }
 
+// The dtype of all the call's arrays, but for booleans. The last input is never a condition going
+// forward, and the first is not going backward.
+int DTypeOf(const Call& call, bool is_backward) {
+  return call.Input(is_backward ? 0 : call.input_count - 1).dtype;
+}
+
+// As in stock and numpy, it is first rounded to the dtype.
+double ScalarOf(const Call& call, int dtype) {
+  const double scalar = AnyNumber(call.attrs, "scalar", 1);
+  if (dtype == mshadow::kFloat16) return float(mshadow::half::half_t(float(scalar)));
+  return dtype == mshadow::kFloat32 ? float(scalar) : scalar;
+}
+
+bool TakesFloat64(const Family& family, const Call& call) {
+  Program program;
+  const Value input = program.Input(0),
+              scalar = program.Constant(ScalarOf(call, mshadow::kFloat64));
+  Terms terms{scalar, scalar, scalar, input, input};
+  for (const Term term : family.operands) terms.*term = input;
+  const Function& function = FunctionOf(family, call.attrs);
+  function.forward(terms);
+  if (function.backward) function.backward(terms);
+  return program.TakesFloat64() || call.Decline("stock's is as fast in float64");
+}
+
 bool Supports(const Call& call, const Form& form) {
   const auto& [family, is_backward, broadcasts] = form;
   const TShape& shape = SpaceOf(call, is_backward);
   if (!IsMappable(call, shape)) return false;
+  const int dtype = DTypeOf(call, is_backward);
+  // Only in float32 is its ReLU MKLDNN's.
+  if (dtype != mshadow::kFloat32 && !family.function)
+    return call.Decline("it is an Activation that is not float32");
+  if (dtype > mshadow::kFloat16) return call.Decline("its data is not float16, float32 or float64");
+  if (dtype == mshadow::kFloat64 && !TakesFloat64(family, call)) return false;
   // A head gradient may be any array.
-  const auto suits = [&](Call::Array array, bool is_condition) {
-    if (array.dtype != mshadow::kFloat32 && !(is_condition && array.dtype == mshadow::kBool))
-      return call.Decline("its data is not float32");
+  const auto suits = [&](Call::Array array, bool may_be_boolean) {
+    if (array.dtype != dtype && !(may_be_boolean && array.dtype == mshadow::kBool))
+      return call.Decline("its arrays have several dtypes");
     return array.shape == shape || (form.broadcasts && Broadcasts(array.shape, shape));
   };
   bool all = family.function || shape.ndim() == std::clamp(shape.ndim(), 1, 5);  // as MKLDNN's ReLU
@@ -117,7 +185,8 @@ bool Supports(const Call& call, const Form& form) {
     const bool by_rows = form.HasRowCondition(call, k, shape) && array.shape == TShape(1, shape[0]);
     all &= suits({by_rows ? shape : array.shape, array.dtype}, form.IsCondition(k));
   }
-  for (size_t k = 0; k < call.requests.size(); ++k) all &= suits(call.Result(k), false);
+  for (size_t k = 0; k < call.requests.size(); ++k)
+    all &= suits(call.Result(k), call.requests[k] != mxnet::kAddTo && !is_backward);
   return all;
 }
 
@@ -127,7 +196,7 @@ void Run(Call& call, const Form& form) {
   const TShape& shape = SpaceOf(call, is_backward);
   Map map(call, shape);
   TShape rows;
-  const Value scalar = map.program.Constant(AnyNumber(call.attrs, "scalar", 1));
+  const Value scalar = map.program.Constant(ScalarOf(call, DTypeOf(call, is_backward)));
   Terms terms{scalar, scalar, scalar, scalar, scalar};
   bool has_y = false;
   for (int k = is_backward; k < call.input_count; ++k) {

@@ -1,11 +1,12 @@
-// FullyConnected, batch_dot and the interleaved attention operators, on the matrix kernel.
+// FullyConnected and the interleaved attention operators, on the matrix kernel.
 #include <cmath>
 
-#include "kernels/product/product.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
 #include "mxnet/ops/indexing/views.h"
+#include "mxnet/ops/product/contraction.h"
+#include "mxnet/precision.h"
 
 namespace mxop {
 namespace {
@@ -18,7 +19,7 @@ void Put(Call& call, const Output& out, Gemm<float> product, int64_t offset = 0)
   if (!out.wanted()) return;
   product.c.data = static_cast<float*>(out.data) + offset;
   if (out.adds()) product.addend = product.c;
-  call.Run<MultiplyMatrices>(product);
+  MultiplyOn(call, product);
 }
 
 bool SuitsKernel(const Call& call) {
@@ -67,6 +68,7 @@ bool SupportsDense(const Call& call, int data) {
   if (!data && call.requests[0] == mxnet::kAddTo) return call.Decline("it adds to its output");
   if (data && !call.Wants(1)) return true;  // stock then leaves dbias unwritten too
   if (call.IsBlocked(data + 1)) return call.Decline("stock has reordered its weight");
+  if (RoundsProducts() && RepaysBfloat16(rows, weight[1], weight[0])) return true;
   // Stock has a high cost for each call, and a slow backward pass for layers of a middling size. On
   // large ones it is near the processor's peak, and with few rows near the memory's.
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
@@ -85,24 +87,6 @@ void DefineDense(Definition& definition) {
   definition.backward_data = 1;
   definition.supports = SupportsDense;
   definition.stock_overwrites = true;
-  definition.on_gpus = false;
-}
-
-// ---- batch_dot, whose gradient is two more of them
-
-void DefineBatchDot(Definition& definition) {
-  definition.forward = [](Call& call) {
-    const auto operand = [&](int input, const char* flag) {
-      const TShape& shape = call.Input(input).shape;
-      const Operand matrix{call.ReadFloats(input), shape[shape.ndim() - 2],
-                           shape[shape.ndim() - 1]};
-      return Flag(call.attrs, flag, false) ? matrix.Transposed() : matrix;
-    };
-    const Tensor y = call.Write(0);
-    const Operand a = operand(0, "transpose_a"), b = operand(1, "transpose_b");
-    Put(call, y, {a, b, {nullptr, a.rows, b.columns}, {}, y.shape.Product(0, y.shape.rank - 2)});
-  };
-  definition.supports = [](const Call& call, int) { return SuitsKernel(call); };
   definition.on_gpus = false;
 }
 
@@ -207,7 +191,6 @@ const Registrar kDense({.name = "FullyConnected",
                         .define = DefineDense,
                         .traits = {
                             .layouts = Layouts::kChooses, .has_weight = true, .is_layer = true}});
-const Registrar kBatchDot({.name = "batch_dot", .define = DefineBatchDot});
 
 [[maybe_unused]] const bool kListed = [] {
   for (const Attention& attention : kAttentions) {

@@ -5,6 +5,7 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/ops/indexing/views.h"
+#include "mxnet/precision.h"
 
 namespace mxop {
 namespace {
@@ -68,6 +69,7 @@ Recurrence Describe(Call& call) {
                int64_t(number("num_layers")),
                1 + Flag(attrs, "bidirectional", false),
                int64_t(number("projection_size"))};
+  r.in_bfloat16 = RoundsProducts() && r.dtype == DType::kFloat32 && r.units >= 32;
   r.least = number("lstm_state_clip_min", r.least), r.most = number("lstm_state_clip_max", r.most);
   if (r.least > r.most) Refuse(attrs, "lstm_state_clip_min is greater than lstm_state_clip_max");
   r.clips_nan = IsGiven(attrs, "lstm_state_clip_min") && Flag(attrs, "lstm_state_clip_nan", false);

@@ -1,5 +1,4 @@
-#include "kernels/training/dropout.h"
-
+#include "kernels/training/random.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"

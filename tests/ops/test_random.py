@@ -1,4 +1,4 @@
-"""Dropout draws stock's masks."""
+"""Dropout and the samplers draw stock's very numbers."""
 
 import mxnet as mx
 import numpy as np
@@ -30,6 +30,31 @@ def test_a_seeded_program_gets_stocks_masks_and_generators(threads):
         assert mxop.status()["ran"]["Dropout"] == mxop.status()["ran"]["Dropout backward"] == 15
     """
     run_python(code, OMP_NUM_THREADS=threads)
+
+
+@pytest.mark.kernels
+@pytest.mark.stock_kernels
+def test_a_seeded_program_gets_stocks_samples_and_generators():
+    code = """
+        import mxop
+
+        def draws():
+            mx.random.seed(7)
+            for size in [1, 2, 63, 65, 311, 700, 70_001, 1_000_003]:
+                yield mx.nd.random.uniform(-0.3, 7, size)
+                yield mx.nd.random.normal(0.1, 2.7, size)
+                yield mx.nd.random.randint(0, 1000, 5)  # which may leave an odd place
+                yield mx.np.random.uniform(-0.3, 7, size)
+                yield mx.np.random.normal(0.1, 2.7, size)
+
+        expected = [each.asnumpy() for each in draws()]
+        mxop.load()
+        for ours, stock in zip(draws(), expected):
+            np.testing.assert_array_equal(ours.asnumpy(), stock)
+        ran = mxop.status()["ran"]
+        assert all(ran[a + b] == 8 for a in ("_random_", "_npi_") for b in ("uniform", "normal"))
+    """
+    run_python(code, OMP_NUM_THREADS="3")
 
 
 @pytest.mark.kernels

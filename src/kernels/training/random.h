@@ -1,4 +1,4 @@
-// Dropout's mask, from the very numbers that stock would draw.
+// Dropout's mask and random samples, from the very numbers that stock would draw.
 #pragma once
 
 #include "cpu/context.h"
@@ -20,6 +20,20 @@ struct DrawMask {
     int64_t size;
     float keep;
     bool keeps_equal;  // an element whose number is exactly `keep`
+  };
+
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// shift + scale * a sample that is uniform from 0 to 1, or else standard normal.
+struct DrawSamples {
+  struct Args {
+    Twister* generators;
+    bool has_one_generator;  // as in numpy mode, which also uses both of a pair of normal samples
+    bool is_normal;
+    float* out;
+    int64_t size;
+    float shift, scale;
   };
 
   static void Run(const Args& args, cpu::Context& context);

@@ -1,0 +1,39 @@
+"""Samplers with almost no spread. Their draws are compared with stock's in their own test."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+from mxop._opinfo._expected import exact
+from mxop._opinfo._record import Arguments, Array, Results, Table
+from mxop._opinfo._thin import Thin
+
+
+class Sampler(Thin):
+    """x only gives the shape."""
+
+    learned: Sequence[str] = ()
+    shapes: Table = ((3, 5, 7),)
+    takes_out = False
+
+    def __init__(self, name: str, form: Arguments) -> None:
+        super().__init__(name, None, lambda _: [form])
+
+    def stock_function(self, api: Any) -> Callable[..., Any]:
+        draw, is_numpys = super().stock_function(api), self.needs_numpy_shapes
+        return lambda x, **given: draw(**{"size" if is_numpys else "shape": x.shape}, **given)
+
+    def formula(self, x: Array, **_: Any) -> Results:
+        return {"y": exact(np.full_like(x, 3))}
+
+
+RECORDS = [
+    Sampler(prefix + name, form)
+    for prefix in ("_random_", "_npi_")
+    for name, form in [
+        ("uniform", {"low": 3, "high": 3.0000003}),
+        ("normal", {"loc": 3, "scale": 1e-9}),
+    ]
+]

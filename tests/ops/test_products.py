@@ -1,0 +1,83 @@
+"""Attention and contractions, beyond their records."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from beside_stock import settle
+
+from operators import served
+
+
+@pytest.mark.parametrize("kind", ["selfatt_qk", "selfatt_valatt", "encdec_qk", "encdec_valatt"])
+@pytest.mark.parametrize("heads", [0, -1])
+def test_there_must_be_a_head(kind, heads):
+    inputs = [mx.nd.ones((2, 2, 6))] * (1 if kind == "selfatt_qk" else 2)
+    with pytest.raises(mx.MXNetError, match=f"{kind}: heads must be at least 1, but is {heads}"):
+        getattr(mx.nd.contrib, f"interleaved_matmul_{kind}")(*inputs, heads=heads)
+
+
+def test_too_few_matrices_of_attention():
+    inputs = mx.nd.ones((2, 2, 6)), mx.nd.ones((1, 2, 2))
+    with pytest.raises(mx.MXNetError, match="attention must have 4 matrices"):
+        mx.nd.contrib.interleaved_matmul_selfatt_valatt(*inputs, heads=2).wait_to_read()
+    settle()
+
+
+def drawn_einsum(rng):
+    """Up to four operands, whose axes of 1 broadcast."""
+    lengths = dict(zip("abcde", rng.choice([1, 2, 3, 9, 18], 5)))
+    inputs = [
+        "".join(rng.permutation(list(lengths))[: rng.integers(5)])
+        for _ in range(rng.integers(1, 5))
+    ]
+    letters = sorted(set("".join(inputs)))
+    output = "".join(rng.permutation(letters)[: rng.integers(len(letters) + 1)])
+    shapes = [[lengths[c] if rng.random() < 0.9 else 1 for c in each] for each in inputs]
+    return inputs, output, [rng.integers(-2, 3, shape) * 1.0 for shape in shapes]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("request_", ["write", "add"])
+def test_einsum_of_any_operands(rng, request_):
+    """In small integers, whose sums are exact. It is linear in each, which gives the gradients."""
+    for _ in range(150):
+        inputs, output, values = drawn_einsum(rng)
+        subscripts = ",".join(inputs) + ("->" + output) * (rng.random() < 0.8)
+        expected = np.einsum(subscripts, *values)
+        dy = rng.integers(-2, 3, expected.shape) * 1.0
+        with mx.np_shape(), served() as counts:
+            arrays = [mx.np.array(each, "float32") for each in values]
+            for array in arrays:
+                array.attach_grad(request_)
+                mx.np.ones(array.shape).copyto(array.grad)
+            with mx.autograd.record():
+                y = mx.np.einsum(subscripts, *arrays)
+            y.backward(mx.np.array(dy, "float32"))
+            np.testing.assert_array_equal(y.asnumpy(), expected, subscripts)
+            for k, array in enumerate(arrays):
+                step = rng.integers(-9, 9, array.shape)
+                change = np.einsum(subscripts, *values[:k], step, *values[k + 1 :])
+                gradient = array.grad.asnumpy().astype(float) - (request_ == "add")
+                assert (gradient * step).sum() == (change * dy).sum(), subscripts
+        assert counts["_npi_einsum"] == counts["_npi_einsum backward"] == 1
+
+
+def test_a_diagonal_stays_stocks():
+    with mx.np_shape(), served() as counts:
+        assert mx.np.einsum("ii,i->", mx.np.eye(3) * 2, mx.np.arange(3)).item() == 6
+    assert not counts["_npi_einsum"]
+
+
+@pytest.mark.parametrize("axes", [1, 0, ([0], [1]), ([0, 1], [1, 0])], ids=str)
+def test_tensordot_that_is_not_recorded_has_no_arguments_as_text(rng, axes):
+    a, b = rng.integers(-9, 9, (5, 7)), rng.integers(-9, 9, (7, 5))
+    with mx.np_shape(), served() as counts:
+        y = mx.np.tensordot(mx.np.array(a, "float32"), mx.np.array(b, "float32"), axes)
+    np.testing.assert_array_equal(y.asnumpy(), np.tensordot(a, b, axes))
+    assert counts["_npi_tensordot"] + counts["_npi_tensordot_int_axes"] == 1
+
+
+def test_the_dot_of_two_long_vectors():
+    with served() as counts:
+        y = mx.nd.dot(mx.nd.ones(20_000_000), mx.nd.ones(20_000_000))
+    assert y.shape == (1,) and y.asscalar() == 20_000_000 and counts["dot"]
