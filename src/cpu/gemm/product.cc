@@ -51,6 +51,9 @@ void PairColumns(const Matrix<const T>& from, T scale, const Matrix<T>& to) {
       });
     }
     for (int64_t k = 0; from.column_step != 1 && k < from.columns; k += 2) {
+      // The processor does not foresee such short runs.
+      for (int64_t i = 0; i < from.rows + 16; i += 16)
+        __builtin_prefetch(from.At(i, k + 8)), __builtin_prefetch(from.At(i, k + 9));
       const T* const second = k + 1 < from.columns ? from.At(0, k + 1) : nullptr;
       PairRuns(from.At(0, k), second, from.rows, to.At(0, k / 2), scale);
     }
