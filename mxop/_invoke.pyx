@@ -12,6 +12,8 @@ ctypedef int (*Invoke)(
 ) noexcept nogil
 ctypedef int (*InvokeGraph)(void*, int, void**, int*, void***, const int**) noexcept nogil
 ctypedef int (*GetShape)(void*, int*, const int**) noexcept nogil
+ctypedef int (*GetContext)(void*, int*, int*) noexcept nogil
+ctypedef int (*GetDType)(void*, int*) noexcept nogil
 ctypedef int (*Free)(void*) noexcept nogil
 
 
@@ -34,13 +36,18 @@ cdef class Calls:
     cdef Invoke invoke
     cdef InvokeGraph invoke_graph
     cdef GetShape get_shape
+    cdef GetContext get_context
+    cdef GetDType get_dtype
     cdef Free free
-    cdef object check_call, array_type, base_type, makers, verify
+    cdef object check_call, array_type, base_type, makers, verify, context_type, dtypes
 
     def __init__(self, mx):
         self.invoke = <Invoke> function_at(mx.base._LIB.MXImperativeInvokeEx)
         self.invoke_graph = <InvokeGraph> function_at(mx.base._LIB.MXInvokeCachedOpEx)
         self.get_shape = <GetShape> function_at(mx.base._LIB.MXNDArrayGetShapeEx)
+        self.get_context = <GetContext> function_at(mx.base._LIB.MXNDArrayGetContext)
+        self.get_dtype = <GetDType> function_at(mx.base._LIB.MXNDArrayGetDType)
+        self.context_type, self.dtypes = mx.Context, mx.nd.ndarray._DTYPE_MX_TO_NP
         self.free = <Free> function_at(mx.base._LIB.MXNDArrayFree)
         self.check_call, self.makers = mx.base.check_call, mx._global_var
         self.array_type, self.base_type = mx.nd.NDArray, mx.nd._internal.NDArrayBase
@@ -86,6 +93,20 @@ cdef class Calls:
         if self.get_shape(address_of(array.handle), &rank, &lengths):
             self.check_call(-1)
         return None if rank == -1 else tuple([lengths[axis] for axis in range(rank)])
+
+    def context(self, array):
+        cdef int kind, number
+        if self.get_context(address_of(array.handle), &kind, &number):
+            self.check_call(-1)
+        context = self.context_type.__new__(self.context_type)
+        context.device_typeid, context.device_id, context._old_ctx = kind, number, None
+        return context
+
+    def dtype(self, array):
+        cdef int number
+        if self.get_dtype(address_of(array.handle), &number):
+            self.check_call(-1)
+        return self.dtypes[number]
 
     def graph_caller(self, stock):
         """For a CachedOp's __call__."""

@@ -23,7 +23,9 @@ def install() -> None:
     mx.nd.register._verify_all_legacy_ndarrays = calls._verify_all_legacy_ndarrays
     mx.nd._internal.NDArrayBase.__del__ = calls.finalizer()
     mx.nd._internal.CachedOp.__call__ = calls.graph_caller(mx.nd._internal.CachedOp.__call__)
-    NDArray.shape = property(calls.shape, doc=NDArray.shape.__doc__)
+    for name in "shape", "dtype", "context", "ctx":
+        getter = getattr(calls, name.replace("ctx", "context"))
+        setattr(NDArray, name, property(getter, doc=getattr(NDArray, name).__doc__))
     Parameter.data = data_getter(Parameter.data)
     mx.nd.utils._array = _array
 

@@ -98,7 +98,7 @@ LAYERS = {
     "doubling": ((2, 64, 20, 24), {**DOUBLING, "num_filter": 64}),
     "doubling to RGB": ((2, 32, 20, 21), {**DOUBLING, "num_filter": 3}),
     "doubling each channel": ((2, 16, 9, 8), {**DOUBLING, "num_filter": 16, "num_group": 16}),
-    "deep winograd": ((1, 168, 11, 13), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
+    "deep winograd": ((1, 168, 19, 23), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 168}),
 }
 # Stock's kernel runs these, and the fused layer their other steps.
 STOCKS_LAYERS = {

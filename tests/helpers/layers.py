@@ -429,8 +429,11 @@ STRIDED = {
         ),
         convolution,
     ),
+    # Where a sigmoid is saturated, its last bit is much of its slope.
     "gates": formula(
-        lambda F, x, a, b: F.sigmoid(y := a(x)) * F.tanh(b(x)) + (1 - F.sigmoid(y)) * F.exp(-y * y),
+        lambda F, x, a, b: (
+            F.sigmoid(y := a(F.tanh(x))) * F.tanh(b(x)) + (1 - F.sigmoid(y)) * F.exp(-y * y)
+        ),
         convolution,
         convolution,
     ),

@@ -38,6 +38,9 @@ CALLS = """
     show(lambda: mx.nd.array(grid, "cpu"))
     with mx.cpu(1):
         print(mx.nd.array(grid).ctx, mx.nd.array(grid, mx.cpu()).ctx)
+    for array in x.copyto(mx.cpu_pinned(0)), mx.np.ones(1, "int8", ctx=mx.cpu(2)), x.tostype("csr"):
+        with array.ctx:
+            print(vars(array.ctx), array.dtype, mx.current_context())
     with mx.np_shape():
         print(x.shape, x.tostype("csr").shape, mx.np.array(1).shape, mx.np.ones((0, 2)).shape)
 

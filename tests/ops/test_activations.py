@@ -92,7 +92,7 @@ def test_the_rest_goes_to_stock():
     assert (sparse.stype, sparse.asnumpy().tolist()) == ("csr", [[0, 6]])
     x = -mx.nd.ones((2, 3))
     np.testing.assert_allclose(
-        mx.nd.LeakyReLU(x, act_type="elu", slope=1).asnumpy(), np.expm1(-1), 1e-6
+        mx.nd.LeakyReLU(x.astype("float64"), act_type="elu", slope=1).asnumpy(), np.expm1(-1), 1e-6
     )
     by_row = mx.nd.LeakyReLU(x, mx.nd.array([1, 2]), act_type="prelu")
     assert by_row.asnumpy().tolist() == [[-1] * 3, [-2] * 3]

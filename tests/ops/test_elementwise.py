@@ -4,12 +4,11 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from mxop._opinfo._accuracy import EPSILON
 from mxop._opinfo.elementwise.elementwise import Map
 from mxop._opinfo.elementwise.steps import Step
 
-from operators import check, check_output, make_case, run, served
-from support import blocked, from_mx, run_python, to_mx
+from operators import check, check_output, make_case, served
+from support import assert_close, blocked, from_mx, run_python, to_mx
 from table import RECORDS
 
 pytestmark = pytest.mark.kernels
@@ -51,14 +50,10 @@ MAPS = [each.name for each in RECORDS if isinstance(each, (Map, Step)) and not e
 
 @pytest.mark.parametrize("operator", MAPS)
 def test_float16_is_worked_out_in_float32(operator):
-    """A slope may come from y, which has been rounded."""
     case = make_case(operator, np.linspace(0.125, 0.875, 70).reshape(2, 35), "float16")
-    with case.assert_served(dict.fromkeys(case.record.learned, "write")):
-        results = run(case)
-    for name, (value, scale) in case.expected().items():
-        if name in results:
-            size = 0.501 * abs(value) if name == "y" else 2 * (scale + abs(value))
-            assert (abs(from_mx(results[name]) - value) <= size * EPSILON["float16"] + 1e-7).all()
+    with case.assert_served():
+        (y,) = case.call()
+    assert_close(y, case.expected()["y"], epsilons=case.epsilons())
 
 
 IN_FLOAT64 = "add", "sub", "mul", "div", "maximum", "sqrt", "exp", "log", "sigmoid", "smooth_l1"

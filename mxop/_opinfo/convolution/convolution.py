@@ -189,14 +189,18 @@ class General(Winograd):
 
     ranks = (3, 5)
     required: Table = (("window", 4), ("step", 2), ("widths", (0, 20)))
-    samples: Table = (((2, 16, 9, 11), {}), ((1, 3, 4, 8, 9), {"window": 3}), ((2, 5, 30), {}))
+    samples: Table = (
+        ((2, 16, 9, 11), {}),
+        ((1, 3, 4, 8, 9), {"window": 3}),
+        ((2, 5, 30), {"widths": (0, 32)}),
+    )
     threaded: Table = (
         ((3, 64, 40, 38), {"widths": (0, 64), "margin": 1}),
         ((2, 32, 20, 21), {"widths": (0, 32), "window": 5, "step": 1}),
         ((1, 32, 5, 16, 15), {"widths": (0, 32), "window": 3, "step": 1}),
         ((2, 3, 70, 65), {"widths": (0, 32), "window": 7}),
         ((2, 24, 40, 41), {"widths": (0, 3), "window": 9, "step": 1}),
-        ((4, 300, 9, 10), {"widths": (0, 80), "window": 1, "step": 1}),
+        ((4, 304, 9, 10), {"widths": (0, 80), "window": 1, "step": 1}),
     )
 
     def serves(

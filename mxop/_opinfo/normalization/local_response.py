@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from mxop._opinfo._expected import Expected
-from mxop._opinfo._record import Array, Results, Table, both_passes
+from mxop._opinfo._record import Array, Results, Spec, Table, both_passes
 from mxop._opinfo.image.resize import OnImages
 
 
 class LocalResponse(OnImages):
     is_thin = True
     shapes: Table = ((2, 19, 5, 7), (1, 2, 1, 1), (3, 5, 1, 9))
+
+    def make_ordinary(self, spec: Spec) -> None:
+        spec.x = np.tile(spec.x, (1, 2, 2, 2))  # as stock's gradient of one element is infinite
 
     def formula(
         self, x: Array, dy: Array, nsize: int, alpha: float, beta: float, knorm: float

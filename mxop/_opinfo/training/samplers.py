@@ -23,7 +23,8 @@ class Sampler(Thin):
 
     def stock_function(self, api: Any) -> Callable[..., Any]:
         draw, is_numpys = super().stock_function(api), self.needs_numpy_shapes
-        return lambda x, **given: draw(**{"size" if is_numpys else "shape": x.shape}, **given)
+        size = "size" if is_numpys else "shape"
+        return lambda x, **given: draw(**{size: x.shape}, **given) + x.zeros_like()
 
     def formula(self, x: Array, **_: Any) -> Results:
         return {"y": exact(np.full_like(x, 3))}

@@ -172,6 +172,7 @@ bool Supports(const Call& call, const Form& form) {
   if (dtype != mshadow::kFloat32 && !family.function)
     return call.Decline("it is an Activation that is not float32");
   if (dtype > mshadow::kFloat16) return call.Decline("its data is not float16, float32 or float64");
+  if (dtype == mshadow::kFloat16 && is_backward) return call.Decline("it is a gradient in float16");
   if (dtype == mshadow::kFloat64 && !TakesFloat64(family, call)) return false;
   // A head gradient may be any array.
   const auto suits = [&](Call::Array array, bool may_be_boolean) {
