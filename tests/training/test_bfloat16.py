@@ -45,13 +45,18 @@ def test_nan_and_infinity_appear_where_they_did():
             x, weight = np.ones((3, 33, 8, 8), "f"), np.full((48, 33, 1, 1), 1 / 1024, "f")
             x[2, 32, 7, 7] = value
             for x, weight in (x, weight), (x[:, 1:], weight[:, 1:]):
+                # No product with padding may spread the weight's value.
+                window = mx.nd.ones((16, x.shape[1], 3, 3)) / 64
+                window[0, 0, 0, 0] = value
+                named = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "no_bias": True}
+                padded = mx.nd.Convolution(mx.nd.ones((1, x.shape[1], 20, 20)) / 4, window, **named)
                 x, weight = mx.nd.array(x), mx.nd.array(weight)
                 weight.attach_grad()
                 with mx.autograd.record():
                     y = mx.nd.Convolution(x, weight, kernel=(1, 1), num_filter=48, no_bias=True)
                 y.backward(mx.nd.ones_like(y) / 1024)
                 product = mx.nd.dot(weight[:, :, 0, 0], x[2])
-                for array in y, weight.grad, product:
+                for array in y, weight.grad, product, padded:
                     values = array.asnumpy().ravel()
                     print(np.flatnonzero(~np.isfinite(values)), values[~np.isfinite(values)])
                     print(np.sign(values[-1]))

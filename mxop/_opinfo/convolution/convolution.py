@@ -192,7 +192,7 @@ class General(Winograd):
     samples: Table = (
         ((2, 16, 9, 11), {}),
         ((1, 3, 4, 8, 9), {"window": 3}),
-        ((2, 5, 30), {"widths": (0, 32)}),
+        ((2, 13, 30), {"widths": (0, 30), "step": 1}),
     )
     threaded: Table = (
         ((3, 64, 40, 38), {"widths": (0, 64), "margin": 1}),

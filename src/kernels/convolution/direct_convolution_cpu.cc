@@ -97,7 +97,7 @@ class Direct {
   // Those may meet zeros of padding.
   static bool HasFewFiniteWeights(const ConvolutionArgs& args) {
     const int64_t channels = args.is_backward ? args.y.channels : args.x.channels;
-    return channels < 16 * args.groups && args.taps() > 1 &&
+    return channels <= (args.in_bfloat16 ? 128 : 15) * args.groups && args.taps() > 1 &&
            AreFinite(args.weight, args.weight_size());
   }
 

@@ -134,7 +134,7 @@ class Windows {
 // A copy of some images at a time, where that repays itself. With few channels a product for each
 // tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
 // many channels are turned into blocks, in which those lie side by side. In bfloat16, each of
-// the copy's channels is a pair of the image's.
+// the copy's channels is a pair of the image's, and it has the padding if that is thin.
 class Source {
  public:
   Source(const Reading& given, bool may_pad, bool may_block, bool pairs, Context& context)
@@ -156,17 +156,18 @@ class Source {
           side.window.pad += side.is_turned ? margins_[k] : -margins_[k];
       may_pad &= side.out_step() == 1;
     }
-    is_padded = may_pad && !pairs && given.inputs < 16 && products < all && 3 * products > all;
+    is_padded = may_pad && products < all &&
+                (pairs ? products > 0.88 * all : given.inputs < 16 && 3 * products > all);
     if (is_padded) {
       reading = padded;
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
       reading.from.width = padded.sides[2].inputs;
-    } else if (pairs ||
-               (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
-                given.outputs * products >= 48 * given_.pixels())) {
-      reading.from.block = kPixelLanes,
+    }
+    if (pairs || (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
+                  given.outputs * products >= 48 * given_.pixels())) {
+      reading.from.block = kPixelLanes;
       reading.from.channels = RoundUp(given_.channels >> pairs, kPixelLanes);
-    } else {
+    } else if (!is_padded) {
       return;
     }
     const int64_t each = reading.from.channels * reading.from.pixels();
@@ -180,25 +181,13 @@ class Source {
     if (copy.data == given_.data) return given_.At(images.begin, 0);
     const int64_t planes = copy.channels / copy.block, count = images.size() * planes;
     const int threads = ThreadsFor(count * copy.block * copy.pixels(), threads_);
+    // A thread takes the pixels that it is likely to have written, and to multiply.
     ParallelFor(count * threads, threads, [&](int64_t task, int64_t end) {
       for (; task < end; ++task) {
-        if (pairs_) {
-          // A thread takes the pixels that it is likely to have written, and to multiply.
-          const int64_t part = task / planes, image = part / threads, plane = task % planes;
-          Pair(images.begin + image, plane, Range::Part(copy.pixels(), threads, part % threads),
-               reinterpret_cast<Pixel*>(copy.At(image, plane * kPixelLanes)));
-          continue;
-        }
-        const int64_t plane = task / threads, image = images.begin + plane / planes;
-        float* const to = copy.data + plane * copy.block * copy.pixels();
-        if (is_padded) {
-          Pad(given_.At(image, plane % planes * copy.block), to,
-              Range::Part(copy.height, threads, task % threads));
-          continue;
-        }
-        const Range own = Range::Part(copy.pixels(), threads, task % threads);
-        Plane(given_, Grouping::Whole(given_.channels), image, plane % planes)
-            .Read(own.begin, own.size(), reinterpret_cast<Pixel*>(to) + own.begin);
+        const int64_t part = task / planes, plane = task % planes;
+        CopyPlane(images.begin + part / threads, plane,
+                  Range::Part(is_padded ? copy.height : copy.pixels(), threads, part % threads),
+                  copy.At(part / threads, plane * copy.block));
       }
     });
     return copy.data;
@@ -209,23 +198,41 @@ class Source {
   bool is_padded;
 
  private:
-  void Pair(int64_t image, int64_t plane, Range pixels, Pixel* to) const {
-    constexpr int64_t kRun = 128;
-    const Grouping all = Grouping::Whole(given_.channels);
-    // A last half that no channel fills repeats the first.
-    const Plane low(given_, all, image, 2 * plane),
-        high(given_, all, image, std::min(2 * plane + 1, all.vectors() - 1));
-    for (int64_t first = pixels.begin; first < pixels.end; first += kRun) {
-      Pixel scratch[2][kRun];
-      const int64_t count = std::min(kRun, pixels.end - first);
-      const Pixel *const a = low.Read(first, count, scratch[0]), *const b = high.Read(first, count,
-                                                                                      scratch[1]);
-      for (int64_t i = 0; i < count; ++i) to[first + i] = PairNeighbours(a[i], b[i]);
+  // `part` is some lines of the copy if that is padded, or else some pixels.
+  void CopyPlane(int64_t image, int64_t plane, Range part, float* to) const {
+    const auto copy_all = [&](auto copy) {
+      is_padded ? Pad(copy, to, part)
+                : copy(part.begin, part.size(), to + part.begin * kPixelLanes);
+    };
+    if (is_padded && !pairs_) {
+      const float* const from = given_.At(image, plane * given_.block);
+      return copy_all([&](int64_t first, int64_t count, float* own) {
+        std::copy_n(from + first * given_.block, count * given_.block, own);
+      });
     }
+    // A last half that no channel fills repeats the first.
+    const Grouping all = Grouping::Whole(given_.channels);
+    const Plane low(given_, all, image, plane << pairs_);
+    const Plane high(given_, all, image, std::min((plane << pairs_) + 1, all.vectors() - 1));
+    copy_all([&](int64_t first, int64_t count, float* floats) {
+      Pixel* const own = reinterpret_cast<Pixel*>(floats);
+      if (!pairs_) return void(low.Read(first, count, own));
+      constexpr int64_t kRun = 128;
+      for (int64_t at = 0; at < count; at += kRun) {
+        Pixel scratch[2][kRun];
+        const int64_t run = std::min(kRun, count - at);
+        const Pixel* const a = low.Read(first + at, run, scratch[0]);
+        const Pixel* const b = high.Read(first + at, run, scratch[1]);
+        for (int64_t i = 0; i < run; ++i) own[at + i] = PairNeighbours(a[i], b[i]);
+      }
+    });
   }
 
-  void Pad(const float* from, float* to, Range lines) const {
-    const int64_t line = given_.width * given_.block, margin = margins_[2] * given_.block;
+  // copy(first, count, to) moves some pixels of the image.
+  template <class Copy>
+  void Pad(Copy copy, float* to, Range lines) const {
+    const int64_t line = given_.width * reading.from.block,
+                  margin = margins_[2] * reading.from.block;
     const int64_t height = reading.sides[1].inputs, inside = height - 2 * margins_[1];
     int64_t slice = lines.begin / height - margins_[0], row = lines.begin % height;
     for (int64_t at = lines.begin; at < lines.end; ++at, ++row) {
@@ -235,7 +242,9 @@ class Source {
       const bool has_pixels =
           slice >= 0 && uint64_t(row - margins_[1]) < uint64_t(inside) && source < given_.height;
       std::fill_n(own, has_pixels ? margin : line + 2 * margin, 0);
-      if (has_pixels) std::fill_n(std::copy_n(from + source * line, line, own + margin), margin, 0);
+      if (!has_pixels) continue;
+      copy(source * given_.width, given_.width, own + margin);
+      std::fill_n(own + margin + line, margin, 0);
     }
   }
 

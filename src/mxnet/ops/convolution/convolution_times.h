@@ -23,16 +23,17 @@ struct Times {
   double Direct(double share = 1) const {
     // With one vector of outputs, half of each tile is idle.
     const double of_term = share * ((is_weights ? 0.1 : 0.088) + 0.06 * (written <= lanes));
+    const bool is_padded = share < 1 && useful > 0.88 && read <= 128;
     const bool has_pairs =
-        !is_weights && (is_turned && strides > 1 ? true : useful < 1 && read >= 16);
+        !is_weights && (is_turned && strides > 1 ? true : useful < 1 && read >= 16 && !is_padded);
     // Threads that share one panel both pack it, and a plain result has to be transposed.
     const double of_weight =
         (weights > 1 << 16 || is_weights ? 2.1 : 1) * (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
     return vectors *
            (rows * taps * useful * (of_term * read + 0.65 * has_pairs) + of_weight * read * taps +
-            ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read < 8)) * written_pixels +
-            24 * (shape.IsDense() ? 1 : images));
+            ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read <= 16)) * written_pixels +
+            24 * (shape.IsDense() ? 1 : images) + 40);
   }
 
   // The weights' gradient pairs images, and the other passes channels.
@@ -129,8 +130,8 @@ struct Times {
   // By so much ours must seem faster. The estimates are best for the layers that most networks
   // have.
   double Margin() const {
-    const bool fills_vectors = shape.inputs % 16 == 0 && shape.outputs % 16 == 0;
-    return fills_vectors && groups == 1 && rows * useful >= 48 ? 1 : 1.35;
+    const bool fills_vectors = shape.inputs % 16 == 0 && shape.outputs % 16 == 0 && written > 16;
+    return fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48 ? 1 : 1.35;
   }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }

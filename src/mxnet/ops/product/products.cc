@@ -74,7 +74,7 @@ bool SupportsDense(const Call& call, int data) {
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
   const bool is_middling = rows <= 4096 && weight[0] <= 4096 && rows * weight.Size() <= 1 << 29;
   // Ours does not share out the terms of a sum, so long ones need outputs to share.
-  if (weight[0] < 64 && weight[1] > 1024 && rows * weight[1] > 1 << 14) {
+  if (weight[0] < 64 && weight[1] > 1024 && std::max<int64_t>(rows, 8) * weight[1] > 1 << 14) {
     return call.Decline("stock's kernel is as fast for its shape");
   }
   return is_small || (data ? rows >= 16 && is_middling : rows >= 8 && rows <= 64) ||
