@@ -7,6 +7,7 @@ namespace mxop {
 std::optional<std::vector<Layout::Dim>> Layout::Dims(Shape shape) const {
   // Innermost first: the blocks, then what is left of each axis, by rising stride.
   std::vector<Dim> dims(blocks.rbegin(), blocks.rend()), rest;
+  dims.reserve(blocks.size() + shape.rank), rest.reserve(shape.rank);
   for (int axis = 0; axis < shape.rank; ++axis) rest.push_back({axis, shape[axis]});
   int64_t stride = 1;
   for (const Dim& block : blocks) {

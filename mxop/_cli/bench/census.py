@@ -32,6 +32,11 @@ class Row(NamedTuple):
     prepare: Callable[[Any], Any] | None = None  # changes the floats' values, or their dtype
 
 
+def alike(name: str, inputs: list[Any], function: Callable[..., Any]) -> Row:
+    """A row that is written in the same way in both libraries."""
+    return Row(name, inputs, function, function)
+
+
 class Census:
     """Gives a module of `families` its members."""
 

@@ -78,7 +78,8 @@ def _classifier(name: str, shape: tuple[int, ...]) -> Program:
 def _jpeg_epoch(shape: tuple[int, ...], side: int = 128) -> Program:
     """An epoch over JPEG records, with a DataLoader that has no workers."""
     net = _hybridized(gluon.model_zoo.vision.get_model("mobilenet0.25"))
-    dataset, loss, batch = records(*shape[:3]), gluon.loss.SoftmaxCELoss(), []
+    dataset, loss = records(*shape[:3]), gluon.loss.SoftmaxCELoss()
+    batch: list[Any] = []
     training, validation = (
         gluon.data.DataLoader(dataset.transform_first(transform(is_training, side)), 8)
         for is_training in (True, False)

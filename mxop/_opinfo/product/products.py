@@ -73,7 +73,8 @@ class Dense(Products):
         size = math.prod(shapes["weight"])
         is_small = rows <= 1024 and size <= 16_384
         is_middling = 16 <= rows <= 4096 and rows * size <= 2**29
-        return is_small or 8 <= rows <= 64, is_small or is_middling or requests["weight"] == "null"
+        is_batch = 8 <= rows <= (64 if shapes["weight"][0] < 128 else 160)
+        return is_small or is_batch, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:
         yield from (self.row((rows, 1024), num_hidden=1024) for rows in (32, 1024))

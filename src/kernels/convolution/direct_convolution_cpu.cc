@@ -96,8 +96,8 @@ class Direct {
  private:
   // Those may meet zeros of padding.
   static bool HasFewFiniteWeights(const ConvolutionArgs& args) {
-    const int64_t channels = args.is_backward ? args.y.channels : args.x.channels;
-    return channels <= (args.in_bfloat16 ? 128 : 15) * args.groups && args.taps() > 1 &&
+    const Reading reading(args);
+    return RepaysPadding(reading.inputs, reading.taps, reading.Useful(), args.in_bfloat16) &&
            AreFinite(args.weight, args.weight_size());
   }
 

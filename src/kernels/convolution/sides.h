@@ -77,6 +77,13 @@ struct Side {
   int64_t inputs, outputs;
 };
 
+// Whether the direct kernels should multiply a padded copy, and not skip the padding tap by tap.
+// Skipping costs each tap as much as some more channels. `useful` is the share that is no padding.
+inline bool RepaysPadding(int64_t inputs, int64_t taps, double useful, bool in_bfloat16) {
+  if (in_bfloat16) return inputs <= 128 && useful > 0.88 && useful < 1;
+  return inputs < (taps < 25 ? 16 : 48) && useful * (inputs + 7) > inputs && useful < 1;
+}
+
 // The arrays of a pass. It reads pixels of `from` for each pixel of `to`.
 struct Reading {
   Reading(const ConvolutionArgs& args, bool is_turned, const Image& to)
@@ -102,6 +109,14 @@ struct Reading {
       : Reading(args, args.is_backward, args.is_backward ? args.dx : args.y) {}
 
   bool is_turned() const { return sides[0].is_turned; }
+
+  // The share of the taps that meet no padding.
+  double Useful() const {
+    double share = 1;
+    for (const Side& side : sides)
+      share *= side.CountProducts() / double(side.outputs * side.window.size);
+    return share;
+  }
 
   int64_t WeightAt(int64_t group, int64_t output, int64_t input) const {
     return group * outputs * inputs * taps + output * out_stride + input * in_stride;

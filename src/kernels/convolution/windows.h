@@ -145,10 +145,9 @@ class Source {
         threads_(context.threads) {
     constexpr int64_t kMostElements = 1 << 20;
     Reading padded = given;
-    double products = 1, all = 1;
+    const double useful = given.Useful(), products = useful * given.taps * given.to.pixels();
     for (int k = 0; k < 3; ++k) {
       Side& side = padded.sides[k];
-      products *= side.CountProducts(), all *= side.outputs * side.window.size;
       const int64_t reach = (side.window.size - 1) * side.window.dilation;
       margins_[k] =
           side.is_turned ? std::max<int64_t>(reach - side.window.pad, 0) : side.window.pad;
@@ -156,8 +155,7 @@ class Source {
           side.window.pad += side.is_turned ? margins_[k] : -margins_[k];
       may_pad &= side.out_step() == 1;
     }
-    is_padded = may_pad && products < all &&
-                (pairs ? products > 0.88 * all : given.inputs < 16 && 3 * products > all);
+    is_padded = may_pad && RepaysPadding(given.inputs, given.taps, useful, pairs);
     if (is_padded) {
       reading = padded;
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
@@ -204,7 +202,7 @@ class Source {
       is_padded ? Pad(copy, to, part)
                 : copy(part.begin, part.size(), to + part.begin * kPixelLanes);
     };
-    if (is_padded && !pairs_) {
+    if (is_padded && !pairs_ && reading.from.block == given_.block) {
       const float* const from = given_.At(image, plane * given_.block);
       return copy_all([&](int64_t first, int64_t count, float* own) {
         std::copy_n(from + first * given_.block, count * given_.block, own);

@@ -166,11 +166,14 @@ mxnet::OpStatePtr MakeState(std::shared_ptr<void> value) {
 }
 
 Memory MemoryOf(const mxnet::NDArray& array) {
-  const mxnet::NDArray::Chunk& chunk = *array.ptr_;
-  if (!chunk.shandle.dptr) return {};
-  const void* address = static_cast<const char*>(chunk.shandle.dptr) + array.byte_offset();
-  if (chunk.static_data) return {address, std::nullopt};
+  const void* const address = AddressOf(array);
+  if (!address || array.ptr_->static_data) return {address, std::nullopt};
   return {address, array.ptr_};
+}
+
+const void* AddressOf(const mxnet::NDArray& array) {
+  const char* const start = static_cast<const char*>(array.ptr_->shandle.dptr);
+  return start ? start + array.byte_offset() : nullptr;
 }
 
 const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array) {

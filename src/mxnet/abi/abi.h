@@ -207,6 +207,9 @@ struct Memory {
 
 Memory MemoryOf(const mxnet::NDArray& array);
 
+// The same address. It is much quicker without the owner, whose count all threads share.
+const void* AddressOf(const mxnet::NDArray& array);
+
 // How MKLDNN laid out the memory behind this array, or null if it is plain.
 const mkldnn::memory::desc* MkldnnDescriptor(const mxnet::NDArray& array);
 

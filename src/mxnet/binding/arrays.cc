@@ -47,7 +47,7 @@ RecycledArrays::~RecycledArrays() {
 }
 
 void RecycledArrays::Allocate(const NDArray& array) {
-  if (abi::MemoryOf(array).address || array.byte_offset() || BytesOf(array) == 0) return;
+  if (abi::AddressOf(array) || array.byte_offset() || BytesOf(array) == 0) return;
   const Overwriting overwriting(BytesOf(array));
   blocks_.emplace_back(DataOf(array), BytesOf(array));
 }

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "core/overlap.h"
+#include "cpu/strided/strided.h"
 #include "mxnet/binding/stock.h"
 
 namespace mxop {
@@ -17,7 +18,7 @@ using mxnet::TShape;
 using nnvm::NodeAttrs;
 
 bool ShareMemory(const NDArray& a, const NDArray& b) {
-  const void *of_a = abi::MemoryOf(a).address, *of_b = abi::MemoryOf(b).address;
+  const void *of_a = abi::AddressOf(a), *of_b = abi::AddressOf(b);
   return of_a && of_b && Overlap(of_a, BytesOf(a), of_b, BytesOf(b));
 }
 
@@ -117,8 +118,18 @@ class CpuCall final : public Call {
       SetLayout(target, layout);
     }
     if (own == layout) return std::memcpy(DataOf(target), DataOf(input), BytesOf(input));
-    target.CopyFrom(*input.GetMKLDNNData());
-    abi::FlushMkldnn();
+    if (layout.plain() && own->blocks.empty()) {
+      // MKLDNN takes several times as long to move the channels from last to first.
+      Space space{input.shape().ndim(), {}};
+      StridedArray from{{DataOf(input)}, DTypeOf(input), {}};
+      std::copy_n(input.shape().begin(), space.rank, space.extents.begin());
+      std::copy_n(own->strides.begin(), space.rank, from.strides.begin());
+      Run<StridedCopy>(
+          {space, from, {{DataOf(target), Request::kWrite}, from.dtype, space.DenseStrides()}});
+    } else {
+      target.CopyFrom(*input.GetMKLDNNData());
+      abi::FlushMkldnn();
+    }
     return DataOf(target);
   }
 

@@ -24,9 +24,7 @@ Image ImageOf(const Tensor& tensor) {
           shape[1],
           height,
           width,
-          tensor.layout.plain()          ? of_plain
-          : tensor.layout.blocks.empty() ? shape[1]
-                                         : tensor.layout.blocks[0].extent,
+          tensor.layout.plain() ? of_plain : BlockOfImage(tensor.layout, shape[1]),
           tensor.adds()};
 }
 
@@ -35,10 +33,9 @@ Image ImageOf(const Tensor& tensor) {
 Layout InBlocks(const mxnet::TShape& shape, int64_t block) {
   // With one pixel, blocks change nothing.
   if (block == 1 || Product(shape, 2, shape.ndim()) == 1) return {};
-  Layout layout{{Product(shape, 1, shape.ndim())}, {{1, block}}};
-  for (int axis = 1; axis < shape.ndim(); ++axis) {
-    layout.strides.push_back(Product(shape, axis + 1, shape.ndim()) * block);
-  }
+  Layout layout{std::vector<int64_t>(shape.ndim()), {{1, block}}};
+  for (int axis = 0; axis < shape.ndim(); ++axis)
+    layout.strides[axis] = Product(shape, axis + 1, shape.ndim()) * (axis ? block : 1);
   return layout;
 }
 
@@ -66,9 +63,13 @@ int64_t BlockOf(const std::optional<Layout>& layout, const mxnet::TShape& shape)
 }
 
 Layout ImageLayout(const std::optional<Layout>& own, const mxnet::TShape& shape) {
-  const bool has_channels_last =
-      own && !own->plain() && shape[1] % 8 == 0 && *own == ChannelsLast(shape);
+  const bool has_channels_last = own && !own->plain() && own->blocks.empty() && shape[1] % 8 == 0 &&
+                                 *own == ChannelsLast(shape);
   return has_channels_last ? *own : InBlocks(shape, BlockOf(own, shape));
+}
+
+int64_t BlockOfImage(const Layout& layout, int64_t channels) {
+  return layout.plain() ? 1 : layout.blocks.empty() ? channels : layout.blocks[0].extent;
 }
 
 int64_t BlockOf(const Call& call, int input) {

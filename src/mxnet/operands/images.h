@@ -28,6 +28,9 @@ int64_t BlockOf(const Call& call, int input);
 // The layout in which to read an array: its own if an Image can describe that, or else plain.
 Layout ImageLayout(const std::optional<Layout>& own, const mxnet::TShape& shape);
 
+// Image::block of such a layout.
+int64_t BlockOfImage(const Layout& layout, int64_t channels);
+
 // These take three dimensions or more. The rows of a volume follow each other.
 Image ReadImage(Call& call, int input);
 Image WriteImage(Call& call, int output, const Layout& layout);

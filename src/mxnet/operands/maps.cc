@@ -17,7 +17,9 @@ bool Broadcasts(const TShape& part, const TShape& whole) {
 
 Map::Map(Call& call, const TShape& shape) : call_(call), shape_(shape) {
   for (int k = 0; k < call.input_count && block_ == 1; ++k) {
-    if (call.IsBlocked(k) && call.Input(k).shape == shape) block_ = BlockOf(call, k);
+    if (!call.IsBlocked(k) || call.Input(k).shape != shape) continue;
+    layout_ = ImageLayout(call.LayoutOfInput(k), shape);
+    block_ = BlockOfImage(layout_, shape[1]);
   }
   // Blocks are one more axis, the last.
   Space& space = args_.space;
@@ -60,13 +62,11 @@ Strides Map::StridesOf(const TShape& shape, bool is_blocked) const {
 
 void Map::Run() {
   if (args_.result_count == 0) return;
-  const Layout blocked = InBlocks(shape_, block_);
   // What is written comes first, since it may lose its layout, and an input may be the same array.
   for (int k = 0; k < args_.result_count; ++k) {
     const auto [index, given, may_be_blocked] = outputs_[k];
     const TShape& shape = call_.Result(index).shape;
-    const Tensor out =
-        call_.Write(index, may_be_blocked && block_ > 1 && shape == shape_ ? blocked : Layout());
+    const Tensor out = call_.Write(index, may_be_blocked && shape == shape_ ? layout_ : Layout());
     static_cast<StridedArray&>(args_.results[k]) = {
         out, NumberType(call_.Result(index).dtype),
         StridesOf(given ? *given : shape, !out.layout.plain())};
@@ -75,14 +75,14 @@ void Map::Run() {
     const auto [index, given, _] = inputs_[k];
     if (index < 0) continue;
     const auto [shape, dtype] = call_.Input(index);
-    const bool is_blocked = block_ > 1 && shape == shape_ && BlockOf(call_, index) == block_;
+    const bool is_blocked = block_ > 1 && shape == shape_ && call_.LayoutOfInput(index) == layout_;
     const bool is_like_output = shape.Size() == shape_.Size() &&
                                 call_.Result(0).shape.Size() == shape.Size() &&
                                 call_.Result(0).dtype == dtype;
     // kInPlace would also copy a blocked input of another kind into the output, which may be
     // blocked.
     const bool may_be_output = is_like_output && (is_blocked || !call_.IsBlocked(index));
-    const Tensor in = call_.Read(index, is_blocked ? blocked : Layout(),
+    const Tensor in = call_.Read(index, is_blocked ? layout_ : Layout(),
                                  may_be_output ? Aliasing::kInPlace : Aliasing::kApart);
     args_.inputs[k] = {in, NumberType(dtype), StridesOf(given ? *given : shape, is_blocked)};
   }

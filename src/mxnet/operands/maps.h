@@ -19,7 +19,7 @@ inline bool IsMappable(const Call& call, const mxnet::TShape& shape) {
 
 class Map {
  public:
-  // Outputs of this shape take the blocks of the first such input that has any, if they may.
+  // Outputs of this shape take the layout of the first such input that is blocked, if they may.
   Map(Call& call, const mxnet::TShape& shape);
 
   // A shape, if given, stands for the array's own, and has as many elements.
@@ -48,6 +48,7 @@ class Map {
 
   Call& call_;
   const mxnet::TShape& shape_;
+  Layout layout_;
   int64_t block_ = 1;
   StridedMap::Args args_{program};
   Place inputs_[kMostArrays / 2], outputs_[kMostArrays / 2];

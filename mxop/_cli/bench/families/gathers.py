@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mxop._cli.bench.census import IMAGES, MATRIX, SEQUENCES, Census, Indices, Row
+from mxop._cli.bench.census import IMAGES, MATRIX, SEQUENCES, Census, Indices, Row, alike
 
 
 def _reverse_each(torch: Any, x: Any, lengths: Any) -> Any:
@@ -33,12 +33,8 @@ def _rows(images: Any, matrix: Any, sequences: Any, table: Any, tokens: Any) -> 
             lambda torch, x, n: x * (torch.arange(len(x))[:, None] < n)[..., None],
         ),
         Row("flip+", [images], lambda _, x: x.flip(3), lambda _, x: x.flip(3)),
-        Row(
-            "x[:, :16] = 0",
-            [images],
-            *[lambda _, x: x.__setitem__((slice(None), slice(16)), 0)] * 2,
-        ),
-        Row("x[rows]", [matrix, rows], *[lambda _, x, rows: x[rows]] * 2),
+        alike("x[:, :16] = 0", [images], lambda _, x: x.__setitem__((slice(None), slice(16)), 0)),
+        alike("x[rows]", [matrix, rows], lambda _, x, rows: x[rows]),
         Row(
             "take+", [matrix, rows], lambda _, x, i: x.take(i), lambda _, x, i: x.index_select(0, i)
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxop._cli.bench.census import IMAGES, MATRIX, Census, Row
+from mxop._cli.bench.census import IMAGES, MATRIX, Census, Row, alike
 
 
 def _function(name: str, shape: Any, in_torch: str = "", positive: bool = False) -> Row:
@@ -31,7 +31,7 @@ def _rows(images: Any, matrix: Any) -> list[Row]:
             lambda _, x: x.float(),
             _as("uint8"),
         ),
-        Row("floor", [matrix], *[lambda _, x: x.floor()] * 2),
+        alike("floor", [matrix], lambda _, x: x.floor()),
         Row(
             "smooth_l1+",
             [matrix],
@@ -50,9 +50,11 @@ def _rows(images: Any, matrix: Any) -> list[Row]:
             lambda mx, x: mx.nd.LeakyReLU(x, act_type="elu", slope=1),
             lambda torch, x: torch.nn.functional.elu(x),
         ),
-        Row("float64 arithmetic", [matrix] * 2, *[lambda _, x, y: x * y + 1] * 2, _as("float64")),
-        Row("x > row", [matrix, (1, matrix[1])], *[lambda _, x, row: x > row] * 2),
-        Row("x == 0", [matrix], *[lambda _, x: x == 0] * 2),
+        alike("float64 arithmetic", [matrix] * 2, lambda _, x, y: x * y + 1)._replace(
+            prepare=_as("float64")
+        ),
+        alike("x > row", [matrix, (1, matrix[1])], lambda _, x, row: x > row),
+        alike("x == 0", [matrix], lambda _, x: x == 0),
         Row(
             "normal samples",
             [matrix],

@@ -23,7 +23,7 @@ CASES, SWEEP = (
 
 
 def mxnet_step(case: Case) -> Callable[[], Any]:
-    return (programs if _is_trained(case) else serving).mxnet_step(case)
+    return (programs.mxnet_step if _is_trained(case) else serving.mxnet_step)(case)
 
 
 def _is_trained(case: Case) -> bool:

@@ -51,10 +51,11 @@ bool Supports(const Call& call, int data) {
     return call.Decline(
         "stock runs this pass of a blocked depthwise one as fast as the memory allows");
   }
-  const bool repays = data && !call.Wants(kData)    ? choice.repays_weight
-                      : data && call.Wants(kWeight) ? choice.repays_both
-                                                    : choice.repays_data;
-  return repays || call.Decline("stock's kernel is as fast for its shape");
+  const double gain = data && !call.Wants(kData)    ? choice.weight_gain
+                      : data && call.Wants(kWeight) ? choice.data_gain + choice.weight_gain
+                                                    : choice.data_gain;
+  return gain + (BlockOf(call, data) > 1) * choice.unblocking > 0 ||
+         call.Decline("stock's kernel is as fast for its shape");
 }
 
 // One product at a time.

@@ -49,14 +49,11 @@ bool NarrowKernelServes(const ConvolutionShape& shape, bool writes_only_y, bool 
          across.inputs <= 1 << 14;
 }
 
-// Of the kernels that take any layout, and any width of group.
-Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
+Fastest ChooseInFloat32(const Times& times, bool may_write_plain) {
   const ConvolutionShape& shape = times.shape;
   Fastest best;
   best.Consider(times.Direct(), Algorithm::kDirect);
   if (shape.has_channels_last) return best;
-  if (RoundsProducts() && times.read >= 16 && (times.is_weights || int64_t(times.read) % 2 == 0))
-    best.Consider(times.Bfloat16(), Algorithm::kBfloat16);
   if (may_write_plain && !times.is_weights && times.written <= 12 &&
       (times.is_turned || times.strides == 1))
     best.Consider(times.Thin(), Algorithm::kThin);
@@ -77,6 +74,17 @@ Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
   return best;
 }
 
+// Of the kernels that take any layout, and any width of group.
+Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
+  Fastest best = ChooseInFloat32(times, may_write_plain);
+  const bool has_pairs = times.read >= 16 && (times.is_weights || int64_t(times.read) % 2 == 0);
+  if (!RoundsProducts() || !has_pairs || times.shape.has_channels_last) return best;
+  // On the layers that suit them, large tiles do better than their estimate.
+  const double handicap = best.algorithm == Algorithm::kLargeTiles ? 1.25 : 1;
+  best.Consider(handicap * times.Bfloat16(), Algorithm::kBfloat16);
+  return best;
+}
+
 // With few rows, packing the weights takes much of the time, and stock has them packed already.
 bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
 
@@ -90,16 +98,14 @@ Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
   if (HasNarrowGroups(shape)) {
     const bool serves =
         NarrowKernelServes(shape, is_forward && !shape.is_transposed, is_forward && predicts);
-    const Algorithm algorithm = serves ? Algorithm::kNarrow : Algorithm::kDirect;
-    return {algorithm, algorithm, serves, serves, serves};
+    return serves ? Choice{Algorithm::kNarrow, Algorithm::kNarrow, INFINITY, INFINITY} : Choice();
   }
   const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
-  if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, true, true, true};
+  if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, INFINITY, INFINITY};
   const double data_gain = of_data.Stock(is_forward && predicts) - of_data.Margin() * data.time;
   const double weight_gain = of_weight.Stock(false) - of_weight.Margin() * weight.time;
-  return {data.algorithm, weight.algorithm, data_gain > 0, weight_gain > 0,
-          data_gain + weight_gain > 0};
+  return {data.algorithm, weight.algorithm, data_gain, weight_gain, of_data.Unblocking()};
 }
 
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around) {
@@ -130,8 +136,9 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   }
   const double epilogue = around.has_epilogue * 1.5 * times.vectors * times.written_pixels;
   // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
+  const double margin = around.may_reorder_weight ? times.Margin() : 1;
   if (best.algorithm != Algorithm::kNarrow)
-    best.Consider((1.1 * times.Stock(around.may_reorder_weight) + epilogue) / times.Margin(),
+    best.Consider((1.1 * times.Stock(around.may_reorder_weight) + epilogue) / margin,
                   Algorithm::kStock);
   return best.algorithm;
 }

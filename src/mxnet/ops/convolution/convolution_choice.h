@@ -1,6 +1,8 @@
 // Which kernel serves a layer. Shapes, layouts and the mode alone decide, so runs repeat.
 #pragma once
 
+#include <cmath>
+
 #include "mxnet/ops/convolution/convolution.h"
 
 namespace mxop {
@@ -9,8 +11,8 @@ namespace mxop {
 struct Choice {
   Algorithm of_data = Algorithm::kDirect;  // for its result, or else for its data's gradient
   Algorithm of_weight = Algorithm::kDirect;
-  // Whether that beats stock, by what is wanted.
-  bool repays_data = false, repays_weight = false, repays_both = false;
+  // The nanoseconds by which each beats stock, and what stock loses besides if the data is blocked.
+  double data_gain = -INFINITY, weight_gain = -INFINITY, unblocking = 0;
 };
 
 // In prediction stock's kernel keeps its weights reordered, and so is harder to beat.

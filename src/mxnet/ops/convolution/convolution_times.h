@@ -23,17 +23,17 @@ struct Times {
   double Direct(double share = 1) const {
     // With one vector of outputs, half of each tile is idle.
     const double of_term = share * ((is_weights ? 0.1 : 0.088) + 0.06 * (written <= lanes));
-    const bool is_padded = share < 1 && useful > 0.88 && read <= 128;
-    const bool has_pairs =
-        !is_weights && (is_turned && strides > 1 ? true : useful < 1 && read >= 16 && !is_padded);
+    const bool has_phases = is_turned && strides > 1;
+    const bool is_padded = !has_phases && RepaysPadding(read, taps, useful, share < 1);
+    const bool has_pairs = !is_weights && (has_phases || (useful < 1 && !is_padded));
     // Threads that share one panel both pack it, and a plain result has to be transposed.
     const double of_weight =
         (weights > 1 << 16 || is_weights ? 2.1 : 1) * (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
-    return vectors *
-           (rows * taps * useful * (of_term * read + 0.65 * has_pairs) + of_weight * read * taps +
-            ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read <= 16)) * written_pixels +
-            24 * (shape.IsDense() ? 1 : images) + 40);
+    return vectors * (rows * taps * (is_padded ? 1 : useful) * (of_term * read + 0.65 * has_pairs) +
+                      (of_weight * read + 7 * has_pairs) * taps +
+                      ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read <= 16)) * written_pixels +
+                      24 * (shape.IsDense() ? 1 : images) + 40);
   }
 
   // The weights' gradient pairs images, and the other passes channels.
@@ -118,7 +118,7 @@ struct Times {
     }
     const double of_windows = 0.8 * windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
-    if (keeps_weights)
+    if (keeps_weights && !shape.is_transposed)
       return 6000 + 0.085 * skipping + 0.6 * useful * weights / lanes + 1.2 * elements +
              of_windows * !is_first;
     // In training, a window that reaches far into the padding gets a kernel that skips none.
@@ -127,10 +127,19 @@ struct Times {
            (is_weights ? 5.3 : 1.6) * elements + of_windows;
   }
 
+  // Of the operator's data, for stock's plain product. Its own kernels read blocks.
+  double Unblocking() const {
+    const bool has_blocks = shape.outputs % 8 == 0 && shape.inputs % 8 == 0;
+    return has_blocks || shape.BlockInStock(true) > 1
+               ? 0
+               : 4 * (shape.is_transposed ? y_size : x_size) / lanes;
+  }
+
   // By so much ours must seem faster. The estimates are best for the layers that most networks
   // have.
   double Margin() const {
-    const bool fills_vectors = shape.inputs % 16 == 0 && shape.outputs % 16 == 0 && written > 16;
+    const bool fills_vectors = (shape.inputs % 16 == 0 || (shape.inputs == 3 && taps > 1)) &&
+                               shape.outputs % 16 == 0 && written > 16;
     return fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48 ? 1 : 1.35;
   }
 

@@ -172,7 +172,8 @@ void Define(Namer name, bool has_backward, Definition& definition) {
     if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
     // Many points times a tiny matrix would have to be transposed twice.
     const mxnet::TShape& last = call.Input(call.input_count - 1).shape;
-    if (last.ndim() == 2 && std::max(last[0], last[1]) <= 4 && call.Input(first).shape.Size() > 1 << 14)
+    if (last.ndim() == 2 && std::max(last[0], last[1]) <= 4 &&
+        call.Input(first).shape.Size() > 1 << 14)
       return call.Decline("stock's kernel is as fast for its shape");
     const char* const reason = ContractionOf(name, call, first).stock_reason;
     return !reason || call.Decline(reason);

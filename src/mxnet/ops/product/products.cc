@@ -77,7 +77,8 @@ bool SupportsDense(const Call& call, int data) {
   if (weight[0] < 64 && weight[1] > 1024 && std::max<int64_t>(rows, 8) * weight[1] > 1 << 14) {
     return call.Decline("stock's kernel is as fast for its shape");
   }
-  return is_small || (data ? rows >= 16 && is_middling : rows >= 8 && rows <= 64) ||
+  return is_small ||
+         (data ? rows >= 16 && is_middling : rows >= 8 && rows <= (weight[0] < 128 ? 64 : 160)) ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 
