@@ -38,7 +38,9 @@ def _exceeds_one(arguments: dict[str, str], name: str) -> bool:
 # arguments.
 STOCK_FAULTS: dict[str, Callable[[dict[str, str]], bool]] = {
     "Convolution": lambda given: (
-        len(_numbers(given, "kernel")) == 3 and _exceeds_one(given, "stride")
+        len(_numbers(given, "kernel")) == 3
+        and _exceeds_one(given, "stride")
+        and any(_numbers(given, "pad"))
     ),
     "Deconvolution": lambda given: _exceeds_one(given, "stride") and _exceeds_one(given, "dilate"),
     "RNN": lambda given: given.get("use_sequence_length") in ("True", "1"),

@@ -264,7 +264,7 @@ def product(F, x):
 
 def attention(F, x):
     """Each kind of it, with the batch as the sequence."""
-    tokens, operators = F.tanh(x).reshape((0, -1, 1)), F.contrib
+    tokens, operators = F.contrib.div_sqrt_dim(F.tanh(x)).reshape((0, -1, 1)), F.contrib
     three, two = (F.concat(*(tokens + k for k in range(count)), dim=2) for count in (3, 2))
     scores = operators.interleaved_matmul_selfatt_qk(three, heads=1)
     first = operators.interleaved_matmul_selfatt_valatt(three, scores, heads=1)

@@ -180,3 +180,30 @@ def test_a_gradient_whose_blocks_straddle_the_inputs_of_concat(replace):
         assert (np.hstack([part.grad.asnumpy() for part in parts]) == dy.asnumpy()).all()
     """
     run_python(code, MXOP_REPLACE=replace)
+
+
+def test_the_channels_last_that_stocks_pointwise_layer_leaves():
+    """It does so in prediction, with AVX-512."""
+    code = """
+        import mxop, support
+        from operators import served
+        mxop.load()
+        rng = np.random.default_rng(0)
+        for shape in [(2, 32, 6, 5), (2, 16, 9), (2, 16, 3, 4, 5)]:
+            x, y = rng.normal(size=(2, *shape)).astype("float32")
+            row = y[:1, :, :1]
+            last = lambda values: support.blocked(mx.nd.array(values))
+            for function, expected in [
+                (lambda: mx.nd.relu(last(x)), np.maximum(x, 0)),
+                (lambda: last(x) * last(y), x * y),
+                (lambda: mx.nd.array(x) - last(y), x - y),
+                (lambda: last(x) + mx.nd.array(row), x + row),
+                (lambda: mx.nd.relu(z := last(x), out=z), np.maximum(x, 0)),
+                (lambda: mx.nd.relu(last(x), out=last(y)), np.maximum(x, 0)),
+                (lambda: mx.nd.swapaxes(last(x), 0, 2), x.swapaxes(0, 2)),
+            ]:
+                with served() as counts:
+                    np.testing.assert_array_equal(function().asnumpy(), expected)
+                assert counts
+    """
+    run_python(code, MXOP_REPLACE="-Convolution")

@@ -230,8 +230,8 @@ def test_a_small_network_learns_real_digits_as_well_as_in_stock():
         digits = load_digits()
         x, labels = mx.nd.array(digits.images[:, None] / 16), mx.nd.array(digits.target)
         net = nn.HybridSequential()
-        net.add(*(nn.Conv2D(16, 3, padding=1, activation="relu") for _ in range(2)))
-        net.add(nn.Conv2D(16, 3, padding=1, groups=8), nn.MaxPool2D(), nn.Dense(10))
+        net.add(*(nn.Conv2D(32, 3, padding=1, activation="relu") for _ in range(2)))
+        net.add(nn.Conv2D(32, 3, padding=1, groups=16), nn.MaxPool2D(), nn.Dense(10))
         net.initialize(mx.init.Xavier())
         net.hybridize()
         trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.005})
@@ -246,4 +246,4 @@ def test_a_small_network_learns_real_digits_as_well_as_in_stock():
     """
     stock, ours = (run_python(code, MXOP_REPLACE=each).stdout.split() for each in ("none", "all"))
     assert float(stock[0]) > 0.88 and float(ours[0]) == pytest.approx(float(stock[0]), abs=0.02)
-    assert (stock[1], ours[1]) == ("0", str(3 * 28 * 6))
+    assert (stock[1], ours[1]) == ("0", str(2 * 28 * 6))  # stock is as fast on the first layer

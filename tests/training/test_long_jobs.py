@@ -95,6 +95,7 @@ def test_memory_is_flat_over_100_000_calls():
         def bytes_after(calls):
             for step in range(calls // (3 * len(cases))):
                 for case in cases:
+                    mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
                     if "beta" in case.inputs:
                         case.arguments["eps"] = 1 / next(numbers)  # a new text each time
                     if not case.record.learned:
@@ -105,7 +106,6 @@ def test_memory_is_flat_over_100_000_calls():
                             y = case.call()[0]
                         y.backward(case.heads()[0])
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
-                mx.nd.waitall()  # or the engine's pools grow with the depth of its queue
             return allocated_bytes()
 
         before = bytes_after(20_000)

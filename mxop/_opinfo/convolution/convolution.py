@@ -146,7 +146,10 @@ class Winograd(Convolution):
     ranks = (4, 4)
     epsilons = 64  # at worst, in a corner. The tests bound the typical error by stock's
     required: Table = (("window", 3), ("widths", (0, 16)))
-    samples: Table = (((2, 16, 9, 11), {}), ((1, 13, 8, 9), {"widths": (0, 21), "margin": 0}))
+    samples: Table = (
+        ((2, 32, 12, 11), {"widths": (0, 32)}),
+        ((1, 13, 8, 9), {"widths": (0, 21), "margin": 0}),
+    )
     threaded: Table = (
         ((3, 32, 30, 31), {"widths": (0, 48)}),
         ((2, 176, 12, 8), {"widths": (0, 144)}),
@@ -206,8 +209,8 @@ class General(Winograd):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        """Stock's kernel may be faster where a few pixels share many weights."""
-        return (min(shapes["x"][2:]) >= 4,) * 2
+        """Stock's kernel may be faster where a few pixels share many weights, or sums are short."""
+        return (min(shapes["x"][2:]) >= 4 and shapes["x"][1] >= 3,) * 2
 
     def usable(self, shape: Shape) -> Shape:
         return (shape[0] % 3 + 1, shape[1] % 29 + 1, *(extent % 9 + 5 for extent in shape[2:]))

@@ -202,6 +202,12 @@ class WithScalar(Map):
         return {"y": Expected(y, abs(y)), "dx": Expected(dx, abs(dx))}
 
 
+class DivSqrtDim(Thin):
+    def formula(self, x: Array, dy: Array) -> Results:
+        y, dx = (each / math.sqrt(x.shape[-1]) for each in (x, dy))
+        return {"y": Expected(y, abs(y) + FLUSHED), "dx": Expected(dx, abs(dx) + FLUSHED)}
+
+
 def summed_to(shape: Shape, terms: Array) -> Expected:
     """Each term is rounded to float32, where it may be denormal."""
     axes = tuple(np.flatnonzero(np.array(shape) == 1))
@@ -335,6 +341,7 @@ def _records() -> Iterator[Thin]:
     yield from (Gelu("gelu"), Curve("elu"), Curve("selu"))
     yield Where("where", "_backward_where", lambda _: [{}, {"by_rows": True}])
     yield Where("_npi_where", "_backward_np_where")
+    yield DivSqrtDim("_contrib_div_sqrt_dim", None)
     yield AddN("add_n", None, lambda _: [{"num_args": count} for count in (3, 9, 10, 20)])
 
 

@@ -72,7 +72,7 @@ class Dense(Products):
         rows = math.prod(shapes["x"]) // shapes["weight"][1]
         size = math.prod(shapes["weight"])
         is_small = rows <= 1024 and size <= 16_384
-        is_middling = 16 <= rows <= 4096 and rows * size <= 2**29
+        is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
         is_batch = 8 <= rows <= (64 if shapes["weight"][0] < 128 else 160)
         return is_small or is_batch, is_small or is_middling or requests["weight"] == "null"
 

@@ -60,7 +60,7 @@ bool RegisterOnce() {
   }
   if (IsReplaced("repairs")) RepairAdding();  // first, for the calls that are handed back too
   for (const Operator& op : Operators()) Register(op);
-  if (IsReplaced("repairs")) RepairSamplers(), RepairChecks();
+  if (IsReplaced("repairs")) RepairSamplers(), RepairChecks(), RepairReshapes();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   if (IsReplaced("spin_count")) ManageSpinCount();
   return registered = true;

@@ -1,7 +1,6 @@
 // Arguments and indices with which stock divides by zero, or reads outside an array.
 #include <cmath>
 
-#include "mxnet/binding/arrays.h"
 #include "mxnet/repairs/repairs.h"
 
 namespace mxop {
@@ -27,19 +26,6 @@ int64_t Checked(const StockCall& call, int input, int64_t index, const char* nam
 void CheckAll(const StockCall& call, int input, const char* name, int64_t least, int64_t most) {
   RefuseEmptyInputs(call);
   for (size_t i = 0; i < call.in[input].Size(); ++i) Checked(call, input, i, name, least, most);
-}
-
-// In place, these would give a volume its new shape and leave its elements in their blocks.
-void UnblockVolumes(const nnvm::Op& op) {
-  const auto stock = abi::GetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>");
-  abi::SetAttribute<mxnet::FComputeEx>(
-      op, "FComputeEx<cpu>",
-      [=](const auto& attrs, const auto& context, const auto& in, const auto& requests,
-          const auto& out) {
-        if (requests[0] == mxnet::kWriteInplace && in[0].shape().ndim() > 4 && in[0].IsMKLDNNData())
-          PlainOutput(in[0], mxnet::kWriteTo);
-        stock(attrs, context, in, requests, out);
-      });
 }
 
 }  // namespace
@@ -69,8 +55,6 @@ void RepairChecks() {
   Repair("_contrib_index_copy", [](StockCall& call) {
     CheckAll(call, 1, "index_vector", 0, call.in[0].size(0) - 1), call.Run();
   });
-  for (const char* name : {"Flatten", "Reshape", "expand_dims"})
-    UnblockVolumes(*nnvm::Op::Get(name));
 }
 
 }  // namespace mxop

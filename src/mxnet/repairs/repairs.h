@@ -11,6 +11,7 @@ namespace mxop {
 void RepairAdding();
 void RepairSamplers();
 void RepairChecks();
+void RepairReshapes();
 
 // One call of stock's kernel, whose arrays may be changed before it runs.
 struct StockCall {

@@ -45,7 +45,10 @@ class Draw(random.Random):
             return None
         arguments = {"channels": outputs, "kernel_size": window, "strides": stride}
         arguments.update(padding=window // 2 * dilation, dilation=dilation, groups=groups)
-        return (f"Conv{sides}D", shape, arguments) if pixels * outputs < MOST_ELEMENTS else None
+        arguments["use_bias"], name = self.random() < 0.5, f"Conv{sides}D"
+        if self.random() < 0.15:
+            name, pixels = f"{name}Transpose", pixels * stride ** (2 * sides)
+        return (name, shape, arguments) if pixels * outputs < MOST_ELEMENTS else None
 
     def dense(self) -> Layer | None:
         rows, inputs, units = self.size(100_000), self.size(1_000_000), self.size(50_000)

@@ -46,10 +46,10 @@ bool Supports(const Call& call, int data) {
   if (!HasWideVectors(call)) return false;
   if (data && call.Wants(kWeight) && shape.HasWrongGradientInMkldnn()) return true;
   const Window across = shape.sides[2].window;
-  if (shape.inputs == 1 && shape.groups > 1 && BlockOf(call, data) > 1 &&
+  if (shape.inputs == 1 && shape.groups > 1 && x.Size() > 1 << 20 && BlockOf(call, data) > 1 &&
       shape.BlockInStock(!data) > 1 && (!data || (across.size <= 3 && across.stride > 1))) {
     return call.Decline(
-        "stock runs this pass of a blocked depthwise one as fast as the memory allows");
+        "stock runs this pass of a large blocked depthwise one as fast as the memory allows");
   }
   const double gain = data && !call.Wants(kData)    ? choice.weight_gain
                       : data && call.Wants(kWeight) ? choice.data_gain + choice.weight_gain

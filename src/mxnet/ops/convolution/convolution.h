@@ -30,6 +30,7 @@ struct Windows {
 
   std::array<Window, 3> all;
   bool is_transposed;
+  bool has_bias = false;
   bool has_target = false;  // a deconvolution's padding then follows from its shapes
 };
 
@@ -70,7 +71,7 @@ class ConvolutionShape {
   // Of stock's result, or else of its data's gradient.
   int64_t BlockInStock(bool is_forward) const { return blocks_[is_forward == is_transposed]; }
 
-  const bool is_transposed;
+  const bool is_transposed, has_bias;
   const int rank;  // of the arrays
   const int64_t batch;
   int64_t inputs;  // these channels are those of one group

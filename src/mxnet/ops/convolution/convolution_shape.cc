@@ -5,7 +5,8 @@ namespace mxop {
 
 Windows::Windows(const nnvm::NodeAttrs& attrs)
     : all(WindowsOf(attrs)),
-      is_transposed(attrs.op->name.find("Deconvolution") != std::string::npos) {
+      is_transposed(attrs.op->name.find("Deconvolution") != std::string::npos),
+      has_bias(!Flag(attrs, "no_bias", is_transposed)) {
   for (const int64_t length : Integers(attrs, "target_shape")) has_target |= length != 0;
 }
 
@@ -17,6 +18,7 @@ bool HasChannelsFirst(const nnvm::NodeAttrs& attrs) {
 ConvolutionShape::ConvolutionShape(const Windows& windows, const mxnet::TShape& data,
                                    const mxnet::TShape& weight, const mxnet::TShape& result)
     : is_transposed(windows.is_transposed),
+      has_bias(windows.has_bias),
       rank(data.ndim()),
       batch(data[0]),
       inputs(weight[1]),

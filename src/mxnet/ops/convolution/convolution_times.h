@@ -108,13 +108,17 @@ struct Times {
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool is_first = groups == 1 && !is_turned && shape.inputs <= 3;
     const bool has_blocks = shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first);
+    // A deconvolution adds its bias in a slow pass of its own.
+    const double of_bias =
+        (shape.is_transposed && is_turned && shape.has_bias) * 20 * x_size / lanes;
     if (groups * shape.inputs * shape.outputs == groups && shape.BlockInStock(true) > 1)
       return 5500 + products * (0.04 * useful + 0.022) + 2 * elements;
     if (!has_blocks) {
       const double of_weight = keeps_weights ? 0.36 : (is_weights ? 1.7 : 1) * images;
       const double moving =
           windows ? 1.4 * elements + 5.4 * windows : (0.3 * x_size + 0.9 * y_size) / lanes;
-      return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes + moving;
+      return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes + moving +
+             of_bias;
     }
     const double of_windows = 0.8 * windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
@@ -124,7 +128,7 @@ struct Times {
     // In training, a window that reaches far into the padding gets a kernel that skips none.
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
     return 12000 + 0.1 * (skips ? skipping : products) + 4.6 * weights / lanes +
-           (is_weights ? 5.3 : 1.6) * elements + of_windows;
+           (is_weights ? 5.3 : 1.6) * elements + of_windows + of_bias;
   }
 
   // Of the operator's data, for stock's plain product. Its own kernels read blocks.

@@ -286,6 +286,24 @@ void DefineAddN(Definition& definition) {
   definition.on_gpus = false;
 }
 
+// ---- div_sqrt_dim, which is also its own gradient. Its divisor depends on a shape, so it joins no
+// chain.
+
+void DefineDivSqrtDim(Definition& definition) {
+  definition.forward = [](Call& call) {
+    const TShape& shape = call.Input(0).shape;
+    Map map(call, shape);
+    map.Output(0, map.Input(0) / map.program.Constant(std::sqrt(shape[shape.ndim() - 1])));
+    map.Run();
+  };
+  definition.supports = [](const Call& call, int) {
+    const TShape& shape = call.Input(0).shape;
+    return shape.ndim() > 0 && shape == call.Result(0).shape && call.IsAllFloat32() &&
+           IsMappable(call, shape);
+  };
+  definition.on_gpus = false;
+}
+
 void Add(const Family& family, const char* name, bool is_backward) {
   const Form form(family, name, is_backward);
   // These are the ones that stock runs in MKLDNN.
@@ -312,6 +330,9 @@ void Add(const Family& family, const char* name, bool is_backward) {
 }();
 
 const Registrar kAddN({.name = "add_n", .define = DefineAddN, .feature = "elementwise"});
+const Registrar kDivSqrtDim({.name = "_contrib_div_sqrt_dim",
+                             .define = DefineDivSqrtDim,
+                             .feature = "elementwise"});
 
 }  // namespace
 

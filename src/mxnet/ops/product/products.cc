@@ -78,7 +78,8 @@ bool SupportsDense(const Call& call, int data) {
     return call.Decline("stock's kernel is as fast for its shape");
   }
   return is_small ||
-         (data ? rows >= 16 && is_middling : rows >= 8 && rows <= (weight[0] < 128 ? 64 : 160)) ||
+         (data ? is_middling && (rows >= 16 || (rows >= 4 && weight.Size() <= 1 << 18))
+               : rows >= 8 && rows <= (weight[0] < 128 ? 64 : 160)) ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 
