@@ -87,7 +87,7 @@ LAYERS = {
     "strided planes": ((2, 1, 45, 58), {"kernel": (1, 2), "stride": (2, 3), "num_filter": 3}),
     "small and plain": ((9, 45, 3, 5), {"kernel": (5, 5), "pad": (2, 2), "num_filter": 45}),
     "atrous": (
-        (1, 64, 9, 9),
+        (1, 64, 13, 13),
         {"kernel": (3, 3), "pad": (6, 6), "dilate": (6, 6), "num_filter": 64},
     ),
     "volume": ((1, 32, 4, 12, 13), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 32}),

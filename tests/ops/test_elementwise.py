@@ -80,6 +80,7 @@ def test_the_logarithm_of_a_power_of_its_base_is_whole():
 
 def test_the_slope_of_gammaln_on_both_sides_of_zero():
     check(make_case("gammaln", np.arange(-30, 3000) / 4 + 0.1))
+    check(make_case("gammaln", np.arange(-3.0, 1)))
 
 
 @pytest.mark.stock_kernels

@@ -147,7 +147,7 @@ class Winograd(Convolution):
     epsilons = 64  # at worst, in a corner. The tests bound the typical error by stock's
     required: Table = (("window", 3), ("widths", (0, 16)))
     samples: Table = (
-        ((2, 32, 12, 11), {"widths": (0, 32)}),
+        ((2, 16, 12, 11), {"widths": (0, 36)}),
         ((1, 13, 8, 9), {"widths": (0, 21), "margin": 0}),
     )
     threaded: Table = (
@@ -210,7 +210,8 @@ class General(Winograd):
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
         """Stock's kernel may be faster where a few pixels share many weights, or sums are short."""
-        return (min(shapes["x"][2:]) >= 4 and shapes["x"][1] >= 3,) * 2
+        (_, channels, *image), window = shapes["x"], shapes["weight"][-1]
+        return (min(image) >= 4 and channels >= (3 if window > 1 else 16),) * 2
 
     def usable(self, shape: Shape) -> Shape:
         return (shape[0] % 3 + 1, shape[1] % 29 + 1, *(extent % 9 + 5 for extent in shape[2:]))

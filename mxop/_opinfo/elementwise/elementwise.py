@@ -31,9 +31,10 @@ def _log_gamma(x: Array) -> Array:
 
 
 def _digamma(x: Array) -> Array:
-    """For x above -40, from the slope of log-gamma far to the right."""
+    """For x above -40, from the slope of log-gamma far to the right. Poles are stock's +inf."""
     far = x + 1000
-    return np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) - sum(1 / (x + k) for k in range(1000))
+    slope = np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) - sum(1 / (x + k) for k in range(1000))
+    return np.where((x <= 0) & (x % 1 == 0), np.inf, slope)
 
 
 def _selu(x: Array, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Any:

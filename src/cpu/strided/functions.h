@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <cfloat>
 #include <cmath>
 
 #include "cpu/activations.h"
@@ -184,7 +183,7 @@ MXOP_INLINE V LogGamma(V x) {
                 });
 }
 
-// The derivative of LogGamma. At its poles it has the largest number, as stock's does.
+// The derivative of LogGamma. At its poles it is +inf, as stock's is.
 MXOP_INLINE V Digamma(V x) {
   const auto of_any = [](W given) MXOP_INLINE_LAMBDA {
     const W a = given > 0 ? given : 1 - given, z = a + double(kShift), inverse = 1 / z;
@@ -195,7 +194,7 @@ MXOP_INLINE V Digamma(V x) {
     for (int lane = 0; AnyLane(given <= 0) && lane < kLanes<double>; ++lane) {
       if (!(given[lane] <= 0)) continue;
       const double part = given[lane] - std::nearbyint(given[lane]);
-      value[lane] = std::abs(part) > 0 ? value[lane] - M_PI / std::tan(M_PI * part) : FLT_MAX;
+      value[lane] = std::abs(part) > 0 ? value[lane] - M_PI / std::tan(M_PI * part) : INFINITY;
     }
     return value;
   };
