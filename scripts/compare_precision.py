@@ -20,6 +20,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def trained_network() -> Any:
+    import mxnet as mx
     from gluoncv import model_zoo
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
@@ -28,7 +29,9 @@ def trained_network() -> Any:
     net = model_zoo.get_model("resnet50_v1b")
     net.initialize()
     for name, parameter in net._collect_params_with_prefix().items():
-        parameter.set_data(weights[name.replace("gamma", "weight").replace("beta", "bias")])
+        parameter.set_data(
+            mx.nd.array(weights[name.replace("gamma", "weight").replace("beta", "bias")])
+        )
     net.hybridize()
     return net
 
@@ -62,13 +65,18 @@ def main(paths: list[str]) -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         exact, rounded = (pool.apply(scores_in, (each, paths)) for each in ("float32", "bfloat16"))
     change = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
-    agreeing = (exact.argmax(1) == rounded.argmax(1)).sum()
+    classes = exact.argmax(1)
+    agrees = classes == rounded.argmax(1)
     print(
-        f"The top class agrees on {agreeing} of {CROPS} crops. The scores change by {change:.2%}."
+        f"The top class agrees on {agrees.sum()} of {CROPS} crops. Scores change by {change:.2%}."
     )
-    print("The commonest class of each photograph:")
+    second, first = np.sort(exact)[~agrees, -2:].T
+    gap = (first - second).max(initial=0)
+    print(f"On the others, float32's best two are at most {gap:.2f} apart.")
+    print("commonest class, crops that differ, photograph")
     for k, path in enumerate(paths):
-        print(f"{np.bincount(exact[k :: len(paths)].argmax(1)).argmax():5} {path}")
+        own = slice(k, None, len(paths))
+        print(f"{np.bincount(classes[own]).argmax():5} {(~agrees[own]).sum():5} {path}")
 
 
 if __name__ == "__main__":

@@ -18,11 +18,12 @@ class VectorMath {
   static constexpr int kBias = std::numeric_limits<A>::max_exponent - 1;
   // Adding this rounds to a whole number, which the low bits then hold.
   static constexpr A kRounder = A(Word{3} << (kFractionBits - 1));
+
+ public:
   // The first part is so short that its product with any exponent is exact.
   static constexpr A kLn2High = kIsFloat ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr A kLn2Low = kIsFloat ? 1.42860682e-06 : 1.9082149292705877e-10;
 
- public:
   // For d <= 0. exp(d) = 2^n * exp(r), where |r| <= ln(2) / 2. Within one epsilon, or one denormal
   // step.
   static MXOP_INLINE V Exp(V d) {

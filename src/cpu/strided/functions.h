@@ -114,9 +114,16 @@ MXOP_INLINE V Log1p(V x) {
   return u == 1 ? x : (u > 0) & (u < 0x1p24f) ? log + (x - (u - 1)) / u : log;
 }
 
+// It is 2^n * expm1(r) + 2^n - 1, where |r| <= ln(2) / 2. Half of 2^n is always finite.
 MXOP_INLINE V Expm1(V x) {
-  const V rest = Series<8>(x, [](int k) MXOP_INLINE_LAMBDA { return 1 / kFactorials[k + 2]; });
-  return x == 0 ? x : Magnitude(x) < 0.7f ? x * x * rest + x : VectorMath<float>::AnyExp(x) - 1;
+  // Adding this leaves that half's exponent in the low bits.
+  constexpr float kOffset = 0x1.8p23f + 126;
+  const V d = x > 89 ? Broadcast(89.f) : x < -20 ? Broadcast(-20.f) : x;
+  const V rounded = d * float(M_LOG2E) + kOffset, n = rounded - kOffset;
+  const V r = d - n * VectorMath<float>::kLn2High - n * VectorMath<float>::kLn2Low;
+  const V rest = Series<6>(r, [](int k) MXOP_INLINE_LAMBDA { return 1 / kFactorials[k + 2]; });
+  const V half = V(Bits32(rounded) << 23);
+  return Magnitude(x) < 1e-10f ? x : 2 * (half * (r * r * rest + r) + (half - 0.5f));
 }
 
 // x is some quarter turns, and a rest of at most an eighth of a turn.
