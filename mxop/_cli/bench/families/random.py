@@ -48,6 +48,7 @@ class Draw(random.Random):
         arguments["use_bias"], name = self.random() < 0.5, f"Conv{sides}D"
         if self.random() < 0.15:
             name, pixels = f"{name}Transpose", pixels * stride ** (2 * sides)
+            arguments["in_channels"] = inputs  # with groups, stock cannot infer it
         return (name, shape, arguments) if pixels * outputs < MOST_ELEMENTS else None
 
     def dense(self) -> Layer | None:
