@@ -89,6 +89,7 @@ def test_a_quantized_layer_takes_new_weights():
         from mxnet.contrib.quantization import quantize_model
         rng = np.random.default_rng(0)
         x = mx.nd.array(rng.uniform(0, 1, (4, 16)))
+        x[:, ::2] = 0  # without VNNI, stock's sum of two neighbouring terms can overflow 16 bits
         net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=8, no_bias=True, name="dense")
         graph = net.get_backend_symbol("MKLDNN_QUANTIZE")
         weight, module = mx.nd.array(rng.uniform(-1, 1, (8, 16))), None
