@@ -118,9 +118,12 @@ class Share {
     const int64_t terms = std::min(terms_, p.a.columns - k), depth = DivideUp(terms, per_place_);
     const Matrix<const T> block = p.a.Rows(row, height).Columns(k, terms);
     const Matrix<T> copy = block_.Rows(0, height).Columns(0, depth);
-    if (copies_a_)
-      p.in_bfloat16 ? PairColumns<T>(block, 1, copy)
-                    : Copy<T>(block.Transposed(), copy.Transposed());
+    if (p.in_bfloat16) {
+      PairColumns<T>(block, 1, copy);
+    } else if (copies_a_) {
+      block.column_step == 1 ? Copy<T>(block, copy)
+                             : Copy<T>(block.Transposed(), copy.Transposed());
+    }
     const IndexedMatrix<T> a{
         copies_a_ ? copy.data : block.data, row_offsets_, height, column_offsets_, depth, depth};
     for (int64_t column = columns.begin; column < columns.end; column += kWidth) {
@@ -173,9 +176,11 @@ class Share {
   const int64_t per_place_ = 1 + p_.in_bfloat16;
   const int64_t depth_ = EvenPart(DivideUp(p_.a.columns, per_place_), kMostDepth, kTermsInAStep);
   const int64_t terms_ = depth_ * per_place_;
-  // Long steps between its columns would fall on few of the cache's sets.
-  const bool copies_a_ =
-      p_.in_bfloat16 || (p_.a.column_step > kBlockRows && columns_.size() > kWidth);
+  // Long steps between its columns would fall on few of the cache's sets, and so would rows that
+  // are whole pages apart.
+  const bool copies_a_ = p_.in_bfloat16 ||
+                         (p_.a.column_step > kBlockRows && columns_.size() > kWidth) ||
+                         (p_.a.row_step * sizeof(T) % 4096 == 0 && columns_.size() >= 8 * kWidth);
   const bool keeps_b_ = rows_.size() > height_ && !p_.packed_b;
   T *panels_, *tile_;
   Matrix<T> block_;  // for a copy of A
