@@ -161,8 +161,9 @@ class Source {
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
       reading.from.width = padded.sides[2].inputs;
     }
-    if (pairs || (may_block && given_.block == 1 && given.inputs >= 16 && given_.pixels() >= 64 &&
-                  given.outputs * products >= 48 * given_.pixels())) {
+    if (pairs ||
+        (may_block && given_.block == 1 && given.inputs >= 16 &&
+         given_.pixels() >= 4 * kPixelLanes && given.outputs * products >= 48 * given_.pixels())) {
       reading.from.block = kPixelLanes;
       reading.from.channels = RoundUp(given_.channels >> pairs, kPixelLanes);
     } else if (!is_padded) {
