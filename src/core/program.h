@@ -45,6 +45,8 @@ enum class Opcode : uint8_t {
   kErf,
   kGelu,
   kGeluSlope,
+  kElu,  // with the depth b
+  kEluSlope,
   kLogGamma,
   kDigamma,
 };

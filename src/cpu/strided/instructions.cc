@@ -70,6 +70,8 @@ void RunInstruction(Opcode opcode, const A* const (&operands)[3], A* out, int64_
       case Opcode::kErf: MXOP_OF_A(Erf(a));
       case Opcode::kGelu: MXOP_OF_A(Gelu<false>(a));
       case Opcode::kGeluSlope: MXOP_OF_A(Gelu<true>(a));
+      case Opcode::kElu: MXOP_OF_A_B(a > 0 ? a : Expm1(a) * b);
+      case Opcode::kEluSlope: MXOP_OF_A_B(a > 0 ? kOne : VectorMath<A>::Exp(-Magnitude(a)) * b);
       case Opcode::kLogGamma: MXOP_OF_A(LogGamma(a));
       case Opcode::kDigamma: MXOP_OF_A(Digamma(a));
       default: break;

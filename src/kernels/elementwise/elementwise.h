@@ -158,7 +158,7 @@ MXOP_FUNCTION(kTanh, Apply(Opcode::kTanh, a), dy * ((1 - y) * (y + 1)));
 MXOP_FUNCTION(kSoftplus, Apply(Opcode::kSoftplus, a), dy * Apply(Opcode::kSigmoid, a));
 MXOP_FUNCTION(kSoftsign, a / (Abs(a) + 1), dy * Power(1 / (Abs(a) + 1), Like(a, 2)));
 MXOP_FUNCTION(kGelu, Apply(Opcode::kGelu, a), dy * Apply(Opcode::kGeluSlope, a));
-MXOP_FUNCTION(kElu, Select(a > 0, a, Expm1(a) * b), dy * Select(a > 0, 1, Exp(a) * b));
+MXOP_FUNCTION(kElu, Apply(Opcode::kElu, a, b), dy * Apply(Opcode::kEluSlope, a, b));
 MXOP_FUNCTION(kSelu, Select(a > 0, a * kSeluScale, Expm1(a) * kSeluDepth),
               dy * Select(y > 0, kSeluScale, y + kSeluDepth));
 MXOP_FUNCTION(kSmoothL1, SmoothL1(a, NumberOf(b)),
