@@ -81,3 +81,16 @@ def test_the_dot_of_two_long_vectors():
     with served() as counts:
         y = mx.nd.dot(mx.nd.ones(20_000_000), mx.nd.ones(20_000_000))
     assert y.shape == (1,) and y.asscalar() == 20_000_000 and counts["dot"]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("rows", [5, 301])
+@pytest.mark.parametrize("transposes", [False, True])
+def test_rows_that_are_whole_pages_apart(rng, rows, transposes):
+    """The kernel copies those, if they meet enough columns."""
+    a, b = rng.integers(-9, 9, (rows, 1024)) * 1.0, rng.integers(-9, 9, (1024, 1100)) * 1.0
+    operands = mx.nd.array(a), mx.nd.array(b.T if transposes else b)
+    with served() as counts:
+        y = mx.nd.dot(*operands, transpose_b=transposes)
+    np.testing.assert_array_equal(y.asnumpy(), a @ b)
+    assert counts["dot"] == 1
