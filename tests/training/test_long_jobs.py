@@ -108,8 +108,10 @@ def test_memory_is_flat_over_100_000_calls():
                     clip_global_norm([case.inputs["x"].grad, y], 1, check_isfinite=step % 8 == 0)
             return allocated_bytes()
 
-        before = bytes_after(20_000)
-        growth = bytes_after(100_000) - before
+        # New texts fill the cache of plans, which is emptied every 45,000 calls or so. Two single
+        # counts can thus differ by its size, 110 KB, but means over 50,000 calls cannot.
+        counts = [bytes_after(5_000) for _ in range(34)]
+        growth = sum(counts[24:]) / 10 - sum(counts[4:14]) / 10
         assert growth < 64_000, growth
     """
     # malloc counts what a thread's cache holds as handed out, which would add up to 70 KB of noise.
