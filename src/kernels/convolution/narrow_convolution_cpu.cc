@@ -84,6 +84,41 @@ constexpr decltype(&ApplyStencil<1, 1>) kByColumns[kMostColumns] = {
     ApplyStencil<1, kStep>, ApplyStencil<2, kStep>, ApplyStencil<3, kStep>, ApplyStencil<4, kStep>,
     ApplyStencil<5, kStep>, ApplyStencil<6, kStep>, ApplyStencil<7, kStep>, ApplyStencil<8, kStep>};
 
+// The commonest depthwise window, 3 × 3 with a padding of 1, keeps its weights in registers and
+// needs no padded copy. `inputs` starts with the row `top`, and `zeros` stands for a row of
+// padding.
+template <int kStride>
+void ApplyThreeByThree(const Pixel* inputs, int64_t top, const Image& from, const Pixel* zeros,
+                       Weights weights, Range rows, int64_t columns, Pixel* to) {
+  Pixel factors[9];
+  Unrolled<9>([&](int tap) MXOP_INLINE_LAMBDA { factors[tap] = weights.factors[tap]; });
+  const Pixel bias = *weights.bias;
+  const int64_t width = from.width, inner = (width - 2) / kStride + 1;
+  for (int64_t row = rows.begin; row < rows.end; ++row, to += columns) {
+    const Pixel* lines[3];
+    Unrolled<3>([&](int r) MXOP_INLINE_LAMBDA {
+      const int64_t source = row * kStride + r - 1;
+      lines[r] = source < 0 || source >= from.height ? zeros : inputs + (source - top) * width;
+    });
+    const auto apply = [&](int64_t j, bool has_left, bool has_right) MXOP_INLINE_LAMBDA {
+      // Small planes follow each other in memory, and end before the processor would fetch ahead.
+      for (int r = 3 - kStride; r < 3; ++r) __builtin_prefetch(lines[r] + j * kStride + 64);
+      __builtin_prefetch(to + j + 64, 1);
+      Pixel sums[3];
+      Unrolled<3>([&](int r) MXOP_INLINE_LAMBDA {
+        const Pixel* const middle = lines[r] + j * kStride;
+        sums[r] = *middle * factors[3 * r + 1];
+        if (has_left) sums[r] += middle[-1] * factors[3 * r];
+        if (has_right) sums[r] += middle[1] * factors[3 * r + 2];
+      });
+      to[j] = (sums[0] + sums[1]) + (sums[2] + bias);
+    };
+    apply(0, false, true);
+    for (int64_t j = 1; j < inner; ++j) apply(j, true, true);
+    if (inner < columns) apply(inner, true, false);
+  }
+}
+
 // Adds to each total the sum of the band's outputs times its inputs at one tap.
 template <int kTaps>
 void AddTapGradients(const Stencil& stencil, const int64_t* offsets, Band band, Pixel* totals) {
@@ -125,7 +160,7 @@ class Narrow {
       for (const Axis::Phase& across : columns_.phases)
         stencils_.push_back(StencilOf(down, across));
     }
-    padded_size_ = rows_.InputsFor(band_height_) * pitch_;
+    padded_size_ = (rows_.InputsFor(band_height_) + is_three_by_three_) * pitch_;
     copy_size_ =
         std::max(rows_.InputsFor(band_height_) * from_.width, 2 * band_height_ * to_.width);
     scratch_ = context.Allocate<Pixel>(threads_ * (padded_size_ + copy_size_));
@@ -156,11 +191,13 @@ class Narrow {
       for (int64_t band = bands.begin; band < bands.end; ++band) {
         const int64_t image = band / bands_;
         const Range pixels = PixelsOf(band % bands_);
-        const char* ahead = ReadBand(image, vector, band % bands_, padded, copy);
+        const char* ahead =
+            is_three_by_three_ ? nullptr : ReadBand(image, vector, band % bands_, padded, copy);
         if (out.data) {
           const Plane plane(out, is_turned_ ? of_x_ : of_y_, image, vector);
           Pixel* const results = plane.Place(pixels.begin, copy);
-          Convolve(padded, own_factors, results, pixels.size(), ahead);
+          is_three_by_three_ ? ConvolveInPlace(image, vector, pixels, own_factors, padded, results)
+                             : Convolve(padded, own_factors, results, pixels.size(), ahead);
           finisher_.only_shifts() ? plane.Write(pixels.begin, pixels.size(), results)
                                   : finisher_.Write(out, image, channels, pixels.begin,
                                                     pixels.size(), results, copy + copy_size_ / 2);
@@ -192,6 +229,15 @@ class Narrow {
     int lanes = 1;
     while (lanes * args.groups < std::max(args.x.channels, args.y.channels)) lanes *= 2;
     return lanes;
+  }
+
+  bool IsThreeByThree() const {
+    const auto suits = [&](Window window) {
+      return window.size == 3 && window.pad == 1 && window.dilation == 1 && window.stride <= 2 &&
+             window.stride == args_.rows.stride;
+    };
+    return lanes_ == 1 && !is_turned_ && !args_.dweight.wanted() && from_.width > 1 &&
+           suits(args_.rows) && suits(args_.columns);
   }
 
   Pixel* ScratchOf(int64_t thread) const { return scratch_ + thread * (padded_size_ + copy_size_); }
@@ -302,6 +348,21 @@ class Narrow {
     }
   }
 
+  // `scratch` has room for the band's inputs and a row of zeros.
+  void ConvolveInPlace(int64_t image, int64_t vector, Range pixels, const Pixel* factors,
+                       Pixel* scratch, Pixel* results) const {
+    const Range rows{pixels.begin / to_.width, pixels.end / to_.width};
+    const int64_t stride = rows_.in_step, width = from_.width;
+    const int64_t top = std::max<int64_t>(rows.begin * stride - 1, 0);
+    const int64_t end = std::min((rows.end - 1) * stride + 2, from_.height);
+    std::fill_n(scratch, width, Pixel{});
+    const Pixel* const inputs =
+        Plane(from_, of_x_, image, vector).Read(top * width, (end - top) * width, scratch + width);
+    (stride == 1 ? ApplyThreeByThree<1> : ApplyThreeByThree<2>)(inputs, top, from_, scratch,
+                                                                {factors, 1, factors + 9}, rows,
+                                                                to_.width, results);
+  }
+
   void AddGradients(const Pixel* padded, const Pixel* x, int64_t pixels, Pixel* exchanged,
                     Pixel* totals) const {
     for (int j = 0; j < lanes_; ++j) {
@@ -330,6 +391,7 @@ class Narrow {
   const int64_t vectors_ = of_x_.vectors();
   const Axis rows_{args_.rows, is_turned_}, columns_{args_.columns, is_turned_};
   const int64_t pitch_ = columns_.InputsFor(to_.width);
+  const bool is_three_by_three_ = IsThreeByThree();
   const int threads_;
   int64_t band_height_, bands_, padded_size_, copy_size_;
   std::vector<Stencil> stencils_;
