@@ -137,6 +137,8 @@ class Narrow(Convolution):
     def cases(self) -> Iterator[Spec]:
         for window, step, width in itertools.product([3, 5], [1, 2], [5, 19]):
             yield self.spec((2, 32, 6, width), window=window, step=step)
+        for step, width in itertools.product([1, 2], [3, 4]):
+            yield self.spec((2, 19, 7, width), step=step, margin=1)
         yield self.spec((1, 9, 300, 70), window=4, step=3, margin=3, widths=(3, 2))
         yield self.spec((70, 2, 9, 8), window=2, dilation=3, margin=0)
         yield self.spec((2, 24, 1), window=1, step=2, widths=(4, 4))
@@ -224,6 +226,8 @@ class General(Winograd):
         for shape, arguments in self.threaded:
             yield self.spec(shape, **arguments)
             yield self.spec(shape, requests=dict.fromkeys(self.learned, "add"), **arguments)
+        for image, step in itertools.product([(37,), (9, 14), (4, 7, 5)], [2, 3]):
+            yield self.spec((2, 24, *image), window=1, step=step, margin=0, widths=(0, 40))
         yield self.spec((2, 40, 11, 12), window=3, step=2, dilation=2)
         yield self.spec((2, 40, 11, 12), window=3, step=1, dilation=9)
         yield self.spec((2, 48, 12, 13), widths=(24, 20))

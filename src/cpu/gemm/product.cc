@@ -16,11 +16,8 @@ constexpr int64_t kPanelWidth = kMostVectors * kLanes<T>;
 
 template <class T>
 void Copy(const Matrix<const T>& from, const Matrix<T>& to) {
-  const auto patch = [](const Matrix<const T>& matrix) {
-    return Patch{reinterpret_cast<char*>(const_cast<T*>(matrix.data)), matrix.row_step,
-                 matrix.column_step};
-  };
-  Move<T, T>(patch(to), patch(from), from.rows, from.columns);
+  Move<T, T>(PatchOf(to.data, to.row_step, to.column_step),
+             PatchOf(from.data, from.row_step, from.column_step), from.rows, from.columns);
 }
 
 // The lanes beyond the last column are zeros, since leftovers could be slow denormals.

@@ -17,6 +17,11 @@ constexpr int LanesOf(Part part) { return part.count; }
 constexpr int Even(int lane) { return 2 * lane; }
 constexpr int Mirrored(int lane) { return kLanes<float> - 1 - lane; }
 
+template <class T>
+Patch PatchOf(const T* data, int64_t row_step, int64_t step) {
+  return {reinterpret_cast<char*>(const_cast<T*>(data)), row_step, step};
+}
+
 // To and From are the same unsigned integer for a copy of bits, or else either is floating-point.
 template <class To, class From, bool kAdds = false>
 void Move(Patch target, Patch source, int64_t height, int64_t width) {

@@ -89,9 +89,6 @@ class Thin {
     const Range rows{std::max<int64_t>(top, 0),
                      std::min(box.rows.end + rows_.least + rows_.reach - 1, height)};
     const Range columns{std::max<int64_t>(left, 0), std::min(left + pitch_, from.width)};
-    const auto patch = [](const float* data, int64_t row_step, int64_t step) {
-      return Patch{reinterpret_cast<char*>(const_cast<float*>(data)), row_step, step};
-    };
     for (int64_t c = channels.begin, count;
          c < channels.end && columns.size() > 0 && rows.size() > 0; c += count) {
       count = std::min(channels.end - c, from.block - c % from.block);
@@ -101,13 +98,13 @@ class Thin {
       float* to =
           copy + (c - channels.begin) * plane_ + (rows.begin - top) * pitch_ + columns.begin - left;
       if (from.block == 1) {
-        Move<float, float>(patch(to, pitch_, 1), patch(first, from.width, 1), rows.size(),
+        Move<float, float>(PatchOf(to, pitch_, 1), PatchOf(first, from.width, 1), rows.size(),
                            columns.size());
         continue;
       }
       for (int64_t row = rows.begin; row < rows.end;
            ++row, to += pitch_, first += from.width * from.block)
-        Move<float, float>(patch(to, plane_, 1), patch(first, 1, from.block), count,
+        Move<float, float>(PatchOf(to, plane_, 1), PatchOf(first, 1, from.block), count,
                            columns.size());
     }
   }

@@ -5,8 +5,11 @@
 // the padding. That also serves any stride of a turned pass.
 #pragma once
 
+#include <optional>
+
 #include "cpu/gemm/pairs.h"
 #include "cpu/planes.h"
+#include "cpu/strided/move.h"
 #include "kernels/convolution/sides.h"
 
 namespace mxop::direct {
@@ -134,7 +137,9 @@ class Windows {
 // A copy of some images at a time, where that repays itself. With few channels a product for each
 // tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
 // many channels are turned into blocks, in which those lie side by side. In bfloat16, each of
-// the copy's channels is a pair of the image's, and it has the padding if that is thin.
+// the copy's channels is a pair of the image's, and it has the padding if that is thin. For a
+// window of one tap with a stride, it has just the pixels that are read: spread out, those would
+// crowd a few of the cache's sets.
 class Source {
  public:
   Source(const Reading& given, bool may_pad, bool may_block, bool pairs, Context& context)
@@ -161,9 +166,13 @@ class Source {
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
       reading.from.width = padded.sides[2].inputs;
     }
-    if (pairs ||
-        (may_block && given_.block == 1 && given.inputs >= 16 &&
-         given_.pixels() >= 4 * kPixelLanes && given.outputs * products >= 48 * given_.pixels())) {
+    if (!pairs && may_block && RepaysThinning(given)) {
+      thinned_ = given.sides;
+      for (Side& side : reading.sides) side = {{}, false, side.outputs, side.outputs};
+      reading.from.height = given.to.height, reading.from.width = given.to.width;
+    } else if (pairs || (may_block && given_.block == 1 && given.inputs >= 16 &&
+                         given_.pixels() >= 4 * kPixelLanes &&
+                         given.outputs * products >= 48 * given_.pixels())) {
       reading.from.block = kPixelLanes;
       reading.from.channels = RoundUp(given_.channels >> pairs, kPixelLanes);
     } else if (!is_padded) {
@@ -185,7 +194,8 @@ class Source {
       for (; task < end; ++task) {
         const int64_t part = task / planes, plane = task % planes;
         CopyPlane(images.begin + part / threads, plane,
-                  Range::Part(is_padded ? copy.height : copy.pixels(), threads, part % threads),
+                  Range::Part(is_padded || thinned_ ? copy.height : copy.pixels(), threads,
+                              part % threads),
                   copy.At(part / threads, plane * copy.block));
       }
     });
@@ -197,8 +207,28 @@ class Source {
   bool is_padded;
 
  private:
-  // `part` is some lines of the copy if that is padded, or else some pixels.
+  static bool RepaysThinning(const Reading& given) {
+    const auto has_padding = [](const Side& side) { return side.window.pad > 0; };
+    return given.taps == 1 && given.sides[2].in_step() > 1 && given.outputs >= 32 &&
+           std::none_of(given.sides.begin(), given.sides.end(), has_padding);
+  }
+
+  void Thin(const float* from, float* to, Range lines) const {
+    const auto& [slices, rows, columns] = *thinned_;
+    const int64_t block = given_.block;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t source = line / rows.outputs * slices.in_step() * rows.inputs +
+                             line % rows.outputs * rows.in_step();
+      Move<float, float>(
+          PatchOf(to + line * columns.outputs * block, block, 1),
+          PatchOf(from + source * columns.inputs * block, columns.in_step() * block, 1),
+          columns.outputs, block);
+    }
+  }
+
+  // `part` is some lines of the copy if that is padded or thinned, or else some pixels.
   void CopyPlane(int64_t image, int64_t plane, Range part, float* to) const {
+    if (thinned_) return Thin(given_.At(image, plane * given_.block), to, part);
     const auto copy_all = [&](auto copy) {
       is_padded ? Pad(copy, to, part)
                 : copy(part.begin, part.size(), to + part.begin * kPixelLanes);
@@ -251,6 +281,7 @@ class Source {
   const bool pairs_;
   const int threads_;
   int64_t margins_[3];
+  std::optional<std::array<Side, 3>> thinned_;  // the given sides, if it is
 };
 
 }  // namespace mxop::direct
