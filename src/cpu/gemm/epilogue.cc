@@ -126,8 +126,13 @@ Finish<float> Finisher::Activation() const {
 void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, int64_t image,
                                 const Channels* channels, int64_t first) const {
   const Image& addend = epilogue_.addend;
-  if (epilogue_.program || out.adds || !grouping_.Suits(out) ||
-      (addend.data && !grouping_.Suits(addend))) {
+  const int64_t vector = channels->vector;
+  // With its channels last, an image lacks only the last of its vectors.
+  const auto has_vectors = [&](const Image& array) {
+    return grouping_.Suits(array) || (grouping_.groups == 1 && array.block == array.channels &&
+                                      (vector + product.vectors) * kPixelLanes <= array.channels);
+  };
+  if (epilogue_.program || out.adds || !has_vectors(out) || (addend.data && !has_vectors(addend))) {
     Multiply(product);
     const auto sums = [&](int j) {
       return reinterpret_cast<Pixel*>(product.c.data + j * product.c.vector_step);
@@ -137,7 +142,6 @@ void Finisher::MultiplyAndWrite(TileProduct<float> product, const Image& out, in
     }
     return;
   }
-  const int64_t vector = channels->vector;
   const auto rows_of = [&](const Image& array) -> VectorRows<float> {
     float* const start = array.At(image, vector * kPixelLanes);
     return {start + first * array.block, array.block,
@@ -189,23 +193,26 @@ void PlainFinisher::Write(int64_t image, int64_t channel, Range pixels, Pixel* s
 
 void PlainFinisher::MultiplyAndWrite(TileProduct<float> product, int64_t image, int64_t channel,
                                      Range pixels) const {
-  if (epilogue_.program || epilogue_.slopes || out_.adds || pixels.size() % kPixelLanes) {
-    Multiply(product);
-    Pixel scratch[kMostVectors];
-    for (int64_t row = 0; row < product.a.row_count; ++row) {
-      float* const sums = product.c.data + row * product.c.row_step;
-      Write(image, channel + row, pixels, reinterpret_cast<Pixel*>(sums), scratch);
-    }
-    return;
-  }
-  const int64_t first = (image * out_.channels + channel) * out_.pixels() + pixels.begin;
+  const bool is_simple = !epilogue_.program && !epilogue_.slopes && !out_.adds;
+  const int64_t plane = (image * out_.channels + channel) * out_.pixels();
   Finish<float> finish = Activation();
   finish.row_scales = &scales_[channel], finish.row_shifts = &shifts_[channel];
   std::fill_n(finish.slope, kMostVectors, Broadcast(epilogue_.slope));
-  if (const float* const addends = epilogue_.addend.data)
-    finish.addend = {addends + first, out_.pixels(), kPixelLanes};
-  finish.out = {out_.data + first, out_.pixels(), kPixelLanes}, product.finish = &finish;
-  Multiply(product);
+  for (int64_t first = pixels.begin, count; first < pixels.end; first += count) {
+    count = std::min<int64_t>(pixels.end - first, kMostVectors * kPixelLanes);
+    product.vectors = DivideUp(count, kPixelLanes);
+    product.finish = is_simple && count % kPixelLanes == 0 ? &finish : nullptr;
+    if (const float* const addends = epilogue_.addend.data)
+      finish.addend = {addends + plane + first, out_.pixels(), kPixelLanes};
+    finish.out = {out_.data + plane + first, out_.pixels(), kPixelLanes};
+    Multiply(product);
+    product.b.data += count;
+    Pixel scratch[kMostVectors];
+    for (int64_t row = 0; !product.finish && row < product.a.row_count; ++row) {
+      float* const sums = product.c.data + row * product.c.row_step;
+      Write(image, channel + row, {first, first + count}, reinterpret_cast<Pixel*>(sums), scratch);
+    }
+  }
 }
 
 }  // namespace mxop::cpu

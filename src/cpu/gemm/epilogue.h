@@ -57,6 +57,7 @@ class PlainFinisher : Finisher {
   void Write(int64_t image, int64_t channel, Range pixels, Pixel* sums, Pixel* scratch) const;
 
   // The rows of the product are the channels from `channel` on, and its lanes are the pixels.
+  // B may have several panels, which take turns in C.
   void MultiplyAndWrite(TileProduct<float> product, int64_t image, int64_t channel,
                         Range pixels) const;
 

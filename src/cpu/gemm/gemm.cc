@@ -39,10 +39,18 @@ struct Tile {
     ForEach([&](int i, int j) MXOP_INLINE_LAMBDA { sums[i][j] = change(sums[i][j], i, j); });
   }
 
-  template <class Rows>
-  MXOP_INLINE auto At(const Rows& matrix, int i, int j) const {
-    const int64_t start = kTable == kOfC ? rows_of_c[row + i] : (row + i) * matrix.row_step;
-    return matrix.data + start + j * matrix.vector_step;
+  // Calls visit(i, j, where that vector is). Short products would notice a multiplication for each
+  // row, and the compiler cannot see through the empty asm to bring those back.
+  template <class Rows, class Visit>
+  MXOP_INLINE void ForEachIn(const Rows matrix, Visit visit) const {
+    auto* line = matrix.data + (kTable == kOfC ? 0 : row * matrix.row_step);
+    Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA {
+      if (kTable == kOfC) line = matrix.data + rows_of_c[row + i];
+      asm("" : "+r"(line));
+      Unrolled<kVectors>([&](int j)
+                             MXOP_INLINE_LAMBDA { visit(i, j, line + j * matrix.vector_step); });
+      line += matrix.row_step;
+    });
   }
 
   // One column of A times one row of B.
@@ -57,8 +65,8 @@ struct Tile {
 
   template <class Rows>
   MXOP_INLINE void Add(const Rows matrix) {
-    Update([&](Vec<T> sum, int i, int j)
-               MXOP_INLINE_LAMBDA { return sum + Load<T>(At(matrix, i, j)); });
+    ForEachIn(matrix,
+              [&](int i, int j, const T* at) MXOP_INLINE_LAMBDA { sums[i][j] += Load<T>(at); });
   }
 
   MXOP_INLINE void Apply(const Finish<T>& f) {
@@ -77,7 +85,7 @@ struct Tile {
   }
 
   MXOP_INLINE void StoreIn(const VectorRows<T> matrix) const {
-    ForEach([&](int i, int j) MXOP_INLINE_LAMBDA { Store<T>(At(matrix, i, j), sums[i][j]); });
+    ForEachIn(matrix, [&](int i, int j, T* at) MXOP_INLINE_LAMBDA { Store<T>(at, sums[i][j]); });
   }
 
   const int64_t row;
@@ -100,8 +108,8 @@ void MultiplyTiles(const TileProduct<T>& product, int64_t first, int64_t count) 
     Unrolled<kRows>([&](int i) MXOP_INLINE_LAMBDA { rows[i] = a.data + a.rows[row + i]; });
     // The processor does not foresee the rows of A in a blocked image, of which two share a line.
     const int64_t to_next_tile = a.rows[row + kRows < a.row_count ? row + kRows : 0] - a.rows[row];
-    tile.ForEach([&](int i, int j) MXOP_INLINE_LAMBDA {
-      if ((i + j) % 2) __builtin_prefetch(tile.At(out, i, j));
+    tile.ForEachIn(out, [&](int i, int j, const T* at) MXOP_INLINE_LAMBDA {
+      if ((i + j) % 2) __builtin_prefetch(at);
     });
     const T* b = whole_b.data;
     const int64_t* row_of_b = rows_of_b;

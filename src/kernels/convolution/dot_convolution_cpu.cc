@@ -90,8 +90,10 @@ void DotConvolution::Run(const Args& args, cpu::Context& context) {
           filters[i] = args.weight + filter * depth + k;
         }
         const bool goes_on = lane + kFilters == kPixelLanes && k + terms < depth;
-        const int64_t ahead = goes_on ? terms - lane * depth
-                                      : kFilters * depth - (lane + kFilters == kPixelLanes) * k;
+        const int64_t to_next = goes_on ? terms - lane * depth
+                                        : kFilters * depth - (lane + kFilters == kPixelLanes) * k;
+        // The next filters of a long part would push the windows out of the nearest cache.
+        const int64_t ahead = terms > 512 ? 128 : to_next;
         for (int64_t tiles = DivideUp(rows, kMostWindows), tile = 0; tile < tiles; ++tile) {
           const Range own = Range::Part(rows, tiles, tile);
           kByWindows[own.size() - 1](filters, windows + own.begin * pitch + group * depth + k,

@@ -79,7 +79,10 @@ void PlanarConvolution::Run(const Args& args, cpu::Context& context) {
   const int64_t runs = DivideUp(in_a_plane, run);
   const int threads = ThreadsFor(y.size() * (depth + 8) / 16, context.threads);
   // Tasks that share pixels each copy the windows, which takes as long as a few filters do.
-  const int64_t shares = std::min(DivideUp(kLeastTasks, planes * runs), DivideUp(outputs, 48));
+  // But short sums are mostly writing, which is slow where two threads take turns along a plane.
+  const int64_t wanted =
+      depth <= 64 && planes == 1 ? threads : DivideUp(kLeastTasks, planes * runs);
+  const int64_t shares = std::min(wanted, DivideUp(outputs, 48));
   const int64_t kept = part < depth ? DivideUp(outputs, shares) : kFilters;
   const int64_t each = part * run + kept * kMostVectors;
   Pixel* const scratch = context.Allocate<Pixel>(threads * each);
@@ -96,10 +99,11 @@ void PlanarConvolution::Run(const Args& args, cpu::Context& context) {
   AdviseHugePages(y);
 
   ForEachTask(planes * runs * shares, threads, [&](int64_t task, int thread) {
-    const int64_t group = task / shares % args.groups, place = task / shares / args.groups;
+    const int64_t share = task / (planes * runs), rest = task % (planes * runs);
+    const int64_t group = rest % args.groups, place = rest / args.groups;
     const int64_t image = place / runs, begin = place % runs * run * kPixelLanes;
     const Range pixels{begin, std::min(begin + run * kPixelLanes, y.pixels())};
-    const Range own = Range::Part(outputs, shares, task % shares);
+    const Range own = Range::Part(outputs, shares, share);
     const int64_t vectors = DivideUp(pixels.size(), kPixelLanes), pitch = vectors * kPixelLanes;
     Pixel *const windows = scratch + thread * each, *const all_sums = windows + part * run;
     Source* const sources = all_sources + thread * taps * run;
@@ -113,18 +117,15 @@ void PlanarConvolution::Run(const Args& args, cpu::Context& context) {
         const int64_t rows = std::min(kFilters, own.end - filter);
         const int64_t channel = group * outputs + filter;
         Pixel* const sums = all_sums + (part < depth) * (filter - own.begin) * kMostVectors;
-        for (int64_t at = 0; at < vectors; at += kMostVectors) {
-          const TileProduct<float> product{
-              {args.weight + channel * depth + k, filters, rows, terms, count, count},
-              {reinterpret_cast<float*>(windows + at), pitch},
-              {reinterpret_cast<float*>(sums), kMostVectors * kPixelLanes, kPixelLanes},
-              int(std::min<int64_t>(vectors - at, kMostVectors)),
-              k > 0};
-          const int64_t first = begin + at * kPixelLanes;
-          const Range panel{first, std::min(first + product.vectors * kPixelLanes, pixels.end)};
-          k + count < depth ? Multiply(product)
-                            : finisher.MultiplyAndWrite(product, image, channel, panel);
-        }
+        // A sum in several parts has a run of just one panel.
+        const TileProduct<float> product{
+            {args.weight + channel * depth + k, filters, rows, terms, count, count},
+            {reinterpret_cast<float*>(windows), pitch},
+            {reinterpret_cast<float*>(sums), kMostVectors * kPixelLanes, kPixelLanes},
+            int(vectors),
+            k > 0};
+        k + count < depth ? Multiply(product)
+                          : finisher.MultiplyAndWrite(product, image, channel, pixels);
       }
     }
   });
