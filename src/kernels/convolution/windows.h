@@ -137,9 +137,9 @@ class Windows {
 // A copy of some images at a time, where that repays itself. With few channels a product for each
 // tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
 // many channels are turned into blocks, in which those lie side by side. In bfloat16, each of
-// the copy's channels is a pair of the image's, and it has the padding if that is thin. For a
-// window of one tap with a stride, it has just the pixels that are read: spread out, those would
-// crowd a few of the cache's sets.
+// the copy's channels is a pair of the image's, and it has the padding if that is thin. With blocks
+// and a window of one tap with a stride, it has just the pixels that are read: spread out, those
+// would crowd a few of the cache's sets.
 class Source {
  public:
   Source(const Reading& given, bool may_pad, bool may_block, bool pairs, Context& context)
@@ -209,8 +209,8 @@ class Source {
  private:
   static bool RepaysThinning(const Reading& given) {
     const auto has_padding = [](const Side& side) { return side.window.pad > 0; };
-    return given.taps == 1 && given.sides[2].in_step() > 1 && given.outputs >= 32 &&
-           std::none_of(given.sides.begin(), given.sides.end(), has_padding);
+    return given.from.block > 1 && given.taps == 1 && given.sides[2].in_step() > 1 &&
+           given.outputs >= 32 && std::none_of(given.sides.begin(), given.sides.end(), has_padding);
   }
 
   void Thin(const float* from, float* to, Range lines) const {
