@@ -9,7 +9,6 @@
 
 #include "cpu/gemm/pairs.h"
 #include "cpu/planes.h"
-#include "cpu/strided/move.h"
 #include "kernels/convolution/sides.h"
 
 namespace mxop::direct {
@@ -137,9 +136,9 @@ class Windows {
 // A copy of some images at a time, where that repays itself. With few channels a product for each
 // tap would be too short, so the copy has the padding, and its windows are whole. Plain images of
 // many channels are turned into blocks, in which those lie side by side. In bfloat16, each of
-// the copy's channels is a pair of the image's, and it has the padding if that is thin. With blocks
-// and a window of one tap with a stride, it has just the pixels that are read: spread out, those
-// would crowd a few of the cache's sets.
+// the copy's channels is a pair of the image's, and it has the padding if that is thin. For a
+// window of one tap with a stride, it has just the pixels that are read: spread out, those would
+// crowd a few of the cache's sets.
 class Source {
  public:
   Source(const Reading& given, bool may_pad, bool may_block, bool pairs, Context& context)
@@ -170,9 +169,10 @@ class Source {
       thinned_ = given.sides;
       for (Side& side : reading.sides) side = {{}, false, side.outputs, side.outputs};
       reading.from.height = given.to.height, reading.from.width = given.to.width;
-    } else if (pairs || (may_block && given_.block == 1 && given.inputs >= 16 &&
-                         given_.pixels() >= 4 * kPixelLanes &&
-                         given.outputs * products >= 48 * given_.pixels())) {
+    }
+    if (pairs || thinned_ ||
+        (may_block && given_.block == 1 && given.inputs >= 16 &&
+         given_.pixels() >= 4 * kPixelLanes && given.outputs * products >= 48 * given_.pixels())) {
       reading.from.block = kPixelLanes;
       reading.from.channels = RoundUp(given_.channels >> pairs, kPixelLanes);
     } else if (!is_padded) {
@@ -207,28 +207,32 @@ class Source {
   bool is_padded;
 
  private:
+  static constexpr int64_t kRun = 128;  // the pixels that are read at a time
+
   static bool RepaysThinning(const Reading& given) {
     const auto has_padding = [](const Side& side) { return side.window.pad > 0; };
-    return given.from.block > 1 && given.taps == 1 && given.sides[2].in_step() > 1 &&
+    return given.taps == 1 && given.sides[2].in_step() > 1 && given.inputs >= 16 &&
            given.outputs >= 32 && std::none_of(given.sides.begin(), given.sides.end(), has_padding);
   }
 
-  void Thin(const float* from, float* to, Range lines) const {
+  void Thin(const Plane& from, Range lines, Pixel* to) const {
     const auto& [slices, rows, columns] = *thinned_;
-    const int64_t block = given_.block;
+    const int64_t step = columns.in_step(), most = DivideUp(kRun, step);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t source = line / rows.outputs * slices.in_step() * rows.inputs +
                              line % rows.outputs * rows.in_step();
-      Move<float, float>(
-          PatchOf(to + line * columns.outputs * block, block, 1),
-          PatchOf(from + source * columns.inputs * block, columns.in_step() * block, 1),
-          columns.outputs, block);
+      for (int64_t at = 0; at < columns.outputs; at += most) {
+        Pixel scratch[kRun];
+        const int64_t count = std::min(most, columns.outputs - at);
+        const Pixel* const own =
+            from.Read(source * columns.inputs + at * step, (count - 1) * step + 1, scratch);
+        for (int64_t j = 0; j < count; ++j) to[line * columns.outputs + at + j] = own[j * step];
+      }
     }
   }
 
   // `part` is some lines of the copy if that is padded or thinned, or else some pixels.
   void CopyPlane(int64_t image, int64_t plane, Range part, float* to) const {
-    if (thinned_) return Thin(given_.At(image, plane * given_.block), to, part);
     const auto copy_all = [&](auto copy) {
       is_padded ? Pad(copy, to, part)
                 : copy(part.begin, part.size(), to + part.begin * kPixelLanes);
@@ -242,11 +246,11 @@ class Source {
     // A last half that no channel fills repeats the first.
     const Grouping all = Grouping::Whole(given_.channels);
     const Plane low(given_, all, image, plane << pairs_);
+    if (thinned_) return Thin(low, part, reinterpret_cast<Pixel*>(to));
     const Plane high(given_, all, image, std::min((plane << pairs_) + 1, all.vectors() - 1));
     copy_all([&](int64_t first, int64_t count, float* floats) {
       Pixel* const own = reinterpret_cast<Pixel*>(floats);
       if (!pairs_) return void(low.Read(first, count, own));
-      constexpr int64_t kRun = 128;
       for (int64_t at = 0; at < count; at += kRun) {
         Pixel scratch[2][kRun];
         const int64_t run = std::min(kRun, count - at);
