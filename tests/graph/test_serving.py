@@ -54,7 +54,7 @@ ENDINGS = {
 DOUBLING = {"kernel": (4, 4), "stride": (2, 2), "pad": (1, 1), "adj": ()}
 # The input's shape, and the arguments of a convolution.
 LAYERS = {
-    "winograd": ((2, 32, 13, 18), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 32}),
+    "winograd": ((2, 32, 23, 27), {"kernel": (3, 3), "pad": (1, 1), "num_filter": 32}),
     "pointwise": ((2, 24, 7, 9), {"kernel": (1, 1), "num_filter": 24}),
     "depthwise": (
         (1, 16, 9, 11),
@@ -473,7 +473,7 @@ def test_memory_is_flat_over_requests_of_changing_sizes():
         assert growth < 64_000, growth
         assert "Convolution" not in mxop.status()["stock"]  # whose cache grows with each shape
     """
-    run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0", _MXOP_ALGORITHM="9")
 
 
 QUANTIZE = """

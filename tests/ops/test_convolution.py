@@ -246,4 +246,4 @@ def test_a_small_network_learns_real_digits_as_well_as_in_stock():
     """
     stock, ours = (run_python(code, MXOP_REPLACE=each).stdout.split() for each in ("none", "all"))
     assert float(stock[0]) > 0.88 and float(ours[0]) == pytest.approx(float(stock[0]), abs=0.02)
-    assert (stock[1], ours[1]) == ("0", str(2 * 28 * 6))  # stock is as fast on the first layer
+    assert stock[1] == "0" and int(ours[1]) >= 2 * 28 * 6  # the first layer may be stock's

@@ -70,10 +70,16 @@ class Dense(Products):
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
         rows = math.prod(shapes["x"]) // shapes["weight"][1]
-        size = math.prod(shapes["weight"])
+        outputs, inputs = shapes["weight"]
+        size = outputs * inputs
+        # Stock keeps some layers with long sums, and some wide ones with very short sums.
+        if inputs > 1024 and (outputs < 64 or inputs > 3200) or outputs > 2048:
+            return False, False
+        if outputs == 1 and rows * inputs > 2**17:
+            return False, False
         is_small = rows <= 1024 and size <= 16_384
         is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
-        is_batch = 8 <= rows <= (64 if shapes["weight"][0] < 128 else 160)
+        is_batch = 8 <= rows <= (64 if outputs < 128 else 160)
         return is_small or is_batch, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:

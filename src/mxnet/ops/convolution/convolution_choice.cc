@@ -11,8 +11,11 @@ namespace {
 constexpr double kCostOfACall = 1e6;
 // A dot product ends with a sum across its lanes, which takes as long as a hundred terms.
 constexpr int64_t kLeastDotTerms = 256;
+// With fewer pixels, stock's cost for each group outweighs all else if groups are narrow.
+constexpr int64_t kLargePlane = 256;
 
-// So that the tests can put any shape through a kernel that takes it. It is a number of Algorithm.
+// So that the tests can put any shape through a kernel that takes it. It is a number of Algorithm,
+// or a larger one for whichever of ours seems fastest.
 const Algorithm kPreferred = Algorithm(dmlc::GetEnv("_MXOP_ALGORITHM", -1));
 
 struct Fastest {
@@ -54,7 +57,7 @@ Fastest ChooseInFloat32(const Times& times, bool may_write_plain) {
   Fastest best;
   best.Consider(times.Direct(), Algorithm::kDirect);
   if (shape.has_channels_last) return best;
-  if (may_write_plain && !times.is_weights && times.written <= 12 &&
+  if (may_write_plain && !times.is_weights && times.written <= 12 && times.written != times.lanes &&
       (times.is_turned || times.strides == 1))
     best.Consider(times.Thin(), Algorithm::kThin);
   const auto suits_tiles = [](const Side& side) {
@@ -98,13 +101,22 @@ Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
   if (HasNarrowGroups(shape)) {
     const bool serves =
         NarrowKernelServes(shape, is_forward && !shape.is_transposed, is_forward && predicts);
-    return serves ? Choice{Algorithm::kNarrow, Algorithm::kNarrow, INFINITY, INFINITY} : Choice();
+    if (!serves) return {};
+    // For one tap, stock multiplies plain arrays where they lie, and ours turns them round twice.
+    const Times times{shape, OfData(shape, true)};
+    const bool may_lose = is_forward && predicts && shape.taps == 1 &&
+                          shape.y_pixels >= kLargePlane && times.y_size > 1 << 15 &&
+                          shape.BlockInStock(true) == 1;
+    return {Algorithm::kNarrow, Algorithm::kNarrow,
+            may_lose ? times.Stock(true) - times.Narrow() : INFINITY, INFINITY};
   }
   const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
   if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, INFINITY, INFINITY};
-  const double data_gain = of_data.Stock(is_forward && predicts) - of_data.Margin() * data.time;
-  const double weight_gain = of_weight.Stock(false) - of_weight.Margin() * weight.time;
+  const double data_gain = of_data.Stock(is_forward && predicts) + of_data.Slack() -
+                           of_data.Margin(is_forward && predicts) * data.time;
+  const double weight_gain =
+      of_weight.Stock(false) + of_weight.Slack() - of_weight.Margin(false) * weight.time;
   return {data.algorithm, weight.algorithm, data_gain, weight_gain, of_data.Unblocking()};
 }
 
@@ -134,12 +146,14 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
       RepaysPacking(times.rows * times.useful, times.weights)) {
     return best.algorithm;
   }
+  if (kPreferred > Algorithm::kStock) return best.algorithm;
   const double epilogue = around.has_epilogue * 1.5 * times.vectors * times.written_pixels;
   // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
-  const double margin = around.may_reorder_weight ? times.Margin() : 1;
-  if (best.algorithm != Algorithm::kNarrow)
-    best.Consider((1.1 * times.Stock(around.may_reorder_weight) + epilogue) / margin,
-                  Algorithm::kStock);
+  const double margin = around.may_reorder_weight ? times.Margin(true) : 1;
+  if (best.algorithm != Algorithm::kNarrow || shape.y_pixels >= kLargePlane)
+    best.Consider(
+        (1.1 * times.Stock(around.may_reorder_weight) + epilogue + times.Slack() / 2) / margin,
+        Algorithm::kStock);
   return best.algorithm;
 }
 
@@ -151,8 +165,11 @@ Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   const bool suits_dots = rows <= 16 && inputs >= kLeastDotTerms;
   if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
     return Algorithm::kDots;
+  // Stock has a good kernel for one row, but packs its weights for any more.
+  if (rows > 1 && rows <= 4 && inputs >= 1024) return Algorithm::kDots;
   // Ours share out only the outputs, and their work for each needs some terms to repay it.
-  if (outputs < 32 || inputs < 48 || inputs > 8192) return Algorithm::kStock;
+  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) || inputs > 8192)
+    return Algorithm::kStock;
   if (rows <= 3 || suits_dots) return Algorithm::kDots;
   return RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect : Algorithm::kStock;
 }

@@ -1,11 +1,13 @@
 // The nanoseconds that each kernel takes over one pass, beyond what any call costs.
 //
-// Each term is a kind of work, such as multiplying or packing, times its time. Those were fitted to
-// some thousand random layers, each timed with every kernel, on two cores with AVX-512. An estimate
-// is typically a quarter to a third off.
+// Each term is a kind of work, such as multiplying or packing, with its time on each processor.
+// Those were fitted to some thousand random layers, each timed with every kernel on two cores, for
+// the least relative error. An estimate is typically a quarter off with AVX-512, and a seventh with
+// AVX2. Work that is capped by std::min is that of a small layer, which has only one thread.
 #pragma once
 
 #include <cmath>
+#include <initializer_list>
 
 #include "mxnet/ops/convolution/convolution.h"
 
@@ -19,21 +21,43 @@ inline int64_t InVectors(int64_t channels) { return (channels + Lanes() - 1) / L
 enum class Writes { kY, kDx, kDweight };
 
 struct Times {
+  struct Term {
+    double work, with_avx512, with_avx2;  // on Zen 5, and on Zen 3
+  };
+
+  double Total(std::initializer_list<Term> terms) const {
+    double total = 0;
+    for (const Term& term : terms)
+      total += term.work * (lanes == 16 ? term.with_avx512 : term.with_avx2);
+    return total;
+  }
+
   // With a `share` of the multiplications.
   double Direct(double share = 1) const {
-    // With one vector of outputs, half of each tile is idle.
-    const double of_term = share * ((is_weights ? 0.1 : 0.088) + 0.06 * (written <= lanes));
     const bool has_phases = is_turned && strides > 1;
     const bool is_padded = !has_phases && RepaysPadding(read, taps, useful, share < 1);
     const bool has_pairs = !is_weights && (has_phases || (useful < 1 && !is_padded));
+    const double windows = vectors * rows * taps * (is_padded ? 1 : useful);
+    const double products = share * windows * read, results = vectors * written_pixels;
     // Threads that share one panel both pack it, and a plain result has to be transposed.
-    const double of_weight =
-        (weights > 1 << 16 || is_weights ? 2.1 : 1) * (vectors <= 2 && !is_weights ? 1.6 : 1);
+    const double packed = vectors * taps * read * (weights > 1 << 16 || is_weights ? 2.1 : 1) *
+                          (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
-    return vectors * (rows * taps * (is_padded ? 1 : useful) * (of_term * read + 0.65 * has_pairs) +
-                      (of_weight * read + 7 * has_pairs) * taps +
-                      ((is_weights ? 4.3 : 1.6) + 2 * (is_plain && read <= 16)) * written_pixels +
-                      24 * (shape.IsDense() ? 1 : images) + 40);
+    return Total({
+        {products * !is_weights, 0.088, 0.097},
+        {products * is_weights, 0.1, 0.11},
+        {products * (written <= lanes), 0.06, 0.072},  // half of each tile is then idle
+        {std::min(products, 3e4), 0, 0.54},
+        {windows * has_pairs, 0.65, 0.79},
+        {packed, 1, 0.62},
+        {vectors * taps * has_pairs, 7, 0.066},
+        {results * !is_weights, 1.6, 1.7},
+        {results * is_weights, 4.3, 4.8},
+        {results * (is_plain && read <= 16), 2, 0},
+        {read_vectors, 0, 0.83},
+        {vectors * (shape.IsDense() ? 1 : images), 24, 24},
+        {vectors, 40, 84},
+    });
   }
 
   // The weights' gradient pairs images, and the other passes channels.
@@ -61,12 +85,24 @@ struct Times {
     const double bytes =
         transformed / (is_turned ? strides : 1) * inputs * 4 * std::min(tiles, 64.0);
     if (bytes > 32e6) return INFINITY;  // of a thread's scratch
-    const double of_term = (is_weights ? 0.14 : 0.115) + 0.05 * (bytes > 1e6);
-    return 12000 + tiles * points * inputs * filters * of_term +
-           transformed *
-               ((is_weights ? 2.6 : 2) * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs) +
-                (is_weights ? 1.7 : 1.1) * inputs * filters) +
-           3 * (x_size + y_size) / lanes;
+    const double products = tiles * points * inputs * filters;
+    const double of_data = transformed * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs);
+    const double of_weights = transformed * inputs * filters;
+    return Total({
+        {products * !is_weights, 0.115, 0.098},
+        {products * is_weights, 0.14, 0.11},
+        {products * (bytes > 1e6), 0.05, 0.015},
+        {of_data * !is_weights, 2, 1.1},
+        {of_data * is_weights, 2.6, 1},
+        {of_weights * !is_weights, 1.1, 0.96},
+        {of_weights * is_weights, 1.7, 1.5},
+        {of_data * (tiles <= 64), 0, 1.4},
+        {std::min(of_data, 3e4), 0, 2.4},
+        {of_weights * is_turned, 0, 0.27},
+        {tiles * points * filters, 0, 0.79},
+        {elements, 3, 4.9},
+        {1, 12000, 10000},
+    });
   }
 
   double Thin() const {
@@ -75,60 +111,131 @@ struct Times {
     };
     const auto& [slices, down, across] = shape.sides;
     const double planes = images * groups * slices.outputs;
-    return 2000 +
-           planes * read *
-               (Vectors(down.outputs * reach(across)) * taps * (0.08 * written + 0.13) +
-                slices.window.size * (1.8 * reach(down) * reach(across) / lanes + 4.6)) +
-           3.9 * groups * written * written_pixels / lanes;
+    const double terms = planes * read * Vectors(down.outputs * reach(across)) * taps;
+    const double copies = planes * read * slices.window.size;
+    return Total({
+        {terms * written, 0.08, 0.077},
+        {terms, 0.13, 0.18},
+        {terms / read / taps * slices.window.size * strides, 0, 2.9},
+        {copies * reach(down) * reach(across) / lanes, 1.8, 0.23},
+        {copies, 4.6, 6.2},
+        {planes, 0, 81},
+        {groups * written * written_pixels / lanes, 3.9, 2.1},
+        {terms * (taps == 1), 0, 1.4},
+        {read_vectors * is_turned, 0, 5.5},
+        {std::min(terms * written, 6e4), 0, 0.26},
+        {1, 2000, 890},
+    });
   }
 
   double Planar() const {
     const double runs = images * groups, pixels = runs * Vectors(shape.y_pixels);
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
-    return pixels * depth * (0.057 * written + (strides > 1 ? 4.1 : 0.92)) +
-           panels * (20 + 0.7 * depth * std::ceil(written / 6) + 3 * written) + 5 * runs * written;
+    return Total({
+        {pixels * depth * written, 0.057, 0.062},
+        {pixels * depth * (strides == 1), 0.92, 0.98},
+        {read_vectors, 0, 0.37},
+        {pixels * depth * (strides > 1), 4.1, 3.7},
+        {pixels * taps / groups, 0, 1.8},
+        {panels, 20, 23},
+        {panels * depth * std::ceil(written / 6), 0.7, 0.68},
+        {panels * written, 3, 4.5},
+        {runs * written, 5, 4.2},
+        {std::min(pixels * depth * written, 6e4), 0, 0.13},
+    });
   }
 
   double Dots() const {
     const bool copies = rows > images || taps > 1;
-    return vectors * (Vectors(depth) * (rows + 6) + 30 * rows) +
-           copies * 0.56 * rows * groups * depth - 500;
+    return Total({
+        {vectors * Vectors(depth) * rows, 1, 0.88},
+        {vectors * Vectors(depth), 6, 2},
+        {vectors * rows, 30, 16},
+        {copies * rows * groups * depth, 0.56, 1.3},
+        {1, -500, 0},
+    });
   }
 
   double Narrow() const {
     const double width = std::exp2(std::ceil(std::log2(std::max(shape.inputs, shape.outputs))));
-    return Vectors(groups * width) * (width * taps * (0.14 * rows + 7.5 * (width > 1)) +
-                                      2 * images * shape.x_pixels + 70 * images);
+    const double planes = Vectors(groups * width);
+    return Total({
+        {planes * width * taps * rows, 0.14, 0.12},
+        {planes * width * taps * (width > 1), 7.5, 7.9},
+        {planes * taps, 0, 3},
+        {planes * images * shape.x_pixels, 2, 0.85},
+        {planes * rows, 0, 0.95},
+        {planes * rows * width, 0, 0.37},
+        {planes * images, 70, 75},
+    });
   }
 
   // It reorders the arrays for a kernel of its own if the channels suit one, and in prediction it
   // keeps the weights so. Otherwise it copies the windows for a plain product.
   double Stock(bool keeps_weights) const {
-    const double products = rows * weights / lanes, elements = (x_size + y_size) / lanes;
+    const double products = rows * weights / lanes, filters = weights / lanes;
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool is_first = groups == 1 && !is_turned && shape.inputs <= 3;
     const bool has_blocks = shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first);
     // A deconvolution adds its bias in a slow pass of its own.
     const double of_bias =
         (shape.is_transposed && is_turned && shape.has_bias) * 20 * x_size / lanes;
-    if (groups * shape.inputs * shape.outputs == groups && shape.BlockInStock(true) > 1)
-      return 5500 + products * (0.04 * useful + 0.022) + 2 * elements;
-    if (!has_blocks) {
-      const double of_weight = keeps_weights ? 0.36 : (is_weights ? 1.7 : 1) * images;
-      const double moving =
-          windows ? 1.4 * elements + 5.4 * windows : (0.3 * x_size + 0.9 * y_size) / lanes;
-      return 6000 + (is_weights ? 0.12 : 0.09) * products + of_weight * weights / lanes + moving +
-             of_bias;
+    const bool turns_blocks = shape.is_transposed && shape.rank == 4 && shape.groups % 8 == 0;
+    if (shape.inputs * shape.outputs == 1 && groups > 1 &&
+        (shape.BlockInStock(true) > 1 || turns_blocks)) {
+      return of_bias + Total({
+                           {products * useful, 0.04, 0.051},
+                           {products, 0.022, 0.057},
+                           {elements, 2, 0.99},
+                           {elements * !keeps_weights, 0, 1.9},
+                           {1, 5500, 24000},
+                       });
     }
-    const double of_windows = 0.8 * windows * (depth < 256);
+    if (!has_blocks) {
+      return of_bias + Total({
+                           {products * !is_weights, 0.09, 0.097},
+                           {products * is_weights, 0.12, 0.1},
+                           {filters * keeps_weights, 0.36, 0.58},
+                           {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 1, 0.41},
+                           {windows, 5.4, 3.2},
+                           {windows * is_turned, 0, 1.2},
+                           {windows * lanes / shape.sides[2].outputs, 0, 0.61},
+                           {elements * (windows > 0), 1.4, 0.63},
+                           {x_size / lanes * !windows, 0.3, 0.31},
+                           {y_size / lanes * !windows, 0.9, 0.69},
+                           {y_size / lanes * is_weights, 0, 7.9},
+                           {std::min(products, 6e4), 0, 0.19},
+                           {images * groups, 0, 250},
+                           {1, 6000, 8500},
+                       });
+    }
+    const double short_windows = windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
-    if (keeps_weights && !shape.is_transposed)
-      return 6000 + 0.085 * skipping + 0.6 * useful * weights / lanes + 1.2 * elements +
-             of_windows * !is_first;
+    if (keeps_weights && !shape.is_transposed) {
+      return Total({
+          {skipping, 0.085, 0.096},
+          {filters * useful, 0.6, 1.8},
+          {elements, 1.2, 0.19},
+          {x_size / lanes * !is_first, 0, 1.4},
+          {short_windows * !is_first, 0.8, 0.4},
+          {windows * (shape.BlockInStock(true) == 1), 0, 2.5},
+          {(products - skipping * (products > skipping)) * (shape.BlockInStock(true) == 1), 0,
+           0.11},
+          {1, 6000, 17000},
+      });
+    }
     // In training, a window that reaches far into the padding gets a kernel that skips none.
+    const bool is_blocked = shape.BlockInStock(!is_turned != shape.is_transposed) > 1;
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
-    return 12000 + 0.1 * (skips ? skipping : products) + 4.6 * weights / lanes +
-           (is_weights ? 5.3 : 1.6) * elements + of_windows + of_bias;
+    return of_bias + Total({
+                         {skips ? skipping : products, 0.1, 0.11},
+                         {filters * is_blocked, 4.6, 2.2},
+                         {filters * !is_blocked, 4.6, 0.53},
+                         {elements * !is_weights, 1.6, 0.79},
+                         {elements * is_weights, 5.3, 5.8},
+                         {short_windows, 0.8, 0.4},
+                         {1, 12000, 28000},
+                     });
   }
 
   // Of the operator's data, for stock's plain product. Its own kernels read blocks.
@@ -141,11 +248,17 @@ struct Times {
 
   // By so much ours must seem faster. The estimates are best for the layers that most networks
   // have.
-  double Margin() const {
+  double Margin(bool predicts) const {
     const bool fills_vectors = (shape.inputs % 16 == 0 || (shape.inputs == 3 && taps > 1)) &&
                                shape.outputs % 16 == 0 && written > 16;
-    return fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48 ? 1 : 1.35;
+    const bool is_usual = fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48;
+    if (lanes == 16) return is_usual ? 1 : 1.35;
+    // In training, the errors of three passes partly cancel.
+    return predicts ? (is_usual ? 1.1 : 1.4) : (is_usual ? 1 : 1.1);
   }
+
+  // So many nanoseconds of a wrong estimate vanish beside the cost of a call.
+  double Slack() const { return lanes == 16 ? 0 : 10000; }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }
 
@@ -169,6 +282,8 @@ struct Times {
                read = has_x_in_lanes ? shape.outputs : shape.inputs;
   const double written_pixels = has_x_in_lanes ? images * shape.x_pixels : rows,
                vectors = groups * Vectors(written);
+  const double elements = (x_size + y_size) / lanes,
+               read_vectors = (has_x_in_lanes ? y_size : x_size) / lanes;
 };
 
 }  // namespace mxop

@@ -74,9 +74,13 @@ bool SupportsDense(const Call& call, int data) {
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
   const bool is_middling = rows <= 4096 && weight[0] <= 4096 && rows * weight.Size() <= 1 << 29;
   // Ours does not share out the terms of a sum, so long ones need outputs to share.
-  if (weight[0] < 64 && weight[1] > 1024 && std::max<int64_t>(rows, 8) * weight[1] > 1 << 14) {
-    return call.Decline("stock's kernel is as fast for its shape");
-  }
+  const bool is_long =
+      (weight[0] < 64 && weight[1] > 1024 && std::max<int64_t>(rows, 8) * weight[1] > 1 << 14) ||
+      (weight[1] > 3200 && weight.Size() > 1 << 21) ||
+      (!data && weight[0] == 1 && rows * weight[1] > 1 << 17);
+  // Its work for each panel of the outputs needs some terms to repay it.
+  const bool is_short = weight[0] > 2048 && weight[1] < (data ? 3 : 16);
+  if (is_long || is_short) return call.Decline("stock's kernel is as fast for its shape");
   return is_small ||
          (data ? is_middling && (rows >= 16 || (rows >= 4 && weight.Size() <= 1 << 18))
                : rows >= 8 && rows <= (weight[0] < 128 ? 64 : 160)) ||
