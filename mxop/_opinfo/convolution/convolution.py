@@ -213,7 +213,7 @@ class General(Winograd):
     ) -> tuple[bool, bool]:
         """Stock's kernel may be faster where a few pixels share many weights, or sums are short."""
         (_, channels, *image), window = shapes["x"], shapes["weight"][-1]
-        return (min(image) >= 4 and channels >= (3 if window > 1 else 16),) * 2
+        return (min(image) >= max(4, window + 2) and channels >= (3 if window > 1 else 16),) * 2
 
     def usable(self, shape: Shape) -> Shape:
         return (shape[0] % 3 + 1, shape[1] % 29 + 1, *(extent % 9 + 5 for extent in shape[2:]))
