@@ -2,8 +2,9 @@
 //
 // Each term is a kind of work, such as multiplying or packing, with its time on each processor.
 // Those were fitted to some thousand random layers, each timed with every kernel on two cores, for
-// the least relative error. An estimate is typically a quarter off with AVX-512, and a seventh with
-// AVX2. Work that is capped by std::min is that of a small layer, which has only one thread.
+// the least relative error. With AVX2, an error that would take a layer from a faster stock kernel
+// weighed 1.6 times as much. An estimate is typically a quarter off with AVX-512, and a seventh
+// with AVX2. Work that is capped by std::min is that of a small layer, which has only one thread.
 #pragma once
 
 #include <cmath>
@@ -44,19 +45,20 @@ struct Times {
                           (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
     return Total({
-        {products * !is_weights, 0.088, 0.097},
+        {products * !is_weights, 0.088, 0.099},
         {products * is_weights, 0.1, 0.11},
-        {products * (written <= lanes), 0.06, 0.072},  // half of each tile is then idle
-        {std::min(products, 3e4), 0, 0.54},
-        {windows * has_pairs, 0.65, 0.79},
-        {packed, 1, 0.62},
-        {vectors * taps * has_pairs, 7, 0.066},
-        {results * !is_weights, 1.6, 1.7},
-        {results * is_weights, 4.3, 4.8},
+        {products * (written <= lanes), 0.06, 0},  // half of each tile is then idle
+        {std::min(products, 3e4), 0, 0.6},
+        {windows * has_pairs, 0.65, 0.67},
+        {packed, 1, 0.68},
+        {vectors * taps * has_pairs, 7, 0.19},
+        {results * !is_weights, 1.6, 1.6},
+        {results * is_weights, 4.3, 6},
         {results * (is_plain && read <= 16), 2, 0},
-        {read_vectors, 0, 0.83},
-        {vectors * (shape.IsDense() ? 1 : images), 24, 24},
-        {vectors, 40, 84},
+        {read_vectors, 0, 1.8},
+        {products * (std::fmod(Vectors(written), 2) / Vectors(written)), 0, 0.097},
+        {vectors * (shape.IsDense() ? 1 : images), 24, 25},
+        {vectors, 40, 79},
     });
   }
 
@@ -89,19 +91,19 @@ struct Times {
     const double of_data = transformed * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs);
     const double of_weights = transformed * inputs * filters;
     return Total({
-        {products * !is_weights, 0.115, 0.098},
-        {products * is_weights, 0.14, 0.11},
+        {products * !is_weights, 0.115, 0.099},
+        {products * is_weights, 0.14, 0.12},
         {products * (bytes > 1e6), 0.05, 0.015},
-        {of_data * !is_weights, 2, 1.1},
+        {of_data * !is_weights, 2, 1},
         {of_data * is_weights, 2.6, 1},
         {of_weights * !is_weights, 1.1, 0.96},
         {of_weights * is_weights, 1.7, 1.5},
-        {of_data * (tiles <= 64), 0, 1.4},
+        {of_data * (tiles <= 64), 0, 1.5},
         {std::min(of_data, 3e4), 0, 2.4},
-        {of_weights * is_turned, 0, 0.27},
-        {tiles * points * filters, 0, 0.79},
-        {elements, 3, 4.9},
-        {1, 12000, 10000},
+        {of_weights * is_turned, 0, 0.33},
+        {tiles * points * filters, 0, 0.62},
+        {elements, 3, 5.5},
+        {1, 12000, 13000},
     });
   }
 
@@ -114,17 +116,17 @@ struct Times {
     const double terms = planes * read * Vectors(down.outputs * reach(across)) * taps;
     const double copies = planes * read * slices.window.size;
     return Total({
-        {terms * written, 0.08, 0.077},
+        {terms * written, 0.08, 0.089},
         {terms, 0.13, 0.18},
-        {terms / read / taps * slices.window.size * strides, 0, 2.9},
-        {copies * reach(down) * reach(across) / lanes, 1.8, 0.23},
-        {copies, 4.6, 6.2},
-        {planes, 0, 81},
-        {groups * written * written_pixels / lanes, 3.9, 2.1},
-        {terms * (taps == 1), 0, 1.4},
-        {read_vectors * is_turned, 0, 5.5},
-        {std::min(terms * written, 6e4), 0, 0.26},
-        {1, 2000, 890},
+        {terms / read / taps * slices.window.size * strides, 0, 3.5},
+        {copies * reach(down) * reach(across) / lanes, 1.8, 0.24},
+        {copies, 4.6, 7.4},
+        {planes, 0, 79},
+        {groups * written * written_pixels / lanes, 3.9, 1.8},
+        {terms * (taps == 1), 0, 1.8},
+        {read_vectors * is_turned, 0, 5.6},
+        {std::min(terms * written, 6e4), 0, 0.25},
+        {1, 2000, 2000},
     });
   }
 
@@ -132,27 +134,27 @@ struct Times {
     const double runs = images * groups, pixels = runs * Vectors(shape.y_pixels);
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
     return Total({
-        {pixels * depth * written, 0.057, 0.062},
-        {pixels * depth * (strides == 1), 0.92, 0.98},
-        {read_vectors, 0, 0.37},
-        {pixels * depth * (strides > 1), 4.1, 3.7},
-        {pixels * taps / groups, 0, 1.8},
-        {panels, 20, 23},
-        {panels * depth * std::ceil(written / 6), 0.7, 0.68},
-        {panels * written, 3, 4.5},
-        {runs * written, 5, 4.2},
-        {std::min(pixels * depth * written, 6e4), 0, 0.13},
+        {pixels * depth * written, 0.057, 0.064},
+        {pixels * depth * (strides == 1), 0.92, 1},
+        {read_vectors, 0, 0.39},
+        {pixels * depth * (strides > 1), 4.1, 3.9},
+        {pixels * taps / groups, 0, 1.5},
+        {panels, 20, 29},
+        {panels * depth * std::ceil(written / 6), 0.7, 0.67},
+        {panels * written, 3, 4.7},
+        {runs * written, 5, 3.6},
+        {std::min(pixels * depth * written, 6e4), 0, 0.14},
     });
   }
 
   double Dots() const {
     const bool copies = rows > images || taps > 1;
     return Total({
-        {vectors * Vectors(depth) * rows, 1, 0.88},
-        {vectors * Vectors(depth), 6, 2},
+        {vectors * Vectors(depth) * rows, 1, 0.87},
+        {vectors * Vectors(depth), 6, 2.1},
         {vectors * rows, 30, 16},
-        {copies * rows * groups * depth, 0.56, 1.3},
-        {1, -500, 0},
+        {copies * rows * groups * depth, 0.56, 1.4},
+        {1, -500, 670},
     });
   }
 
@@ -160,13 +162,12 @@ struct Times {
     const double width = std::exp2(std::ceil(std::log2(std::max(shape.inputs, shape.outputs))));
     const double planes = Vectors(groups * width);
     return Total({
-        {planes * width * taps * rows, 0.14, 0.12},
-        {planes * width * taps * (width > 1), 7.5, 7.9},
-        {planes * taps, 0, 3},
-        {planes * images * shape.x_pixels, 2, 0.85},
-        {planes * rows, 0, 0.95},
-        {planes * rows * width, 0, 0.37},
-        {planes * images, 70, 75},
+        {planes * width * taps * rows, 0.14, 0.13},
+        {planes * width * taps * (width > 1), 7.5, 8.8},
+        {planes * taps, 0, 2.8},
+        {planes * images * shape.x_pixels, 2, 1.3},
+        {planes * rows * width, 0, 0.86},
+        {planes * images, 70, 81},
     });
   }
 
@@ -184,44 +185,41 @@ struct Times {
     if (shape.inputs * shape.outputs == 1 && groups > 1 &&
         (shape.BlockInStock(true) > 1 || turns_blocks)) {
       return of_bias + Total({
-                           {products * useful, 0.04, 0.051},
-                           {products, 0.022, 0.057},
-                           {elements, 2, 0.99},
-                           {elements * !keeps_weights, 0, 1.9},
-                           {1, 5500, 24000},
+                           {products * useful, 0.04, 0.058},
+                           {products, 0.022, 0.059},
+                           {elements, 2, 0.87},
+                           {elements * !keeps_weights, 0, 1.1},
+                           {1, 5500, 23000},
                        });
     }
     if (!has_blocks) {
       return of_bias + Total({
-                           {products * !is_weights, 0.09, 0.097},
-                           {products * is_weights, 0.12, 0.1},
-                           {filters * keeps_weights, 0.36, 0.58},
-                           {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 1, 0.41},
-                           {windows, 5.4, 3.2},
-                           {windows * is_turned, 0, 1.2},
-                           {windows * lanes / shape.sides[2].outputs, 0, 0.61},
-                           {elements * (windows > 0), 1.4, 0.63},
-                           {x_size / lanes * !windows, 0.3, 0.31},
-                           {y_size / lanes * !windows, 0.9, 0.69},
-                           {y_size / lanes * is_weights, 0, 7.9},
-                           {std::min(products, 6e4), 0, 0.19},
-                           {images * groups, 0, 250},
-                           {1, 6000, 8500},
+                           {products * !is_weights, 0.09, 0.095},
+                           {products * is_weights, 0.12, 0.096},
+                           {filters * keeps_weights, 0.36, 0.46},
+                           {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 1, 0.37},
+                           {windows, 5.4, 3.5},
+                           {elements * (windows > 0), 1.4, 0.64},
+                           {x_size / lanes * !windows, 0.3, 0.34},
+                           {y_size / lanes * !windows, 0.9, 0.96},
+                           {y_size / lanes * is_weights, 0, 6.5},
+                           {std::min(products, 6e4), 0, 0.2},
+                           {images * groups, 0, 270},
+                           {1, 6000, 6600},
                        });
     }
     const double short_windows = windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
     if (keeps_weights && !shape.is_transposed) {
+      const bool is_plain = shape.BlockInStock(true) == 1;
       return Total({
           {skipping, 0.085, 0.096},
-          {filters * useful, 0.6, 1.8},
-          {elements, 1.2, 0.19},
-          {x_size / lanes * !is_first, 0, 1.4},
-          {short_windows * !is_first, 0.8, 0.4},
-          {windows * (shape.BlockInStock(true) == 1), 0, 2.5},
-          {(products - skipping * (products > skipping)) * (shape.BlockInStock(true) == 1), 0,
-           0.11},
-          {1, 6000, 17000},
+          {filters * useful, 0.6, 1.5},
+          {elements, 1.2, 0.24},
+          {x_size / lanes * !is_first, 0, 1},
+          {short_windows * !is_first, 0.8, 0.39},
+          {std::max(products - skipping, 0.0) * is_plain, 0, 0.13},
+          {1, 6000, 15000},
       });
     }
     // In training, a window that reaches far into the padding gets a kernel that skips none.
@@ -229,12 +227,12 @@ struct Times {
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
     return of_bias + Total({
                          {skips ? skipping : products, 0.1, 0.11},
-                         {filters * is_blocked, 4.6, 2.2},
-                         {filters * !is_blocked, 4.6, 0.53},
-                         {elements * !is_weights, 1.6, 0.79},
-                         {elements * is_weights, 5.3, 5.8},
-                         {short_windows, 0.8, 0.4},
-                         {1, 12000, 28000},
+                         {filters * is_blocked, 4.6, 1.4},
+                         {filters * !is_blocked, 4.6, 0.4},
+                         {elements * !is_weights, 1.6, 0.72},
+                         {elements * is_weights, 5.3, 4.8},
+                         {short_windows, 0.8, 0.27},
+                         {1, 12000, 26000},
                      });
   }
 
@@ -254,11 +252,11 @@ struct Times {
     const bool is_usual = fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48;
     if (lanes == 16) return is_usual ? 1 : 1.35;
     // In training, the errors of three passes partly cancel.
-    return predicts ? (is_usual ? 1.1 : 1.4) : (is_usual ? 1 : 1.1);
+    return !predicts ? 1 : is_usual ? 1.1 : 1.4;
   }
 
   // So many nanoseconds of a wrong estimate vanish beside the cost of a call.
-  double Slack() const { return lanes == 16 ? 0 : 10000; }
+  double Slack() const { return lanes == 16 ? 0 : 15000; }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }
 
