@@ -35,7 +35,6 @@ struct Times {
 
   // With a `share` of the multiplications.
   double Direct(double share = 1) const {
-    const bool has_phases = is_turned && strides > 1;
     const bool is_padded = !has_phases && RepaysPadding(read, taps, useful, share < 1);
     const bool has_pairs = !is_weights && (has_phases || (useful < 1 && !is_padded));
     const double windows = vectors * rows * taps * (is_padded ? 1 : useful);
@@ -91,17 +90,18 @@ struct Times {
     const double of_data = transformed * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs);
     const double of_weights = transformed * inputs * filters;
     return Total({
-        {products * !is_weights, 0.115, 0.099},
+        {products * !is_weights, 0.115, 0.1},
         {products * is_weights, 0.14, 0.12},
         {products * (bytes > 1e6), 0.05, 0.015},
-        {of_data * !is_weights, 2, 1},
+        {of_data * !is_weights * !has_phases, 2, 1.1},
+        {of_data * has_phases, 2, 0.86},  // which mostly share it
         {of_data * is_weights, 2.6, 1},
         {of_weights * !is_weights, 1.1, 0.96},
         {of_weights * is_weights, 1.7, 1.5},
         {of_data * (tiles <= 64), 0, 1.5},
         {std::min(of_data, 3e4), 0, 2.4},
-        {of_weights * is_turned, 0, 0.33},
-        {tiles * points * filters, 0, 0.62},
+        {of_weights * is_turned, 0, 0.34},
+        {tiles * points * filters, 0, 0.61},
         {elements, 3, 5.5},
         {1, 12000, 13000},
     });
@@ -117,15 +117,16 @@ struct Times {
     const double copies = planes * read * slices.window.size;
     return Total({
         {terms * written, 0.08, 0.089},
-        {terms, 0.13, 0.18},
-        {terms / read / taps * slices.window.size * strides, 0, 3.5},
-        {copies * reach(down) * reach(across) / lanes, 1.8, 0.24},
-        {copies, 4.6, 7.4},
-        {planes, 0, 79},
-        {groups * written * written_pixels / lanes, 3.9, 1.8},
-        {terms * (taps == 1), 0, 1.8},
-        {read_vectors * is_turned, 0, 5.6},
-        {std::min(terms * written, 6e4), 0, 0.25},
+        {terms, 0.13, 0.16},
+        {terms / read / taps * slices.window.size * strides, 0, 3.6},
+        {copies * reach(down) * reach(across) / lanes, 1.8, 0.21},
+        {copies, 4.6, 6.8},
+        {planes, 0, 80},
+        {groups * written * written_pixels / lanes, 3.9, 2.1},
+        {terms * (taps == 1), 0, 1.4},
+        {read_vectors * is_turned * !shape.is_transposed, 0, 5.7},
+        {read_vectors * (read > 64), 0, 1.3},
+        {std::min(terms * written, 6e4), 0, 0.27},
         {1, 2000, 2000},
     });
   }
@@ -173,7 +174,8 @@ struct Times {
 
   // It reorders the arrays for a kernel of its own if the channels suit one, and in prediction it
   // keeps the weights so. Otherwise it copies the windows for a plain product.
-  double Stock(bool keeps_weights) const {
+  double Stock(bool predicts) const {
+    const bool keeps_weights = predicts && !shape.is_transposed;
     const double products = rows * weights / lanes, filters = weights / lanes;
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool is_first = groups == 1 && !is_turned && shape.inputs <= 3;
@@ -185,23 +187,24 @@ struct Times {
     if (shape.inputs * shape.outputs == 1 && groups > 1 &&
         (shape.BlockInStock(true) > 1 || turns_blocks)) {
       return of_bias + Total({
-                           {products * useful, 0.04, 0.058},
-                           {products, 0.022, 0.059},
-                           {elements, 2, 0.87},
-                           {elements * !keeps_weights, 0, 1.1},
+                           {products * useful, 0.04, 0.059},
+                           {products, 0.022, 0.061},
+                           {elements, 2, 0.84},
+                           {elements * !keeps_weights, 0, 0.99},
                            {1, 5500, 23000},
                        });
     }
     if (!has_blocks) {
       return of_bias + Total({
-                           {products * !is_weights, 0.09, 0.095},
-                           {products * is_weights, 0.12, 0.096},
-                           {filters * keeps_weights, 0.36, 0.46},
+                           {products * !is_weights, 0.09, 0.094},
+                           {products * is_weights, 0.12, 0.097},
+                           {filters * keeps_weights, 0.36, 0.44},
                            {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 1, 0.37},
-                           {windows, 5.4, 3.5},
-                           {elements * (windows > 0), 1.4, 0.64},
+                           {windows * is_turned, 0, 1.2},
+                           {windows, 5.4, 3.2},
+                           {elements * (windows > 0), 1.4, 0.61},
                            {x_size / lanes * !windows, 0.3, 0.34},
-                           {y_size / lanes * !windows, 0.9, 0.96},
+                           {y_size / lanes * !windows, 0.9, 0.97},
                            {y_size / lanes * is_weights, 0, 6.5},
                            {std::min(products, 6e4), 0, 0.2},
                            {images * groups, 0, 270},
@@ -210,7 +213,7 @@ struct Times {
     }
     const double short_windows = windows * (depth < 256);
     const double skipping = rows * taps * useful * vectors * read;
-    if (keeps_weights && !shape.is_transposed) {
+    if (keeps_weights) {
       const bool is_plain = shape.BlockInStock(true) == 1;
       return Total({
           {skipping, 0.085, 0.096},
@@ -229,8 +232,9 @@ struct Times {
                          {skips ? skipping : products, 0.1, 0.11},
                          {filters * is_blocked, 4.6, 1.4},
                          {filters * !is_blocked, 4.6, 0.4},
-                         {elements * !is_weights, 1.6, 0.72},
+                         {elements * !is_weights, 1.6, 0.59},
                          {elements * is_weights, 5.3, 4.8},
+                         {elements * has_phases, 0, 0.81},
                          {short_windows, 0.8, 0.27},
                          {1, 12000, 26000},
                      });
@@ -251,8 +255,8 @@ struct Times {
                                shape.outputs % 16 == 0 && written > 16;
     const bool is_usual = fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48;
     if (lanes == 16) return is_usual ? 1 : 1.35;
-    // In training, the errors of three passes partly cancel.
-    return !predicts ? 1 : is_usual ? 1.1 : 1.4;
+    // In training the errors of three passes partly cancel, and a deconvolution keeps no weights.
+    return !predicts || shape.is_transposed ? 1 : is_usual ? 1.1 : 1.4;
   }
 
   // So many nanoseconds of a wrong estimate vanish beside the cost of a call.
@@ -268,6 +272,7 @@ struct Times {
                depth = shape.inputs * taps;
   const double strides =
       shape.sides[0].window.stride * shape.sides[1].window.stride * shape.sides[2].window.stride;
+  const bool has_phases = is_turned && strides > 1;
   const double x_size = images * shape.x_pixels * shape.x_channels(),
                y_size = rows * shape.y_channels();
   const double weights = shape.y_channels() * depth;
