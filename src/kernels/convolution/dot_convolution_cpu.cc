@@ -11,8 +11,8 @@ namespace {
 
 using namespace cpu;
 
-// A tile of sums, one vector of each filter and one of a window fill the registers.
-constexpr int kFilters = 4, kMostWindows = kVectorBytes == 64 ? 5 : 2;
+// A tile of sums, one vector of each window and one of a filter fill the registers.
+constexpr int kFilters = 4, kMostWindows = kVectorBytes == 64 ? 5 : 3;
 constexpr int64_t kWindowBytes = 20 << 10;  // of the terms taken at a time, for the nearest cache
 
 // Adds to each output's sum, which is spread over the lanes of a vector. Meanwhile it fetches the
@@ -22,14 +22,12 @@ void AddProducts(const float* const* filters, const float* windows, int64_t pitc
                  int64_t ahead, Pixel (*sums)[kPixelLanes], int lane) {
   Pixel own[kWindows][kFilters] = {};
   ForEachVector<float>(terms, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
-    Pixel weights[kFilters];
+    Pixel x[kWindows];
+    Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA { x[row] = Load<float>(windows + row * pitch + k, extent); });
     Unrolled<kFilters>([&](int i) MXOP_INLINE_LAMBDA {
       __builtin_prefetch(filters[i] + k + ahead);
-      weights[i] = Load<float>(filters[i] + k, extent);
-    });
-    Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA {
-      const Pixel x = Load<float>(windows + row * pitch + k, extent);
-      Unrolled<kFilters>([&](int i) MXOP_INLINE_LAMBDA { own[row][i] += weights[i] * x; });
+      const Pixel weights = Load<float>(filters[i] + k, extent);
+      Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA { own[row][i] += weights * x[row]; });
     });
   });
   Unrolled<kWindows * kFilters>([&](int i) MXOP_INLINE_LAMBDA {
