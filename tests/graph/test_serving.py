@@ -75,7 +75,7 @@ LAYERS = {
     "deep": ((1, 592, 9, 13), {"kernel": (1, 1), "num_filter": 592}),
     "many rows": ((3, 144, 30, 31), {"kernel": (1, 1), "num_filter": 144}),
     "few rows": ((2, 130, 11), {"kernel": (5,), "pad": (2,), "num_filter": 130, "num_group": 2}),
-    "some rows": ((13, 300), None),
+    "some rows": ((11, 300), None),
     # In these the lanes are pixels, whose last vector is not full.
     "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
     "deep planes": ((2, 21, 23, 19), {"kernel": (3, 5), "pad": (1, 2), "num_filter": 21}),

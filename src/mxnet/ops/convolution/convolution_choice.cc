@@ -162,7 +162,9 @@ Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
     return Algorithm::kBfloat16;
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
-  const bool suits_dots = rows <= 16 && inputs >= kLeastDotTerms;
+  // With AVX2 and short sums, the matrix kernel catches up at fewer rows.
+  const int64_t most_rows = Lanes() == 8 && inputs < 1024 ? 12 : 16;
+  const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
   if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
     return Algorithm::kDots;
   // Stock has a good kernel for one row, but packs its weights for any more.
