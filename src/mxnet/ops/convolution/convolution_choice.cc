@@ -45,9 +45,11 @@ bool NarrowKernelServes(const ConvolutionShape& shape, bool writes_only_y, bool 
   const int64_t channels = std::max(shape.x_channels(), shape.y_channels());
   if (predicts && shape.BlockInStock(true) > 1 && shape.useless > 0.4) return false;
   if (shape.batch * shape.y_pixels * InVectors(channels) * 16 < kCostOfACall) return true;
+  const Side& across = shape.sides[2];
+  // It copies whole rows, and long ones leave the cache.
+  if (shape.taps == 1 && across.inputs > 1 << 14) return false;
   if (channels >= Lanes()) return true;
   // Idle lanes cost as much as busy ones, which only many taps repay. They take scratch too.
-  const Side& across = shape.sides[2];
   return shape.taps * channels >= (across.window.stride > 1 ? 27 : 18) && shape.taps > 3 &&
          across.inputs <= 1 << 14;
 }
@@ -91,6 +93,13 @@ Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
 // With few rows, packing the weights takes much of the time, and stock has them packed already.
 bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
 
+// For one pixel, stock's plain product reads many weights once where they lie. Ours would pack them
+// all, even those that meet only padding.
+bool IsMatrixTimesVector(const Times& times) {
+  return kPreferred <= Algorithm::kStock && times.rows == 1 && times.useful < 0.2 &&
+         times.weights > 1 << 17 && (times.shape.BlockInStock(true) == 1 || times.taps >= 25);
+}
+
 Writes OfData(const ConvolutionShape& shape, bool is_forward) {
   return is_forward == shape.is_transposed ? Writes::kDx : Writes::kY;
 }
@@ -111,6 +120,7 @@ Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
             may_lose ? times.Stock(true) - times.Narrow() : INFINITY, INFINITY};
   }
   const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
+  if (IsMatrixTimesVector(of_data)) return {};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
   if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, INFINITY, INFINITY};
   const double data_gain = of_data.Stock(is_forward && predicts) + of_data.Slack() -
@@ -125,6 +135,7 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   const bool is_narrow = HasNarrowGroups(shape);
   const bool is_flat = !shape.is_volume() && !shape.is_transposed && !shape.has_channels_last;
   const bool takes_dots = is_flat && times.rows <= DotConvolution::kMostRows && shape.outputs >= 4;
+  if (!takes_dots && IsMatrixTimesVector(times)) return Algorithm::kStock;
   Fastest best = is_narrow ? Fastest() : ChooseOurs(times, !around.adds_blocks);
   if (is_narrow && NarrowKernelServes(shape, !shape.is_transposed, true)) {
     if (!around.may_be_all_plain) return Algorithm::kNarrow;
