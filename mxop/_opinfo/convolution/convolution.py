@@ -121,8 +121,10 @@ class Narrow(Convolution):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        """A prediction in which most taps are padding may be stock's."""
+        """Stock may keep a prediction whose taps are mostly padding, and one tap on large data."""
         (_, channels, *image), (_, inputs, *window) = shapes["x"], shapes["weight"]
+        if max(window) == 1 and np.prod(shapes["x"]) > 2**13:
+            return False, False
         return (channels > inputs and min(image) >= max(window),) * 2
 
     def usable(self, shape: Shape) -> Shape:

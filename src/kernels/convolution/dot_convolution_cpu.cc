@@ -23,7 +23,9 @@ void AddProducts(const float* const* filters, const float* windows, int64_t pitc
   Pixel own[kWindows][kFilters] = {};
   ForEachVector<float>(terms, [&](int64_t k, auto extent) MXOP_INLINE_LAMBDA {
     Pixel x[kWindows];
-    Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA { x[row] = Load<float>(windows + row * pitch + k, extent); });
+    Unrolled<kWindows>([&](int row) MXOP_INLINE_LAMBDA {
+      x[row] = Load<float>(windows + row * pitch + k, extent);
+    });
     Unrolled<kFilters>([&](int i) MXOP_INLINE_LAMBDA {
       __builtin_prefetch(filters[i] + k + ahead);
       const Pixel weights = Load<float>(filters[i] + k, extent);
