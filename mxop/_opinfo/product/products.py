@@ -73,9 +73,8 @@ class Dense(Products):
         outputs, inputs = shapes["weight"]
         size = outputs * inputs
         # Stock keeps some layers with long sums, and some wide ones with very short sums.
-        if inputs > 1024 and (outputs < 64 or inputs > 3200) or outputs > 2048:
-            return False, False
-        if outputs == 1 and rows * inputs > 2**17:
+        is_long = inputs > 1024 and (outputs < 64 or inputs > 3200)
+        if is_long or outputs > 2048 or (outputs == 1 and rows * inputs > 2**17):
             return False, False
         is_small = rows <= 1024 and size <= 16_384
         is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
