@@ -196,7 +196,7 @@ class Narrow {
         if (out.data) {
           const Plane plane(out, is_turned_ ? of_x_ : of_y_, image, vector);
           Pixel* const results = plane.Place(pixels.begin, copy);
-          is_three_by_three_ ? ConvolveInPlace(image, vector, pixels, own_factors, padded, results)
+          is_three_by_three_ ? ConvolveUnpadded(image, vector, pixels, own_factors, padded, results)
                              : Convolve(padded, own_factors, results, pixels.size(), ahead);
           finisher_.only_shifts() ? plane.Write(pixels.begin, pixels.size(), results)
                                   : finisher_.Write(out, image, channels, pixels.begin,
@@ -349,8 +349,8 @@ class Narrow {
   }
 
   // `scratch` has room for the band's inputs and a row of zeros.
-  void ConvolveInPlace(int64_t image, int64_t vector, Range pixels, const Pixel* factors,
-                       Pixel* scratch, Pixel* results) const {
+  void ConvolveUnpadded(int64_t image, int64_t vector, Range pixels, const Pixel* factors,
+                        Pixel* scratch, Pixel* results) const {
     const Range rows{pixels.begin / to_.width, pixels.end / to_.width};
     const int64_t stride = rows_.in_step, width = from_.width;
     const int64_t top = std::max<int64_t>(rows.begin * stride - 1, 0);

@@ -219,7 +219,7 @@ class Pass {
       const auto move = dtype == kDType            ? Move<A, A>
                         : dtype == DType::kFloat16 ? Move<A, Half>
                                                    : Move<A, uint8_t>;
-      move({reinterpret_cast<char*>(RegisterOf(value)), width, 1}, patch, height, width);
+      move(PatchOf(RegisterOf(value), width, 1), patch, height, width);
     }
 
     const Pass& pass_;
@@ -230,7 +230,7 @@ class Pass {
 
   static void Put(const Result& result, Patch patch, const A* values, int64_t height,
                   int64_t width) {
-    const Patch source{reinterpret_cast<char*>(const_cast<A*>(values)), width, 1};
+    const Patch source = PatchOf(values, width, 1);
     if (patch.data == source.data && !result.adds()) return;
     if (IsInARow(patch, height, width)) width *= std::exchange(height, 1), patch.step = 1;
     const auto move = result.dtype == kDType ? (result.adds() ? Move<A, A, true> : Move<A, A>)

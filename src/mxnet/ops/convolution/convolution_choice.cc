@@ -47,11 +47,12 @@ bool NarrowKernelServes(const ConvolutionShape& shape, bool writes_only_y, bool 
   if (shape.batch * shape.y_pixels * InVectors(channels) * 16 < kCostOfACall) return true;
   const Side& across = shape.sides[2];
   // It copies whole rows, and long ones leave the cache.
-  if (shape.taps == 1 && across.inputs > 1 << 14) return false;
+  const bool has_long_rows = across.inputs > 1 << 14;
+  if (shape.taps == 1 && has_long_rows) return false;
   if (channels >= Lanes()) return true;
   // Idle lanes cost as much as busy ones, which only many taps repay. They take scratch too.
   return shape.taps * channels >= (across.window.stride > 1 ? 27 : 18) && shape.taps > 3 &&
-         across.inputs <= 1 << 14;
+         !has_long_rows;
 }
 
 Fastest ChooseInFloat32(const Times& times, bool may_write_plain) {
@@ -107,27 +108,26 @@ Writes OfData(const ConvolutionShape& shape, bool is_forward) {
 }  // namespace
 
 Choice Choose(const ConvolutionShape& shape, bool is_forward, bool predicts) {
+  const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   if (HasNarrowGroups(shape)) {
     const bool serves =
         NarrowKernelServes(shape, is_forward && !shape.is_transposed, is_forward && predicts);
     if (!serves) return {};
     // For one tap, stock multiplies plain arrays where they lie, and ours turns them round twice.
-    const Times times{shape, OfData(shape, true)};
     const bool may_lose = is_forward && predicts && shape.taps == 1 &&
-                          shape.y_pixels >= kLargePlane && times.y_size > 1 << 15 &&
+                          shape.y_pixels >= kLargePlane && of_data.y_size > 1 << 15 &&
                           shape.BlockInStock(true) == 1;
     return {Algorithm::kNarrow, Algorithm::kNarrow,
-            may_lose ? times.Stock(true) - times.Narrow() : INFINITY, INFINITY};
+            may_lose ? of_data.Stock(true) - of_data.Narrow() : INFINITY, INFINITY};
   }
-  const Times of_data{shape, OfData(shape, is_forward)}, of_weight{shape, Writes::kDweight};
   if (IsMatrixTimesVector(of_data)) return {};
   const Fastest data = ChooseOurs(of_data), weight = ChooseOurs(of_weight);
   if (kPreferred > Algorithm::kStock) return {data.algorithm, weight.algorithm, INFINITY, INFINITY};
-  const double data_gain = of_data.Stock(is_forward && predicts) + of_data.Slack() -
-                           of_data.Margin(is_forward && predicts) * data.time;
-  const double weight_gain =
-      of_weight.Stock(false) + of_weight.Slack() - of_weight.Margin(false) * weight.time;
-  return {data.algorithm, weight.algorithm, data_gain, weight_gain, of_data.Unblocking()};
+  const auto gain = [](const Times& times, const Fastest& ours, bool in_prediction) {
+    return times.Stock(in_prediction) + times.Slack() - times.Margin(in_prediction) * ours.time;
+  };
+  return {data.algorithm, weight.algorithm, gain(of_data, data, is_forward && predicts),
+          gain(of_weight, weight, false), of_data.Unblocking()};
 }
 
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around) {

@@ -42,6 +42,7 @@ struct Times {
     // Threads that share one panel both pack it, and a plain result has to be transposed.
     const double packed = vectors * taps * read * (weights > 1 << 16 || is_weights ? 2.1 : 1) *
                           (vectors <= 2 && !is_weights ? 1.6 : 1);
+    const bool is_odd = int64_t(Vectors(written)) % 2;  // the last panel is then half empty
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
     return Total({
         {products * !is_weights, 0.088, 0.099},
@@ -55,7 +56,7 @@ struct Times {
         {results * is_weights, 4.3, 6},
         {results * (is_plain && read <= 16), 2, 0},
         {read_vectors, 0, 1.8},
-        {products * (std::fmod(Vectors(written), 2) / Vectors(written)), 0, 0.097},
+        {products * (is_odd / Vectors(written)), 0, 0.097},
         {vectors * (shape.IsDense() ? 1 : images), 24, 25},
         {vectors, 40, 79},
     });
