@@ -14,6 +14,7 @@ using namespace cpu;
 using Result = StridedMap::Result;
 
 constexpr int64_t kTileElements = 512;
+constexpr int kStepsInAFunction = 4;  // such as erf or tanh, which repay threads sooner
 constexpr int64_t kLeastTasks = 32, kLeastTilesInATask = 16;  // where a few long sums are shared
 
 bool IsSummed(const Space& space, const Result& result) {
@@ -87,6 +88,7 @@ class Pass {
     for (int i = instructions_.size() - 1; i >= 0; --i) {
       if (!is_needed[i]) continue;
       steps_[step_count_++] = i;
+      work_ += instructions_[i].opcode >= Opcode::kPower ? kStepsInAFunction : 1;
       is_taken[register_of_[i]] = false;
       for (const int operand : instructions_[i].operands) {
         if (operand >= 0 && !is_read_later[operand]) is_read_later[operand] = true, take(operand);
@@ -100,7 +102,7 @@ class Pass {
 
   void Run(const Space& space, Context& context) const {
     const Tiles tiles(space, arrays_, array_count_, kTileElements, summed_);
-    const int threads = ThreadsFor(space.size() * DivideUp(step_count_, 4), context.threads);
+    const int threads = ThreadsFor(space.size() * DivideUp(work_, 4), context.threads);
     if (!summed_) {
       return ParallelFor(tiles.size(), threads, [&](int64_t at, int64_t end) {
         Worker worker(*this, tiles);
@@ -260,7 +262,7 @@ class Pass {
   const int result_count_;
   const Result* const summed_;
   const StridedArray* arrays_[kMostArrays];  // the results, the summed one, and the inputs
-  int array_count_ = 0, step_count_ = 0, registers_ = 0;
+  int array_count_ = 0, step_count_ = 0, work_ = 0, registers_ = 0;
   std::bitset<kMostInstructions> is_kept_;
   uint8_t steps_[kMostInstructions], register_of_[kMostInstructions], array_of_[kMostInstructions];
 };

@@ -48,7 +48,9 @@ bool NarrowKernelServes(const ConvolutionShape& shape, bool writes_only_y, bool 
   const Side& across = shape.sides[2];
   // It copies whole rows, and long ones leave the cache.
   const bool has_long_rows = across.inputs > 1 << 14;
-  if (shape.taps == 1 && has_long_rows) return false;
+  // Each lane of a group takes a pass of its own, which one tap does not repay in a wide group.
+  const bool is_wide = shape.inputs > 4 && shape.y_pixels >= kLargePlane;
+  if (shape.taps == 1 && (has_long_rows || is_wide)) return false;
   if (channels >= Lanes()) return true;
   // Idle lanes cost as much as busy ones, which only many taps repay. They take scratch too.
   return shape.taps * channels >= (across.window.stride > 1 ? 27 : 18) && shape.taps > 3 &&
