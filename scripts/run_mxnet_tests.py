@@ -1,10 +1,11 @@
-"""Runs MXNet's own unit tests of what mxop replaces, under `mxop run --report`.
+"""Runs MXNet's own unit tests under `mxop run`, and lists those that pass only without mxop.
 
 Usage: make test-mxnet MXNET=CHECKOUT, with Apache MXNet at the tag 1.9.1. ARGS reaches pytest.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,48 +13,50 @@ import sys
 import tempfile
 from pathlib import Path
 
-CHOSEN = (
-    "(norm or softmax or softmin or moments or clip or relu or selu or gelu or activation"
-    " or to_tensor or sgd or nag or adam or lamb or rms or trainer or conv or pool or rnn or lstm"
-    " or gru or dropout or batch_dot or fully or dense or attention or broadcast or reduce or sum"
-    " or mean or slice or split or stack or concat or repeat or tile or transpose or swapax"
-    " or reshape or where or elemwise or binary or unary or scalar or pow or sigmoid or tanh"
-    " or resize or upsampling or embedding or pick or prod or add_n or module or executor)"
-    # These hold one of those words, but are about something else.
-    " and not (linalg or lognormal or multivariate or sample_normal or rnnrelu or lambda"
-    " or transforms or einsum or cumsum or convert or percentile or roi)"
-    # These fail without mxop too, since they index arrays in a way that numpy no longer takes.
-    " and not (test_slice_axis or test_slice_like or test_pick)"
-)
-FILES = [
-    "mkl/test_mkldnn.py",
-    "unittest/test_contrib_optimizer.py",
-    "unittest/test_executor.py",
-    "unittest/test_gluon.py",
-    "unittest/test_gluon_data_vision.py",
-    "unittest/test_gluon_rnn.py",
-    "unittest/test_gluon_trainer.py",
-    "unittest/test_higher_order_grad.py",
-    "unittest/test_module.py",
-    "unittest/test_ndarray.py",
-    "unittest/test_numpy_op.py",
-    "unittest/test_operator.py",
-    "unittest/test_optimizer.py",
-    "unittest/test_sparse_ndarray.py",
-    "unittest/test_sparse_operator.py",
+FILES = "unittest/test_*.py", "mkl/test_mkldnn.py", "mkl/test_subgraph.py"
+LEFT_OUT = [
+    # These download models or data.
+    *("model_zoo", "test_io.py", "test_image.py", "test_gluon_data.py", "test_contrib_text.py"),
+    *("test_hybrid_static_memory", "test_datasets"),
+    "test_multilamb",  # takes many minutes
+    "test_np_cumsum",  # expects the errors of a running sum in float16
+    "test_zero_prop and not test_zero_prop2",  # expects equal memory of a fused and a plain graph
 ]
+
+
+def failures(folder: Path, arguments: list[str], **settings: str) -> set[str]:
+    """The tests that fail. If the process dies, its first argument counts as one."""
+    with tempfile.TemporaryDirectory() as cache:
+        pytest = ["-m", "pytest", *arguments, "-q", "--disable-warnings", f"-ocache_dir={cache}"]
+        command = [sys.executable, "-m", "mxop", "run", *pytest, "--rootdir=."]
+        status = subprocess.call(command, cwd=folder, env={**os.environ, **settings})
+        failed = Path(cache, "v/cache/lastfailed")
+        if failed.exists():
+            return set(json.loads(failed.read_text()))
+        return set() if status in (0, 5) else {arguments[0]}  # 5: no test was chosen
 
 
 def main(checkout: str, *arguments: str) -> int:
     tests = Path(checkout).expanduser() / "tests/python"
-    if missing := [name for name in FILES if not (tests / name).exists()]:
-        raise SystemExit(f"There is no {tests / missing[0]}.\n{__doc__}")
+    files = sorted(str(path.relative_to(tests)) for each in FILES for path in tests.glob(each))
+    if not files:
+        raise SystemExit(f"There are no tests in {tests}.\n{__doc__}")
     os.environ.setdefault("MXNET_MODULE_SEED", "0")
+    chosen = ["-k", " and ".join(f"not ({each})" for each in LEFT_OUT), *arguments]
+    ours: list[str] = []
     # In the checkout they would leave files, and their child processes would import its mxnet.
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(tests, Path(folder, "tests/python"))
-        pytest = ["-m", "pytest", "-q", "--disable-warnings", "-k", CHOSEN, *arguments, *FILES]
-        return subprocess.call([sys.executable, "-m", "mxop", "run", "--report", *pytest], cwd=copy)
+        for file in files:
+            # Some fail in stock too, mostly since they use numpy in ways that it no longer takes.
+            failed = sorted(failures(copy, [file, *chosen]))
+            ours += [
+                test
+                for test in failed
+                if not failures(copy, [test, *chosen, "--tb=no"], MXOP_REPLACE="none")
+            ]
+    print(f"\n{len(ours)} tests fail only under mxop.", *ours, sep="\n")
+    return bool(ours)
 
 
 if __name__ == "__main__":

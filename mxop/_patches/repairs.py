@@ -18,13 +18,18 @@ def install() -> None:
         _pad_with_the_given_value(api)
 
 
-def _check_head_gradient(head: Any, gradient: Any) -> None:
-    """Kernels take as many elements from it as the output has, whatever its own size."""
-    if gradient is not None and gradient.shape != head.shape and gradient.size != head.size:
-        raise MXNetError(
-            f"backward: the head gradient must have shape {head.shape}, "
-            f"but has shape {gradient.shape}"
-        )
+def _fitted(head: Any, gradient: Any) -> Any:
+    """Stock's kernels take as many elements from it as the output has, whatever its own size.
+
+    So a program may keep one head gradient of ones, and pass it for a smaller last batch too.
+    """
+    if gradient is None or gradient.shape == head.shape or gradient.size == head.size:
+        return gradient
+    if gradient.shape[1:] == head.shape[1:] and gradient.shape > head.shape:
+        return gradient[: len(head)] if head.ndim else gradient[0]
+    raise MXNetError(
+        f"backward: the head gradient must have shape {head.shape}, but has shape {gradient.shape}"
+    )
 
 
 def _check_head_gradients() -> None:
@@ -32,15 +37,16 @@ def _check_head_gradients() -> None:
 
     @functools.wraps(stock_backward)
     def backward(self: Any, out_grad: Any = None, *args: Any, **kwargs: Any) -> Any:
-        _check_head_gradient(self, out_grad)
-        return stock_backward(self, out_grad, *args, **kwargs)
+        return stock_backward(self, _fitted(self, out_grad), *args, **kwargs)
 
     def _parse_head(heads: Any, head_grads: Any) -> Any:
-        handles = stock_parse(heads, head_grads)
-        if head_grads is not None:
-            listed = ([each] if isinstance(each, NDArray) else each for each in (heads, head_grads))
-            for head, gradient in zip(*listed):
-                _check_head_gradient(head, gradient)
+        handles = stock_parse(heads, head_grads)  # which refuses lists of different lengths
+        if head_grads is None:
+            return handles
+        listed = ([each] if isinstance(each, NDArray) else each for each in (heads, head_grads))
+        gradients = list(map(_fitted, *listed))
+        handles = stock_parse(heads, gradients)
+        handles[1].arrays = gradients  # a handle does not keep its array alive
         return handles
 
     NDArray.backward, mx.autograd._parse_head = backward, _parse_head

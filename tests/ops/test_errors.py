@@ -35,7 +35,7 @@ def test_wrong_output_or_head_gradient(operator, cause):
     case = make_case(operator, (3, 3, 3))
 
     def unlike(array):
-        shape = (*array.shape[:-1], 5) if cause == "shape" else array.shape
+        shape = (*(array.shape[:-1] or [1]), 5) if cause == "shape" else array.shape
         return to_mx(np.ones(shape), "float16" if cause == "dtype" else "float32")
 
     wrong = unlike(case.heads()[0])
@@ -48,6 +48,13 @@ def test_wrong_output_or_head_gradient(operator, cause):
         run(case)
         mx.nd.waitall()
     mx.nd.waitall()
+
+
+def test_softmax_binds_with_float_lengths_as_in_stock():
+    symbol = mx.sym.mxop_softmax(mx.sym.var("x"), mx.sym.var("length"), use_length=True)
+    executor = symbol.simple_bind(mx.current_context(), x=(2, 3))
+    with pytest.raises(mx.MXNetError, match="length must have dtype int32 or int64"):
+        executor.forward()[0].wait_to_read()
 
 
 def test_binding_names_the_cause_too():

@@ -79,6 +79,7 @@ def test_a_negative_index_counts_from_the_end_in_both_passes(dtype):
         ),
         (lambda x: x[nd.array([np.nan])], IndexError, "index nan"),
         (lambda x: x.take(nd.array([2]), mode="raise"), mx.MXNetError, "take: index 2 is"),
+        (lambda x: x.take(nd.array([-1]), mode="raise"), mx.MXNetError, "take: index -1 is"),
         (lambda x: x.pick(nd.array([])), mx.MXNetError, "pick: index must have 2 elements"),
         (lambda x: x.flip(-3), mx.MXNetError, "axis -3 is out of range"),
         (

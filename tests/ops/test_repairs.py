@@ -178,6 +178,16 @@ def backward(function, dy):
     return y.backward(dy) if isinstance(dy, nd.NDArray) else mx.autograd.grad([y], [x], dy)
 
 
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_head_gradient_may_have_more_rows_as_in_stock(is_listed):
+    x, dy = ones((2, 3)), nd.arange(12).reshape(4, 3)
+    x.attach_grad()
+    with mx.autograd.record():
+        y = x * x
+    mx.autograd.backward([y], [dy]) if is_listed else y.backward(dy)
+    assert x.grad.asnumpy().tolist() == [[0, 2, 4], [6, 8, 10]]
+
+
 in_numpy_mode = mx.util.use_np_shape
 IMAGE, WEIGHT = (1, 2, 3, 3), (2, 2, 1, 1)
 
@@ -186,6 +196,7 @@ IMAGE, WEIGHT = (1, 2, 3, 3), (2, 2, 1, 1)
     ("call", "cause"),
     [
         (lambda: backward(lambda x: x * x, ones(2)), r"head gradient must have shape \(2, 3\)"),
+        (lambda: backward(lambda x: x * x, ones((1, 3))), r"but has shape \(1, 3\)"),
         (lambda: backward(lambda x: x.tile(2), [ones((2, 3))]), r"must have shape \(2, 6\)"),
         (
             lambda: nd.Convolution(

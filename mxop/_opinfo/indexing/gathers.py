@@ -149,9 +149,9 @@ def _scatter(x: Array, index: Array, shape: Shape) -> Array:
 
 def _takes(shape: Shape) -> list[Arguments]:
     return [
-        {"axis": axis, "mode": mode, "index": ((3, 5), -shape[axis], shape[axis] + beyond)}
+        {"axis": axis, "mode": mode, "index": ((3, 5), least, shape[axis] + beyond)}
         for axis in (0, 1, -1)
-        for mode, beyond in [("clip", 1), ("wrap", 9), ("raise", -1)]
+        for mode, least, beyond in [("clip", -9, 1), ("wrap", -shape[axis], 9), ("raise", 0, -1)]
     ]
 
 

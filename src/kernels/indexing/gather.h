@@ -14,7 +14,8 @@ enum class Outside {
   kClip,
   kWrap,
   kSkip,
-  kRefuse,  // but a negative one counts from the end, as in Python
+  kRefuse,
+  kAsInPython,  // a negative one counts from the end, and the others are refused
 };
 
 // Turns indices of any dtype into places. For another axis of the same table, run it again with

@@ -29,7 +29,7 @@ int64_t IndexOf(T value) {
 }
 
 int64_t PlaceOutside(int64_t index, int64_t length, Outside outside) {
-  if (length == 0 || outside == Outside::kSkip) return kNowhere;
+  if (length == 0 || outside == Outside::kSkip || outside == Outside::kRefuse) return kNowhere;
   if (outside == Outside::kClip) return index < 0 ? 0 : length - 1;
   if (outside == Outside::kWrap) return (index % length + length) % length;
   return index < 0 && index >= -length ? index + length : kNowhere;

@@ -95,7 +95,7 @@ void WithPlacesNd(Call& call, int input, const TShape& table, Use use) {
   Places places(Product(indices, 1, indices.ndim()));
   if (axes == 0) std::fill_n(places.data, places.count, 0);
   for (int axis = 0; axis < axes; ++axis)
-    places.Find(call, input, table[axis], Outside::kRefuse, axis, "IndexError: ");
+    places.Find(call, input, table[axis], Outside::kAsInPython, axis, "IndexError: ");
   use(Selection{1, places.Along(Product(table, 0, axes)), {Product(table, axes, table.ndim())}});
 }
 

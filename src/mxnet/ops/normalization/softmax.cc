@@ -38,6 +38,13 @@ bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVect
   return mxnet::shape_is_known(shape);
 }
 
+DType LengthType(const NodeAttrs& attrs, int dtype) {
+  if (DType(dtype) != DType::kInt32 && DType(dtype) != DType::kInt64) {
+    Refuse(attrs, "length must have dtype int32 or int64, but has dtype ", DTypeName(dtype));
+  }
+  return DType(dtype);
+}
+
 void CheckTypes(const NodeAttrs& attrs, const std::vector<int>& in, int out) {
   if (in[0] != -1 && !IsFloat(DType(in[0]))) {
     Refuse(attrs, "data must have a floating-point dtype, but has dtype ", DTypeName(in[0]));
@@ -46,10 +53,8 @@ void CheckTypes(const NodeAttrs& attrs, const std::vector<int>& in, int out) {
   if (in.size() == 1 && Flag(attrs, "use_length", false)) {
     Refuse(attrs, "use_length must not be set, as only softmax takes lengths");
   }
-  if (in.size() == 1 || in[1] == -1) return;
-  if (DType(in[1]) != DType::kInt32 && DType(in[1]) != DType::kInt64) {
-    Refuse(attrs, "length must have dtype int32 or int64, but has dtype ", DTypeName(in[1]));
-  }
+  // A graph's nodes have names. Stock binds those with any lengths, which by default are float32.
+  if (in.size() == 2 && in[1] != -1 && attrs.name.empty()) LengthType(attrs, in[1]);
 }
 
 bool Supports(const Call& call, int data) {
@@ -62,7 +67,8 @@ bool Supports(const Call& call, int data) {
 }
 
 Lengths LengthsOf(Call& call, int input) {
-  return input ? Lengths{call.Read(input).data, DType(call.Input(input).dtype)} : Lengths{};
+  if (!input) return {};
+  return {call.Read(input).data, LengthType(call.attrs, call.Input(input).dtype)};
 }
 
 SoftmaxArgs ArgsOf(Call& call, int x, bool is_log, Lengths lengths) {
