@@ -76,9 +76,14 @@ std::string DependenciesOf(const LoadedFiles& files) {
 }
 
 // Not by fork, for which MXNet stops its engine.
-pid_t Spawn(const std::string& request, int output) {
+pid_t Spawn(const std::string& request, const std::vector<std::string>& will_open, int output) {
   LoadedFiles files = FindLoadedFiles();
-  std::string search = "LD_LIBRARY_PATH=" + files.folders;
+  // cuDNN and NVRTC open their parts by name, and the system may have those of another version.
+  std::string search = "LD_LIBRARY_PATH=";
+  for (const std::string& path : will_open) {
+    if (!path.empty()) search += path.substr(0, path.rfind('/') + 1) + ':';
+  }
+  search += files.folders;
   if (const char* own = std::getenv("LD_LIBRARY_PATH"); own && *own) search = search + ':' + own;
   const char* const preloaded = std::getenv("LD_PRELOAD");
   std::string preload = "LD_PRELOAD=" + ((preloaded ? preloaded : "") + DependenciesOf(files));
@@ -108,10 +113,11 @@ pid_t Spawn(const std::string& request, int output) {
 
 }  // namespace
 
-ChildResult RunChild(const std::string& request, double most_silent_seconds) {
+ChildResult RunChild(const std::string& request, const std::vector<std::string>& will_open,
+                     double most_silent_seconds) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
-  const pid_t child = Spawn(request, ends[1]);
+  const pid_t child = Spawn(request, will_open, ends[1]);
   const int error = errno;
   close(ends[1]);
   if (child < 0) throw close(ends[0]), std::system_error(error, std::generic_category(), "spawn");

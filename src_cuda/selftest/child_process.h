@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace mxop {
 
@@ -13,8 +14,9 @@ struct ChildResult {
 
 // Has a new process run ChildMain(request), with the libraries that this one has found. It is
 // killed once it has printed nothing for `most_silent_seconds`. Throws std::runtime_error if there
-// can be no process.
-ChildResult RunChild(const std::string& request, double most_silent_seconds);
+// can be no process. The child looks for libraries first beside those that it `will_open`.
+ChildResult RunChild(const std::string& request, const std::vector<std::string>& will_open,
+                     double most_silent_seconds);
 
 // The library defines this once. The process ends when it returns, and runs no destructors.
 void ChildMain(const std::string& request);

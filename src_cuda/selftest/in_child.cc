@@ -48,14 +48,16 @@ void CompileInParallel(Gpu& gpu, const std::set<const Kernel*>& kernels) {
 // Returns a mark and the words after it.
 std::string AskChild(const Gpu& gpu, const SelfTest& test, std::optional<DType> dtype) {
   const auto& all = SelfTest::All();
+  const std::string nvrtc = PathOf(gpu.nvrtc.nvrtcVersion),
+                    cudnn = gpu.cudnn ? PathOf(gpu.cudnn->cudnnGetVersion) : "";
   std::ostringstream request;
   request << gpu.ordinal << ' ' << std::find(all.begin(), all.end(), &test) - all.begin() << ' '
           << (dtype ? int(*dtype) : -1) << ' ' << std::hash<std::string>()(gpu.identity()) << '\n'
           << PathOf(gpu.driver.cuInit) << '\n'
-          << PathOf(gpu.nvrtc.nvrtcVersion) << '\n'
-          << (gpu.cudnn ? PathOf(gpu.cudnn->cudnnGetVersion) : "");
+          << nvrtc << '\n'
+          << cudnn;
   try {
-    auto [output, has_hung] = RunChild(request.str(), SelfTestTimeout());
+    auto [output, has_hung] = RunChild(request.str(), {cudnn, nvrtc}, SelfTestTimeout());
     const bool has_started = output.find(kRunningMark) != std::string::npos;
     const auto is_noise = [](char c) {
       return c == kCompiledMark || c == kRunningMark || c == '\0';
@@ -138,7 +140,8 @@ void ChildMain(const std::string& request) {
   try {
     Gpu& gpu = *new Gpu({open_next(), open_next(), open_next()}, ordinal);
     if (std::hash<std::string>()(gpu.identity()) != identity) {
-      throw std::runtime_error("it found other libraries, or another kind of GPU");
+      throw std::runtime_error("it found other libraries, or another kind of GPU:" +
+                               gpu.identity().substr(gpu.identity().find('\n')));
     }
     const SelfTest& test = *SelfTest::All().at(index);
     const Gpu::Scope scope(gpu);

@@ -1,12 +1,14 @@
 """Kernels must pass self-tests on a device before they serve it. A cache keeps the outcomes."""
 
 import os
+import re
 import shutil
 import stat
 import subprocess
 
 import pytest
 
+from gpu import build
 from gpu.processes import on_host
 
 pytestmark = pytest.mark.without_mxnet
@@ -117,6 +119,19 @@ def test_the_child_gets_the_very_libraries_that_its_parent_has(run, tmp_path):
         """
     )
     assert any(f"init: {own}" in log.read_text() for log in tmp_path.glob("loaded.*"))
+
+
+def test_the_child_looks_for_the_parts_of_cudnn_beside_it_first(run, tmp_path):
+    """The system's folder, which is earlier among the parent's, may hold another version."""
+    run(f"""
+        device = Device(tested=True)
+        os.environ["LD_PRELOAD"] += ":libm.so.6"  # which the child must then search for
+        os.environ.update(LD_DEBUG="libs", LD_DEBUG_OUTPUT="{tmp_path}/loaded")
+        assert l2(device) == SERVED
+    """)
+    logs = "".join(log.read_text() for log in tmp_path.glob("loaded.*"))
+    first = re.search(r"search path=([^:\s]+).*LD_LIBRARY_PATH", logs)[1]
+    assert first.startswith(str(build.OUT))
 
 
 @pytest.mark.parametrize(
