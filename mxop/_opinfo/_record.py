@@ -72,7 +72,7 @@ class Record:
     def stock_function(self, api: Any) -> Any:
         """What a program calls without mxop. `api` is mx.nd or mx.sym."""
         function = functools.reduce(getattr, (self.stock or "").split("."), api)
-        return _in_numpy_mode(function) if (self.stock or "").startswith("numpy") else function
+        return _in_numpy_mode(api, function) if (self.stock or "").startswith("numpy") else function
 
     def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         """The inputs after x. It removes from `arguments` all that are not the operator's own."""
@@ -239,11 +239,14 @@ class Record:
             return self.formula(dy=dy.astype(inputs["x"].dtype), **inputs, **arguments)
 
 
-def _in_numpy_mode(function: Any) -> Any:
+def _in_numpy_mode(api: Any, function: Any) -> Any:
     def call(*inputs: Any, out: Any = None, **arguments: Any) -> Any:
         if out is not None:
             arguments["out"] = (out[0] if isinstance(out, list) else out).as_np_ndarray()
-        return function(*(each.as_np_ndarray() for each in inputs), **arguments).as_nd_ndarray()
+        y = function(*(each.as_np_ndarray() for each in inputs), **arguments)
+        if isinstance(y, list):
+            return getattr(api, "Group", list)([each.as_nd_ndarray() for each in y])
+        return y.as_nd_ndarray()
 
     return call
 

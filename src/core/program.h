@@ -33,6 +33,7 @@ enum class Opcode : uint8_t {
   kLog,
   kSigmoid,
   kPower,  // from here on they take only float32
+  kModulo,
   kLog2,
   kLog10,
   kLog1p,

@@ -128,7 +128,9 @@ def compare(module, folder, seeds, replace):
 def test_programs_agree_with_stock(tmp_path, part):
     failures, status = compare(programs, tmp_path, SEEDS[part::PARTS], "all")
     assert not failures, "\n".join(failures)
-    assert not (missing := set(REPLACEABLE_NAMES) - status["ran"].keys()), missing
+    missing = set(REPLACEABLE_NAMES) - status["ran"].keys()
+    # Stock runs these only imperatively, and only the first part draws them so.
+    assert not {name for name in missing if not (part and name.endswith(("hstack", "dstack")))}
     # Each norm and ending, but for GroupNorm with PReLU, the elementwise chains, and the layers.
     assert len(status["fused"]) == 4 * 5 - 1 + 2
 

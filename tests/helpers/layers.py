@@ -126,6 +126,7 @@ def mapped(record):
 
     def function(F, x):
         x = F.sigmoid(x) + 0.5 if record.function in elementwise.OF_POSITIVES else F.tanh(x)
+        x = x + 1 if record.function == "arccosh" else x
         x = x * 0.75 if record.function in elementwise.OF_FRACTIONS else x
         x = (
             abs(x) + 0.25 if record.function in ("sign", "selu") else x
@@ -156,6 +157,24 @@ def in_numpy_mode(function):
     return lambda F, x: function(F.np, x.as_np_ndarray()).as_nd_ndarray()
 
 
+def stacked(name):
+    """Stock cannot infer the shapes of a symbol that has hstack or dstack."""
+
+    def function(np, x):
+        stack = getattr(np, name if isinstance(x, mx.nd.NDArray) else "column_stack")
+        return x + np.mean(np.sin(stack([x * x, x * 2])), keepdims=True)
+
+    return in_numpy_mode(function)
+
+
+def masked(np, x):
+    """With a number, stock's gradient is right only for a first operand that is broadcast."""
+    fixed = detached(x.as_nd_ndarray()).as_np_ndarray()
+    second = detached(np.where(fixed > 0.2, 2, fixed).as_nd_ndarray()).as_np_ndarray()
+    first = np.where(fixed > 0.1, np.mean(x, keepdims=True), -1)
+    return x * np.where(fixed > 0.1, 2, -1) + first * second
+
+
 def as_images(function):
     return lambda F, x: F.reshape_like(function(F, x.reshape((0, 0, -1, 1))), x)
 
@@ -171,7 +190,8 @@ def aligned_regions(F, x):
     """None is padding, with which stock is wrong."""
     regions = F.concat(*(F.full((2, 1), each) for each in (0, 0, 0, 1, 2)))
     pooled = F.contrib.ROIAlign(x.reshape((0, 0, -1, 1)), regions, (2, 1), 1, sample_ratio=2)
-    return F.broadcast_add(x, pooled.mean())
+    largest = F.ROIPooling(spread(F, x).reshape((0, 0, -1, 1)), regions, (2, 1), 1)
+    return F.broadcast_add(x, pooled.mean() + F.sin(largest * (2 * math.pi / 3)).mean())
 
 
 def cyclic(F, count, length):
@@ -310,6 +330,7 @@ def spelled(F, x):
 
 def noisy(F, x):
     classic = F.random.uniform(shape=3) + F.random.normal(shape=3)
+    classic = F.random.uniform_like(classic) + F.random.normal_like(classic) + classic
     numpys = F.np.random.uniform(size=3) + F.np.random.normal(size=3)
     return F.broadcast_add(x, detached(classic + numpys.as_nd_ndarray()).mean() / 8)
 
@@ -358,6 +379,12 @@ STRIDED = {
                 x + np.broadcast_to(np.mean(x, keepdims=True).reshape(1), (2,)).mean(keepdims=True)
             )
         ),
+    ),
+    "stacks and masks in numpy mode": all_of(
+        *map(stacked, ["hstack", "column_stack", "dstack"]),
+        in_numpy_mode(lambda np, x: np.hsplit(np.concatenate([x * x, x], 1), 2)[0]),
+        in_numpy_mode(lambda np, x: np.moveaxis(np.roll(np.moveaxis(x, 0, -1), 1, 0), -1, 0)),
+        in_numpy_mode(masked),
     ),
     "gathers": all_of(
         lambda F, x: F.broadcast_add(x, F.take(x, cyclic(F, 3, 1), axis=1).mean(1, keepdims=True)),
@@ -484,7 +511,9 @@ REPLACED = {
     "BatchNormWithReLU": batch_norm_with_relu,
     "LayerNorm": lambda draw, _: nn.LayerNorm(draw.choice([1, -1]), epsilon=EPS),
     "L2Normalization": l2_normalization,
-    "softmax": formula(lambda F, x: F.softmax(x, axis=1)),
+    "softmax": all_of(
+        lambda F, x: F.softmax(x, axis=1), lambda F, x: F.SoftmaxActivation(x, "channel")
+    ),
     "log_softmax": formula(lambda F, x: F.log_softmax(x, axis=1)),
     "norm": formula(lambda F, x: F.norm(x + 1, axis=2, keepdims=True)),
     "np.linalg.norm": formula(lambda F, x: F.broadcast_div(x, numpy_norm(F, x))),

@@ -98,3 +98,18 @@ def test_the_rest_goes_to_stock():
     assert by_row.asnumpy().tolist() == [[-1] * 3, [-2] * 3]
     after = mxop.status()["ran"]
     assert all(after.get(name) == before.get(name) for name in ("clip", "LeakyReLU"))
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_rrelu_draws_its_slopes_only_in_training(train):
+    x = mx.nd.array([-2, 3] * 500)
+    x.attach_grad()
+    with mx.autograd.record(train_mode=train):
+        y, slopes = mx.nd.LeakyReLU(x, act_type="rrelu", lower_bound=0.25, upper_bound=0.5)
+    y.backward(train_mode=train)
+    slopes = slopes.asnumpy()
+    assert slopes.min() >= 0.25 and slopes.max() <= 0.5
+    assert slopes.mean() == pytest.approx(0.375, abs=0.01)
+    assert slopes.std() == pytest.approx(train * 0.25 / 12**0.5, abs=0.005)
+    np.testing.assert_array_equal(x.grad.asnumpy(), np.where(x.asnumpy() > 0, 1, slopes))
+    np.testing.assert_array_equal(y.asnumpy(), (x * x.grad).asnumpy())

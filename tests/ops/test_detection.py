@@ -1,4 +1,4 @@
-"""ROIAlign and box_nms with the arguments that their records lack."""
+"""ROIAlign, ROIPooling and box_nms with the arguments that their records lack."""
 
 import itertools
 
@@ -37,6 +37,17 @@ def aligned_regions():
     yield "few blocked", contrib.ROIAlign(blocked(x[:, :8]), regions[:1], (3, 4), 0.5)
 
 
+def pooled_regions():
+    """There are ties, NaNs, and regions outside the image or the batch."""
+    rng = np.random.default_rng(0)
+    for channels, size in itertools.product([3, 36], [(7, 7), (1, 3)]):
+        regions = np.column_stack([rng.integers(-1, 3, 60), rng.uniform(-20, 80, (60, 4))])
+        arguments = mx.nd.array(regions), size, 0.37
+        x = mx.nd.array(rng.choice([np.nan, -np.inf, *range(-9, 9)], (2, channels, 25, 31)))
+        yield from both_passes(size, lambda x, given=arguments: mx.nd.ROIPooling(x, *given), x)
+    yield "blocked", mx.nd.ROIPooling(blocked(x[:, :32].clip(-9, 9) > 2), *arguments)
+
+
 def suppressed_boxes():
     """Many scores are equal, and many overlaps lie at the threshold."""
     rng = np.random.default_rng(0)
@@ -66,11 +77,12 @@ def suppressed_boxes():
 def test_they_are_stocks():
     run_python("""
         import beside_stock, mxop
-        from ops.test_detection import aligned_regions, suppressed_boxes
-        both = lambda: [*aligned_regions(), *suppressed_boxes()]
+        from ops.test_detection import aligned_regions, pooled_regions, suppressed_boxes
+        both = lambda: [*aligned_regions(), *pooled_regions(), *suppressed_boxes()]
         for label, stock, ours in beside_stock.before_and_after(both):
             np.testing.assert_allclose(ours, stock, 0, 1e-5 * ("topk" not in label), err_msg=label)
-        assert {"_contrib_ROIAlign backward", "_contrib_box_nms"} <= mxop.status()["ran"].keys()
+        served = {"_contrib_ROIAlign backward", "ROIPooling backward", "_contrib_box_nms"}
+        assert served <= mxop.status()["ran"].keys()
     """)
 
 

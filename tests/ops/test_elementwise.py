@@ -44,19 +44,32 @@ def test_some_functions_of_float64_are_stocks(operator):
     assert not counts
 
 
-# Activation and LeakyReLU are served only in float32.
-MAPS = [each.name for each in RECORDS if isinstance(each, (Map, Step)) and not each.required]
+# LeakyReLU's curves are served only in float32.
+MAPS = [r.name for r in RECORDS if isinstance(r, (Map, Step)) and r.counted[0] != "LeakyReLU"]
 
 
 @pytest.mark.parametrize("operator", MAPS)
 def test_float16_is_worked_out_in_float32(operator):
-    case = make_case(operator, np.linspace(0.125, 0.875, 70).reshape(2, 35), "float16")
+    x = np.linspace(0.125, 0.875, 70).reshape(2, 35) + ("arccosh" in operator)
+    case = make_case(operator, x, "float16")
     with case.assert_served():
         (y,) = case.call()
     assert_close(y, case.expected()["y"], epsilons=case.epsilons())
 
 
-IN_FLOAT64 = "add", "sub", "mul", "div", "maximum", "sqrt", "exp", "log", "sigmoid", "smooth_l1"
+IN_FLOAT64 = (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "maximum",
+    "sqrt",
+    "exp",
+    "log",
+    "relu",
+    "sigmoid",
+    "smooth_l1",
+)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +84,23 @@ def test_float64(record):
 def test_a_number_is_rounded_to_the_dtype_that_it_is_compared_with():
     for dtype in "float16", "float32", "float64":
         assert (mx.nd.array([0.1], dtype=dtype) == 0.1).asscalar() == 1
+
+
+@pytest.mark.stock_kernels
+def test_remainders_are_stocks_to_the_last_bit():
+    run_python("""
+        import beside_stock, mxop
+
+        def program():
+            sizes = [0, 1e-44, 1e-30, 0.1, 0.3, 1, 3, 7, 2**23 + 1, 2**24 - 1, 1e10, 3e38, np.inf]
+            sizes += [np.nan, *np.random.default_rng(0).lognormal(0, 6, 300)]
+            x = mx.nd.array([*sizes, *np.negative(sizes)])
+            yield "all pairs", x.reshape(-1, 1) % x.reshape(1, -1)
+
+        for _, stock, ours in beside_stock.before_and_after(program):
+            np.testing.assert_array_equal(ours, stock)
+        assert mxop.status()["ran"]["broadcast_mod"]
+    """)
 
 
 def test_the_logarithm_of_a_power_of_its_base_is_whole():

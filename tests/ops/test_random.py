@@ -44,6 +44,8 @@ def test_a_seeded_program_gets_stocks_samples_and_generators():
                 yield mx.nd.random.uniform(-0.3, 7, size)
                 yield mx.nd.random.normal(0.1, 2.7, size)
                 yield mx.nd.random.randint(0, 1000, 5)  # which may leave an odd place
+                yield mx.nd.random.uniform_like(mx.nd.zeros(size), -0.3, 7)
+                yield mx.nd.random.normal_like(mx.nd.zeros(size), 0.1, 2.7)
                 yield mx.np.random.uniform(-0.3, 7, size)
                 yield mx.np.random.normal(0.1, 2.7, size)
 
@@ -52,7 +54,8 @@ def test_a_seeded_program_gets_stocks_samples_and_generators():
         for ours, stock in zip(draws(), expected):
             np.testing.assert_array_equal(ours.asnumpy(), stock)
         ran = mxop.status()["ran"]
-        assert all(ran[a + b] == 8 for a in ("_random_", "_npi_") for b in ("uniform", "normal"))
+        for pattern in "_random_{}", "_random_{}_like", "_npi_{}":
+            assert ran[pattern.format("uniform")] == ran[pattern.format("normal")] == 8
     """
     run_python(code, OMP_NUM_THREADS="3")
 

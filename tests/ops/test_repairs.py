@@ -52,6 +52,51 @@ def test_a_gradient_that_is_added_twice_is_twice_the_written_one(rng, name):
     np.testing.assert_allclose(*gradients, 1e-5, 1e-5)
 
 
+MENDED = {
+    **{f"rot90 {k}": lambda np, x, k=k: np.rot90(x, k, (2, 0)) for k in (1, 2, -1, 7)},
+    **{f"arctan2 {n}": lambda np, x, n=n: np.arctan2(n, x) for n in (0.7, -2)},
+    "atleast_2d": lambda np, x: np.atleast_2d(x[0, 0] * x[1, 0], x[0, 1])[1],
+    "atleast_1d": lambda np, x: np.atleast_1d(x.sum()),
+    "atleast_3d": lambda np, x: np.atleast_3d(x[0]),
+    **{f"norm {n}": lambda np, x, n=n: np.linalg.norm(x[0], n) for n in (2, -2, 1, np.inf, "nuc")},
+    "norms": lambda np, x: np.linalg.norm(x, 2, (0, 2)),
+    "last norms": lambda np, x: np.linalg.norm(x, -2, (-2, -1), keepdims=True),
+}
+
+
+@pytest.mark.parametrize("request_", ["write", "add"])
+@pytest.mark.parametrize("name", MENDED)
+def test_a_gradient_agrees_with_numpys_differences(rng, name, request_):
+    function, values = MENDED[name], rng.uniform(0.5, 1.5, (2, 3, 4))
+    dy = rng.normal(size=np.shape(function(np, values)))
+    steps = 1e-6 * np.eye(values.size).reshape(-1, *values.shape)
+    rises = [(function(np, values + each) - function(np, values - each)) * dy for each in steps]
+    with mx.np_shape():
+        x = mx.np.array(values, "float64")
+        x.attach_grad(request_)
+        x.grad[:] = 1
+        with mx.autograd.record():
+            y = function(mx.np, x)
+        y.backward(mx.np.array(dy, "float64"))
+        found = x.grad.asnumpy().ravel() - (request_ == "add")
+    np.testing.assert_allclose(found, [each.sum() / 2e-6 for each in rises], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("of_condition", ["bool", "int32", "float32"])
+@pytest.mark.parametrize("rows", [1, 2])
+def test_where_with_a_number_passes_the_gradient_to_the_chosen(dtype, of_condition, rows):
+    with mx.np_shape():
+        condition = mx.np.array([[1, 0, 1], [1, 0, 0]], of_condition)
+        x, y = (mx.np.ones((rows, 3), dtype) for _ in range(2))
+        x.attach_grad(), y.attach_grad()
+        with mx.autograd.record():
+            total = mx.np.where(condition, x, 7) + mx.np.where(condition, 7, y)
+        total.backward()
+        assert x.grad.tolist() == ([[2, 0, 1]] if rows == 1 else [[1, 0, 1], [1, 0, 0]])
+        assert y.grad.tolist() == ([[0, 2, 1]] if rows == 1 else [[0, 1, 0], [0, 1, 1]])
+
+
 @pytest.mark.parametrize(("dtype", "out"), [("float16", None), ("float32", "float64")])
 def test_var_and_std_have_a_gradient(dtype, out):
     with mx.np_shape():

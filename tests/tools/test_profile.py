@@ -28,7 +28,7 @@ PROGRAM = """
     for x in mx.gluon.data.DataLoader(data, 2, num_workers=1):
         x = x.as_in_context(mx.cpu())
         with mx.autograd.record():
-            y = net(x).arcsinh().tanh().astype("float64").sin()
+            y = net(x).cbrt().tanh().astype("float64").sin()
         y.backward()
         trainer.step(1)
         fused(x).wait_to_read()
@@ -59,7 +59,7 @@ def test_each_operator_layer_and_worker(tmp_path):
     assert calls(found["by_operator"]).items() >= {
         ("LayerNorm: mxop", 2),
         ("LayerNorm backward: mxop", 2),
-        ("arcsinh: stock, because mxop does not replace it", 2),
+        ("cbrt: stock, because mxop does not replace it", 2),
         ("tanh: stock, because MXOP_REPLACE turns it off", 2),
         ("sin: stock, because stock's is as fast in float64", 2),
         ("the optimizer's update: mxop", 2),

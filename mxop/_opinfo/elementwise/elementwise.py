@@ -48,6 +48,11 @@ def _smooth_l1(x: Array, sigma: float) -> Any:
     return y, np.where(is_far, np.sign(x), sigma**2 * x)
 
 
+def _whole_quotient(a: Array, b: Array) -> Array:
+    """As in stock, the quotient is first rounded to float32."""
+    return np.floor(np.float32(a / b))
+
+
 # Each gives y, and its slope by each operand.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: (a + b, 1, 1),
@@ -55,6 +60,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mul": lambda a, b: (a * b, b, a),
     "div": lambda a, b: (a / b, 1 / b, -a / b / b),
     "power": lambda a, b: (a**b, b * a ** (b - 1), a**b * np.log(a)),
+    "mod": lambda a, b: (np.where(b == 0, 0, np.mod(a, b)), 1, -_whole_quotient(a, b)),
     "maximum": lambda a, b: (np.maximum(a, b), a >= b, a < b),
     "minimum": lambda a, b: (np.minimum(a, b), a <= b, a > b),
     "negative": lambda x: (-x, -1),
@@ -78,6 +84,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arctan": lambda x: (np.arctan(x), 1 / (1 + x * x)),
     "sinh": lambda x: (np.sinh(x), np.cosh(x)),
     "cosh": lambda x: (np.cosh(x), np.sinh(x)),
+    "arcsinh": lambda x: (np.arcsinh(x), 1 / np.hypot(x, 1)),
+    "arccosh": lambda x: (np.arccosh(x), (x * x - 1) ** -0.5),
+    "arctanh": lambda x: (np.arctanh(x), 1 / (1 - x * x)),
     "erf": lambda x: (np.vectorize(math.erf, [float])(x), 2 * np.exp(-x * x) / np.sqrt(np.pi)),
     "gammaln": lambda x: (_log_gamma(x), _digamma(x)),
     "smooth_l1": _smooth_l1,
@@ -94,7 +103,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 OF_POSITIVES = (
     "div",
+    "mod",
     "power",
+    "arccosh",
     "reciprocal",
     "sqrt",
     "rsqrt",
@@ -104,10 +115,10 @@ OF_POSITIVES = (
     "log1p",
     "gammaln",
 )
-OF_FRACTIONS = "arcsin", "arccos"
+OF_FRACTIONS = "arcsin", "arccos", "arctanh"
 OF_BOUNDED_SLOPES = (
     *("relu", "sigmoid", "tanh", "softrelu", "softsign", "gelu", "elu", "selu"),
-    *("sin", "cos", "arctan", "erf"),
+    *("sin", "cos", "arctan", "arcsinh", "erf"),
 )
 
 
@@ -123,14 +134,16 @@ class Map(Thin):
     def __init__(self, function: str, name: str, backward: str | None = None) -> None:
         super().__init__(name, backward, self.forms_for)
         self.function = function
-        self.needs_its_domain = function in ("expm1", "sinh", "cosh")  # or their slopes overflow
+        # Or their slopes overflow.
+        self.needs_its_domain = function in ("expm1", "sinh", "cosh", "arccosh", "arctanh")
 
     def forms_for(self, shape: Shape) -> list[Arguments]:
         return [{}]
 
     def in_domain(self, x: Array) -> Array:
         bounded = np.fmod(x, 0.9375 if self.function in OF_FRACTIONS else 16)
-        return abs(bounded) + 0.125 if self.function in OF_POSITIVES else bounded
+        least = 0.125 + (self.function == "arccosh")
+        return abs(bounded) + least if self.function in OF_POSITIVES else bounded
 
 
 class Unary(Map):
@@ -281,6 +294,30 @@ class Where(Thin):
         return {name: Expected(np.where(holds, *pair), 0) for name, pair in results.items()}
 
 
+class WhereWithScalar(Thin):
+    """x is the operand that is an array."""
+
+    joins_chains = True
+    agrees_with_stock = False  # whose gradient goes to the other elements
+    shapes: Table = ((3, 5, 7),)
+
+    def __init__(self, side: str) -> None:
+        forms: list[Arguments] = [{"scalar": -1.5}, {"scalar": 0}]
+        super().__init__(f"_npi_where_{side}", "_backward_np_where_lscalar", lambda _: forms)
+
+    def stock_function(self, api: Any) -> Any:
+        where = super().stock_function(api)
+        return lambda x, condition, **named: where(condition, x, **named)
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        super().parameters(shape, dtype, arguments, rng)
+        return {"condition": (rng.integers(-1, 2, shape[1:] or shape), dtype)}
+
+    def formula(self, x: Array, dy: Array, condition: Array, scalar: float) -> Results:
+        keeps = (condition != 0) == self.name.endswith("rscalar")
+        return {"y": Expected(np.where(keeps, x, scalar), 0), "dx": Expected(dy * keeps, 0)}
+
+
 class AddN(Thin):
     """Up to nine terms are added at once, and more in turns."""
 
@@ -302,11 +339,14 @@ def _records() -> Iterator[Thin]:
         ("mul", "multiply", "mul"),
         ("div", "true_divide", "div"),
         ("power", "power", "power"),
+        ("mod", "mod", "mod"),
         ("maximum", None, "maximum"),
         ("minimum", None, "minimum"),
     ]:
         is_linear = function in ("add", "sub")
-        name = f"elemwise_{function}" if len(function) == 3 else f"_{function}"
+        name = (
+            f"elemwise_{function}" if function in ("add", "sub", "mul", "div") else f"_{function}"
+        )
         yield Binary(function, name, None if function == "add" else f"_backward_{function}")
         yield Binary(function, f"broadcast_{function}", f"_backward_broadcast_{function}")
         backward = None if is_linear else f"_backward_{function}_scalar"
@@ -330,6 +370,7 @@ def _records() -> Iterator[Thin]:
     in_both_modes = (
         *("square", "reciprocal", "sqrt", "log", "log2", "log10", "log1p", "expm1", "sign"),
         *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
+        *("arcsinh", "arccosh", "arctanh"),
     )
     for function, other_names in {
         "abs": ["_npi_absolute"],
@@ -342,6 +383,7 @@ def _records() -> Iterator[Thin]:
     yield from (Gelu("gelu"), Curve("elu"), Curve("selu"))
     yield Where("where", "_backward_where", lambda _: [{}, {"by_rows": True}])
     yield Where("_npi_where", "_backward_np_where")
+    yield from map(WhereWithScalar, ["lscalar", "rscalar"])
     yield DivSqrtDim("_contrib_div_sqrt_dim", None)
     yield AddN("add_n", None, lambda _: [{"num_args": count} for count in (3, 9, 10, 20)])
 

@@ -59,6 +59,20 @@ class Step(Thin):
         yield self.spec([-np.inf, np.inf, np.nan, 0.49999997, -0.49999997, 2**23 + 1, -3e38])
 
 
+class Mask(Thin):
+    """np.where between two numbers."""
+
+    learned: Sequence[str] = ()
+    in_domain = Step.in_domain
+
+    def stock_function(self, api: Any) -> Any:
+        where = super().stock_function(api)
+        return lambda x, numbers, **named: where(x, x=numbers[0], y=numbers[1], **named)
+
+    def formula(self, x: Array, dy: Array, numbers: Any) -> Results:
+        return {"y": Expected(np.where(x, *numbers), 0)}
+
+
 class Cast(Thin):
     """Every pair of dtypes is compared with stock's in a test of its own."""
 
@@ -92,6 +106,7 @@ def _records() -> Iterator[Thin]:
     for name in "logical_and", "logical_or":
         yield Step(f"broadcast_{name}", getattr(np, name), "array")
     yield Step("logical_not", np.logical_not)
+    yield Mask("_npi_where_scalar2", None, lambda _: [{"numbers": (0.5, -100)}])
     yield Cast("Cast", "_backward_cast", lambda _: [{"dtype": "float64"}])
 
 

@@ -1,7 +1,8 @@
-"""ROIAlign, with two samples along each side of a bin."""
+"""ROIAlign, with two samples along each side of a bin, and ROIPooling."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,9 @@ def _blend(first: float, last: float, bins: int, length: int) -> Array:
 class RoiAlign(OnImages):
     is_thin = True
 
-    def __init__(self) -> None:
-        common = {"spatial_scale": 0.5, "sample_ratio": 2}
-        forms = [{"pooled_size": size, **common} for size in ((2, 4), (1, 1))]
-        super().__init__("_contrib_ROIAlign", "_contrib_ROIAlign backward", lambda _: forms)
+    def __init__(self, name: str, **others: int) -> None:
+        forms = [{"pooled_size": size, "spatial_scale": 0.5, **others} for size in ((2, 4), (1, 1))]
+        super().__init__(name, f"{name} backward", lambda _: forms)
 
     def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
         """Every third region is padding. Whole corners put the samples on exact places."""
@@ -56,4 +56,32 @@ class RoiAlign(OnImages):
         return dict(zip(("y", "dx"), map(Expected, passes(x, dy), passes(abs(x), abs(dy)))))
 
 
-RECORDS = [RoiAlign()]
+def _span(first: float, last: float, index: int, bins: int) -> slice:
+    first, last = math.floor(first + 0.5), math.floor(last + 0.5)
+    step = (last - first + 1) / bins
+    return slice(first + math.floor(index * step), first + math.ceil((index + 1) * step))
+
+
+class RoiPooling(RoiAlign):
+    def formula(self, x: Array, dy: Array, rois: Array, spatial_scale: float, **_: Any) -> Results:
+        y, dx, sizes = np.zeros_like(dy), np.zeros(x.size), np.zeros(x.size)
+        numbers = np.arange(x.size).reshape(x.shape)
+        for region, row, column in np.ndindex(len(rois), *dy.shape[2:]):
+            image, (left, top, right, bottom) = (
+                int(rois[region, 0]),
+                rois[region, 1:] * spatial_scale,
+            )
+            down, across = (
+                _span(top, bottom, row, dy.shape[2]),
+                _span(left, right, column, dy.shape[3]),
+            )
+            places = numbers[image, :, down, across].reshape(x.shape[1], -1)
+            if image >= 0 and places.size:
+                best = places[range(len(places)), x.flat[places].argmax(1)]
+                y[region, :, row, column] = x.flat[best]
+                dx[best] += dy[region, :, row, column]
+                sizes[best] += abs(dy[region, :, row, column])
+        return {"y": Expected(y, 0), "dx": Expected(dx.reshape(x.shape), sizes.reshape(x.shape))}
+
+
+RECORDS = [RoiAlign("_contrib_ROIAlign", sample_ratio=2), RoiPooling("ROIPooling")]

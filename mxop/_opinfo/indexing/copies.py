@@ -126,10 +126,22 @@ class Stack(Thin):
         parts = [np.empty(shape, bool)] * 2
         return self.join(parts, **self.own_arguments(shape, arguments)).shape, dtype
 
-    def formula(self, x: Array, dy: Array, second: Array, axis: int) -> Results:
-        dx, dsecond = (part.reshape(x.shape) for part in np.split(dy, 2, axis))
-        results = {"y": self.join([x, second], axis), "dx": dx, "dsecond": dsecond}
+    def formula(self, x: Array, dy: Array, second: Array, **own: Any) -> Results:
+        is_first = self.join([np.ones(x.shape, bool), np.zeros(x.shape, bool)], **own)
+        dx, dsecond = (dy[each].reshape(x.shape) for each in (is_first, ~is_first))
+        results = {"y": self.join([x, second], **own), "dx": dx, "dsecond": dsecond}
         return {name: Expected(values, 0) for name, values in results.items()}
+
+
+class FixedStack(Stack):
+    """hstack and the like, which take no axis."""
+
+    shapes: Table = ((21,), (3, 21), *Thin.shapes)
+    takes_out = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"_npi_{name}", f"_backward_np_{name}", getattr(np, name))
+        self.forms = lambda _: [{}]
 
 
 RECORDS = [
@@ -138,4 +150,5 @@ RECORDS = [
     Stack("stack", "_backward_stack", np.stack),
     Stack("_npi_stack", "_backward_stack", np.stack),
     Stack("_npi_concatenate", "_backward_np_concat", np.concatenate),
+    *map(FixedStack, ["hstack", "column_stack", "dstack"]),
 ]

@@ -263,4 +263,14 @@ RECORDS = [
     ),
     Gather("Pad", "Pad backward", _pad, _pads, **VOLUMES),
     Gather("_npi_pad", "_npi_pad backward", _pad, _numpy_pads),
+    Gather(
+        "_np_roll",
+        None,
+        np.roll,
+        lambda _: [
+            {"shift": 1, "axis": -1},
+            {"shift": -7, "axis": (0, 1)},
+            {"shift": (2, -1), "axis": (-1, 0)},
+        ],
+    ),
 ]

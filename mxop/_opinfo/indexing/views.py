@@ -81,6 +81,10 @@ class Split(View):
     outputs = ("y", "second")
     heads = 2
 
+    @property
+    def takes_out(self) -> bool:
+        return super().takes_out and not self.name.startswith("_npi")
+
     def usable(self, shape: Shape) -> Shape:
         return (max(shape[0], 1), *(max(extent - extent % 2, 2) for extent in shape[1:]))
 
@@ -220,6 +224,12 @@ RECORDS = [
     View("transpose", None, np.transpose, _orders),
     View("_np_transpose", None, np.transpose, _orders),
     View(
+        "_np_moveaxis",
+        None,
+        np.moveaxis,
+        lambda _: [{"source": 0, "destination": -1}, {"source": (-1, 0), "destination": (0, 1)}],
+    ),
+    View(
         "SwapAxis",
         "SwapAxis backward",
         lambda x, dim1, dim2: x.swapaxes(dim1, dim2),
@@ -268,6 +278,12 @@ RECORDS = [
         "_split_v2",
         "_split_v2_backward",
         _halves,
+        lambda shape: [{"axis": 1, "indices": (0, shape[1] // 2)}],
+    ),
+    Split(
+        "_npi_hsplit",
+        "_npi_hsplit_backward",
+        lambda x, **_: _halves(x, 1),
         lambda shape: [{"axis": 1, "indices": (0, shape[1] // 2)}],
     ),
     UpSampling(

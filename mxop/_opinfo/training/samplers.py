@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -21,7 +21,9 @@ class Sampler(Thin):
     def __init__(self, name: str, form: Arguments) -> None:
         super().__init__(name, None, lambda _: [form])
 
-    def stock_function(self, api: Any) -> Callable[..., Any]:
+    def stock_function(self, api: Any) -> Any:
+        if self.name.endswith("_like"):
+            return getattr(api.random, self.name[len("_random_") :])
         draw, is_numpys = super().stock_function(api), self.needs_numpy_shapes
         size = "size" if is_numpys else "shape"
         return lambda x, **given: draw(**{size: x.shape}, **given) + x.zeros_like()
@@ -31,8 +33,8 @@ class Sampler(Thin):
 
 
 RECORDS = [
-    Sampler(prefix + name, form)
-    for prefix in ("_random_", "_npi_")
+    Sampler(pattern.format(name), form)
+    for pattern in ("_random_{}", "_random_{}_like", "_npi_{}")
     for name, form in [
         ("uniform", {"low": 3, "high": 3.0000003}),
         ("normal", {"loc": 3, "scale": 1e-9}),

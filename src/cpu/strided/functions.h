@@ -100,6 +100,16 @@ MXOP_INLINE V Power(V base, V exponent) {
                 [&](int lane) { return std::pow(base[lane], exponent[lane]); });
 }
 
+// With the divisor's sign, and 0 if that is 0, as in stock. Float64 holds the product exactly while
+// the quotient is short.
+MXOP_INLINE V Modulo(V a, V b) {
+  const V rest = InFloat64([](W x, W y) MXOP_INLINE_LAMBDA { return x - Floor(x / y) * y; }, a, b);
+  return Mended(rest, !(Magnitude(a) * 0x1p-24f < Magnitude(b)) | (rest != rest), [&](int lane) {
+    const float own = std::fmod(a[lane], b[lane]);
+    return b[lane] == 0 ? 0 : own != 0 && (own < 0) != (b[lane] < 0) ? own + b[lane] : own;
+  });
+}
+
 // In float64, so that a power of the base gives a whole number.
 MXOP_INLINE V LogToBase(V x, double log_of_base) {
   const auto log = [=](W a) MXOP_INLINE_LAMBDA {

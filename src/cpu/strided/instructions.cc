@@ -58,6 +58,7 @@ void RunInstruction(Opcode opcode, const A* const (&operands)[3], A* out, int64_
     using namespace functions;
     switch (opcode) {
       case Opcode::kPower: MXOP_OF_A_B(Power(a, b));
+      case Opcode::kModulo: MXOP_OF_A_B(Modulo(a, b));
       case Opcode::kLog2: MXOP_OF_A(LogToBase(a, M_LN2));
       case Opcode::kLog10: MXOP_OF_A(LogToBase(a, M_LN10));
       case Opcode::kLog1p: MXOP_OF_A(Log1p(a));

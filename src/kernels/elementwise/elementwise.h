@@ -70,6 +70,23 @@ inline Value Sinh(Value a) {
   return Select(Abs(a) > 80, root * 0.5 * root * Sign(a), (Expm1(a) - Expm1(-a)) * 0.5);
 }
 
+inline Value Log1p(Value a) { return Apply(Opcode::kLog1p, a); }
+
+// Of an odd function, from its value at |a|.
+inline Value Odd(Value a, Value size) { return Select(a > 0, size, Select(a == 0, a, -size)); }
+
+// From here on a^2 + 1 is a^2, which may overflow.
+inline constexpr double kFarFromOne = 1e9;
+
+inline Value Hypotenuse(Value a) { return Select(Abs(a) > kFarFromOne, Abs(a), Sqrt(a * a + 1)); }
+inline Value Leg(Value a) { return Sqrt(a - 1) * Sqrt(a + 1); }  // beside a leg of 1
+
+// log(1 + excess). For a large `size` that is log(2 size), and the excess may have overflowed.
+inline Value Area(Value size, Value excess) {
+  const Value is_far = size > kFarFromOne;
+  return Log1p(Select(is_far, size, excess)) + is_far * M_LN2;
+}
+
 // Halves go away from zero.
 inline Value Round(Value a) {
   const Value whole = Trunc(a);
@@ -120,6 +137,7 @@ MXOP_FUNCTION(kMultiply, a * b, dy * b, dy * a);
 MXOP_FUNCTION(kDivide, a / b, dy / b, -dy * (a / b / b));  // b * b could overflow
 MXOP_FUNCTION(kPower, Power(a, b), dy * (Power(a, LessOne(b)) * b),
               dy * (y * Apply(Opcode::kLog, a)));
+MXOP_FUNCTION(kModulo, Apply(Opcode::kModulo, a, b), dy, -dy * Floor(a / b));
 MXOP_FUNCTION(kMaximum, Apply(Opcode::kMaximum, a, b), dy * (a >= b), dy * (b > a));
 MXOP_FUNCTION(kMinimum, Apply(Opcode::kMinimum, a, b), dy * (b >= a), dy * (a > b));
 MXOP_FUNCTION(kWhere, Select(c, a, b), Select(c, dy, 0), Select(c, 0, dy));
@@ -136,7 +154,7 @@ MXOP_FUNCTION(kExp, Exp(a), dy * y);
 MXOP_FUNCTION(kLog, Apply(Opcode::kLog, a), dy / a);
 MXOP_FUNCTION(kLog2, Apply(Opcode::kLog2, a), dy / a * M_LOG2E);
 MXOP_FUNCTION(kLog10, Apply(Opcode::kLog10, a), dy / a * M_LOG10E);
-MXOP_FUNCTION(kLog1p, Apply(Opcode::kLog1p, a), dy / (a + 1));
+MXOP_FUNCTION(kLog1p, Log1p(a), dy / (a + 1));
 MXOP_FUNCTION(kExpm1, Expm1(a), dy * Exp(a));
 MXOP_FUNCTION(kErf, Apply(Opcode::kErf, a), dy * (Exp(-a * a) * M_2_SQRTPI));
 MXOP_FUNCTION(kLogGamma, Apply(Opcode::kLogGamma, a), dy * Apply(Opcode::kDigamma, a));
@@ -149,6 +167,10 @@ MXOP_FUNCTION(kArccos, Arctan(Sqrt((1 - a) / (a + 1))) * 2, -dy / OtherSide(a));
 MXOP_FUNCTION(kArctan, Arctan(a), dy / (a * a + 1));
 MXOP_FUNCTION(kSinh, Sinh(a), dy * Cosh(a));
 MXOP_FUNCTION(kCosh, Cosh(a), dy * Sinh(a));
+MXOP_FUNCTION(kArcsinh, Odd(a, Area(Abs(a), Abs(a) + a * (a / (Hypotenuse(a) + 1)))),
+              dy / Hypotenuse(a));
+MXOP_FUNCTION(kArccosh, Area(a, a - 1 + Leg(a)), dy / Leg(Abs(a)));
+MXOP_FUNCTION(kArctanh, Odd(a, Log1p(Abs(a) * 2 / (1 - Abs(a))) * 0.5), dy / ((1 - a) * (a + 1)));
 
 // The first keeps NaN. The second is MKLDNN's, which turns it into 0.
 MXOP_FUNCTION(kRelu, Apply(Opcode::kMaximum, a, 0), dy * Select(y == y, y > 0, y));

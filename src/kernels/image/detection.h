@@ -1,4 +1,4 @@
-// ROIAlign, and the suppression of overlapping boxes.
+// ROIAlign, ROIPooling, and the suppression of overlapping boxes.
 #pragma once
 
 #include <vector>
@@ -31,6 +31,22 @@ struct AlignRegions {
     const std::vector<int64_t>& starts;  // of each bin's taps, and the end of the last
     const std::vector<Tap>& taps;
     bool has_channel_per_bin;
+  };
+
+  static void Run(const Args& args, cpu::Context& context);
+};
+
+// Each bin of a region is the first largest of its pixels, in float32. NaN is passed over.
+struct PoolRegions {
+  struct Span {
+    int32_t begin, end;
+  };
+
+  struct Args {
+    Image map, pooled;
+    int32_t* sources;       // like `pooled`: where each lies in a plain map, or -1 in an empty bin
+    const int64_t* images;  // of each region
+    const Span* spans;      // for each region, those of its rows and then of its columns
   };
 
   static void Run(const Args& args, cpu::Context& context);

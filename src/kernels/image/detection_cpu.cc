@@ -2,6 +2,7 @@
 // stock.
 #include "kernels/image/detection.h"
 
+#include <cfloat>
 #include <cmath>
 
 #include "cpu/huge_pages.h"
@@ -187,11 +188,54 @@ void AlignRegions::Run(const Args& args, cpu::Context& context) {
   VisitFloat(args.dtype, [&](auto each) { AlignScalars<decltype(each)>(args, context, threads); });
 }
 
+void PoolRegions::Run(const Args& args, cpu::Context& context) {
+  const Image &map = args.map, &pooled = args.pooled;
+  Image sources = pooled;  // its bits only move
+  sources.data = reinterpret_cast<float*>(args.sources), sources.adds = false;
+  const Grouping grouping = Grouping::Whole(map.channels);
+  const int threads =
+      ThreadsFor(8 * pooled.batch * pooled.channels * pooled.pixels(), context.threads);
+  const int64_t each = map.pixels() + 2 * pooled.pixels();
+  Pixel* const scratch = context.Allocate<Pixel>(threads * each);
+  ForEachTask(map.batch * grouping.vectors(), threads, [&](int64_t task, int thread) {
+    const int64_t image = task / grouping.vectors(), vector = task % grouping.vectors();
+    Pixel *const bins = scratch + thread * each, *const places = bins + pooled.pixels();
+    const Pixel* const x =
+        Plane(map, grouping, image, vector).Read(0, map.pixels(), places + pooled.pixels());
+    Bits32 planes;
+    for (int lane = 0; lane < kPixelLanes; ++lane)
+      planes[lane] = (image * map.channels + vector * kPixelLanes + lane) * map.pixels();
+    for (int64_t region = 0; region < pooled.batch; ++region) {
+      if (args.images[region] != image) continue;
+      const Span* const spans = args.spans + region * (pooled.height + pooled.width);
+      for (int64_t row = 0, bin = 0; row < pooled.height; ++row) {
+        for (int64_t column = 0; column < pooled.width; ++column, ++bin) {
+          const Span down = spans[row], across = spans[pooled.height + column];
+          Pixel largest =
+              Broadcast(down.begin < down.end && across.begin < across.end ? -FLT_MAX : 0);
+          Bits32 source = ~Bits32{};
+          for (int64_t first = down.begin * map.width; first < down.end * map.width;
+               first += map.width) {
+            for (int64_t at = first + across.begin; at < first + across.end; ++at) {
+              source = x[at] > largest ? planes + uint32_t(at) : source;
+              largest = x[at] > largest ? x[at] : largest;
+            }
+          }
+          bins[bin] = largest, places[bin] = Pixel(source);
+        }
+      }
+      Plane(pooled, grouping, region, vector).Write(0, pooled.pixels(), bins);
+      Plane(sources, grouping, region, vector).Write(0, pooled.pixels(), places);
+    }
+  });
+}
+
 void SuppressBoxes::Run(const Args& args, cpu::Context& context) {
   args.dtype == DType::kFloat32 ? Suppress<float>(args, context) : Suppress<double>(args, context);
 }
 
 MXOP_CPU_KERNEL(AlignRegions);
+MXOP_CPU_KERNEL(PoolRegions);
 MXOP_CPU_KERNEL(SuppressBoxes);
 
 }  // namespace mxop

@@ -58,7 +58,8 @@ bool RegisterOnce() {
   if (abi::HasThreadedEngine() && MXNDArrayWaitAll() != 0) {
     throw std::runtime_error(std::string("an earlier operation failed: ") + MXGetLastError());
   }
-  if (IsReplaced("repairs")) RepairAdding();  // first, for the calls that are handed back too
+  // These come first, for the calls that are handed back too.
+  if (IsReplaced("repairs")) RepairGradients(), RepairAdding();
   for (const Operator& op : Operators()) Register(op);
   if (IsReplaced("repairs")) RepairSamplers(), RepairChecks(), RepairReshapes();
   if (IsReplaced("memory_pool")) PoolCpuMemory();

@@ -12,6 +12,7 @@ void RepairAdding();
 void RepairSamplers();
 void RepairChecks();
 void RepairReshapes();
+void RepairGradients();
 
 // One call of stock's kernel, whose arrays may be changed before it runs.
 struct StockCall {

@@ -4,6 +4,7 @@
 
 #include "cpu/simd.h"
 #include "kernels/elementwise/activation.h"
+#include "kernels/training/random.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
@@ -107,6 +108,33 @@ void Curve(Call& call, bool is_backward) {
   map.Run();
 }
 
+// RReLU, whose slopes are its second output. In training they are random, and stock crashes.
+void RandomSlopes(Call& call) {
+  const TShape& shape = call.Input(0).shape;
+  const float low = Float(call.attrs, "lower_bound", 0.125),
+              high = Float(call.attrs, "upper_bound", 0.334);
+  const Tensor slopes = call.WriteHidden(1);
+  float* const data = static_cast<float*>(slopes.data);
+  if (call.context.is_train) {
+    call.Run<DrawSamples>({static_cast<Twister*>(abi::GeneratorsOf(call.context.requested.at(0))),
+                           false, false, data, slopes.shape.size(), low, high - low});
+  } else {
+    std::fill_n(data, slopes.shape.size(), (low + high) / 2);
+  }
+  Map map(call, shape);
+  const Value x = map.Input(0);
+  map.Output(0, Select(x > 0, x, x * map.Input(data, shape)));
+  map.Run();
+}
+
+// Stock's takes the gradient of the slopes for x, and y for the slopes.
+void RandomSlopesBackward(Call& call) {
+  Map map(call, call.Input(0).shape);
+  const Value dy = map.Input(0);
+  map.Output(0, Select(map.Input(2) > 0, dy, dy * map.Input(4)));
+  map.Run();
+}
+
 StockActivation LeakyKind(const Call& call) {
   return ActType(call.attrs) == "prelu" ? StockActivation::kPrelu : StockActivation::kLeaky;
 }
@@ -119,7 +147,13 @@ bool SupportsLeakyRelu(const Call& call, int data) {
     if (!is_float32) return call.Decline("it is a GELU, ELU or SELU that is not float32");
     return IsMappable(call, call.Input(data).shape);
   }
-  if (ActType(call.attrs) != "prelu") return call.Decline("its act_type is rrelu");
+  if (ActType(call.attrs) == "rrelu") {
+    if (call.IsAllFloat32() && IsMappable(call, call.Input(0).shape)) return true;
+    if ((data || call.context.is_train) && call.Input(0).shape.Size() > 0)
+      Refuse(call.attrs,
+             "to train with act_type rrelu, data must be float32 with at most six axes");
+    return false;
+  }
   const TShape &shape = call.Input(data).shape, &slopes = call.Input(data + 1).shape;
   const bool fits = slopes.ndim() == 1 && shape.ndim() >= 1 &&
                     (slopes[0] == 1 || (shape.ndim() >= 2 && slopes[0] == shape[1]));
@@ -128,17 +162,26 @@ bool SupportsLeakyRelu(const Call& call, int data) {
 
 void DefineLeakyRelu(Definition& definition) {
   definition.forward = [](Call& call) {
+    if (ActType(call.attrs) == "rrelu") return RandomSlopes(call);
     IsCurved(call) ? Curve(call, false) : Forward(LeakyKind(call), call);
   };
   definition.backward = [](Call& call) {
     call.CheckGradient(call.Input(1).shape, call.Input(1).dtype);
+    if (ActType(call.attrs) == "rrelu") return RandomSlopesBackward(call);
     IsCurved(call) ? Curve(call, true) : Backward(LeakyKind(call), call);
   };
   definition.supports = SupportsLeakyRelu;
   // Stock's result has the layout of the first input, which is x or dy. Its PReLU and SELU are not
   // MKLDNN's.
   definition.blocked_in_stock = [](const Call& call, int) {
-    return ActType(call.attrs) != "prelu" && ActType(call.attrs) != "selu" && call.IsBlocked(0);
+    const std::string_view type = ActType(call.attrs);
+    return type != "prelu" && type != "selu" && type != "rrelu" && call.IsBlocked(0);
+  };
+  definition.adjust = [](nnvm::Op& op, nnvm::Op&) {
+    abi::SetAttribute<mxnet::FResourceRequest>(op, "FResourceRequest", [](const auto& attrs) {
+      return std::vector<mxnet::ResourceRequest>(ActType(attrs) == "rrelu",
+                                                 mxnet::ResourceRequest::kParallelRandom);
+    });
   };
   definition.backward_data = 1;
   definition.on_gpus = false;

@@ -46,6 +46,10 @@ const auto& kFamilies = *new std::vector<Family>{
     {&kPower, {a, b}, {"_npi_power"}, "_backward_npi_broadcast_power", {a, b}},
     {&kPower, {a}, {"_power_scalar", "_npi_power_scalar"}, "_backward_power_scalar", {a}},
     {&kPower, {b}, {"_rpower_scalar", "_npi_rpower_scalar"}, "_backward_rpower_scalar", {y}},
+    {&kModulo, {a, b}, {"_mod"}, "_backward_mod", {a, b}},
+    {&kModulo, {a, b}, {"broadcast_mod"}, "_backward_broadcast_mod", {a, b}},
+    {&kModulo, {a, b}, {"_npi_mod"}, "_backward_npi_broadcast_mod", {a, b}},
+    {&kModulo, {a}, {"_mod_scalar", "_npi_mod_scalar"}, "_backward_mod_scalar", {a}},
     {&kMaximum, {a, b}, {"_maximum"}, "_backward_maximum", {a, b}},
     {&kMaximum, {a, b}, {"broadcast_maximum"}, "_backward_broadcast_maximum", {a, b}},
     {&kMaximum, {a}, {"_maximum_scalar"}, "_backward_maximum_scalar", {a}},
@@ -54,6 +58,9 @@ const auto& kFamilies = *new std::vector<Family>{
     {&kMinimum, {a}, {"_minimum_scalar"}, "_backward_minimum_scalar", {a}},
     {&kWhere, {c, a, b}, {"where"}, "_backward_where", {c}},
     {&kWhere, {c, a, b}, {"_npi_where"}, "_backward_np_where", {c}},
+    // Stock has the names of these two's gradients the wrong way round: see repairs/gradients.cc.
+    {&kWhere, {c, b}, {"_npi_where_lscalar"}},
+    {&kWhere, {c, a}, {"_npi_where_rscalar"}, "_backward_np_where_lscalar", {c}},
     {&kNegative, {a}, {"negative", "_npi_negative"}},
     {&kAbs, {a}, {"abs", "_npi_absolute"}, "_backward_abs", {a}},
     {&kSquare, {a}, {"square", "_npi_square"}, "_backward_square", {a}},
@@ -75,6 +82,9 @@ const auto& kFamilies = *new std::vector<Family>{
     {&kArctan, {a}, {"arctan", "_npi_arctan"}, "_backward_arctan", {a}},
     {&kSinh, {a}, {"sinh", "_npi_sinh"}, "_backward_sinh", {a}},
     {&kCosh, {a}, {"cosh", "_npi_cosh"}, "_backward_cosh", {a}},
+    {&kArcsinh, {a}, {"arcsinh", "_npi_arcsinh"}, "_backward_arcsinh", {a}},
+    {&kArccosh, {a}, {"arccosh", "_npi_arccosh"}, "_backward_arccosh", {a}},
+    {&kArctanh, {a}, {"arctanh", "_npi_arctanh"}, "_backward_arctanh", {a}},
     {&kErf, {a}, {"erf"}, "_backward_erf", {a}},
     {&kLogGamma, {a}, {"gammaln"}, "_backward_gammaln", {a}},
     {&kSmoothL1, {a}, {"smooth_l1"}, "_backward_smooth_l1", {a}},
@@ -106,10 +116,11 @@ const auto& kFamilies = *new std::vector<Family>{
 };
 // clang-format on
 
-const Function& FunctionOf(const Family& family, const NodeAttrs& attrs) {
+// Only in float32 is Activation's ReLU MKLDNN's.
+const Function& FunctionOf(const Family& family, const NodeAttrs& attrs, int dtype) {
   if (family.function) return *family.function;
   const std::string_view type = Text(attrs, "act_type");
-  if (type == "relu") return UsesMkldnn() ? kQuietRelu : kRelu;
+  if (type == "relu") return UsesMkldnn() && dtype == mshadow::kFloat32 ? kQuietRelu : kRelu;
   return type == "sigmoid"    ? kSigmoid
          : type == "tanh"     ? kTanh
          : type == "softrelu" ? kSoftplus
@@ -157,7 +168,7 @@ bool TakesFloat64(const Family& family, const Call& call) {
               scalar = program.Constant(ScalarOf(call, mshadow::kFloat64));
   Terms terms{scalar, scalar, scalar, input, input};
   for (const Term term : family.operands) terms.*term = input;
-  const Function& function = FunctionOf(family, call.attrs);
+  const Function& function = FunctionOf(family, call.attrs, mshadow::kFloat64);
   function.forward(terms);
   if (function.backward) function.backward(terms);
   return program.TakesFloat64() || call.Decline("stock's is as fast in float64");
@@ -168,9 +179,6 @@ bool Supports(const Call& call, const Form& form) {
   const TShape& shape = SpaceOf(call, is_backward);
   if (!IsMappable(call, shape)) return false;
   const int dtype = DTypeOf(call, is_backward);
-  // Only in float32 is its ReLU MKLDNN's.
-  if (dtype != mshadow::kFloat32 && !family.function)
-    return call.Decline("it is an Activation that is not float32");
   if (dtype > mshadow::kFloat16) return call.Decline("its data is not float16, float32 or float64");
   if (dtype == mshadow::kFloat16 && is_backward) return call.Decline("it is a gradient in float16");
   if (dtype == mshadow::kFloat64 && !TakesFloat64(family, call)) return false;
@@ -193,11 +201,12 @@ bool Supports(const Call& call, const Form& form) {
 
 void Run(Call& call, const Form& form) {
   const auto& [family, is_backward, broadcasts] = form;
-  const Function& function = FunctionOf(family, call.attrs);
+  const int dtype = DTypeOf(call, is_backward);
+  const Function& function = FunctionOf(family, call.attrs, dtype);
   const TShape& shape = SpaceOf(call, is_backward);
   Map map(call, shape);
   TShape rows;
-  const Value scalar = map.program.Constant(ScalarOf(call, DTypeOf(call, is_backward)));
+  const Value scalar = map.program.Constant(ScalarOf(call, dtype));
   Terms terms{scalar, scalar, scalar, scalar, scalar};
   bool has_y = false;
   for (int k = is_backward; k < call.input_count; ++k) {
@@ -304,13 +313,30 @@ void DefineDivSqrtDim(Definition& definition) {
   definition.on_gpus = false;
 }
 
+// ---- np.where between two numbers, as for a mask
+
+void DefineWhereOfNumbers(Definition& definition) {
+  definition.forward = [](Call& call) {
+    Map map(call, call.Result(0).shape);
+    map.Output(0,
+               Select(map.Input(0), AnyNumber(call.attrs, "x", 0), AnyNumber(call.attrs, "y", 0)));
+    map.Run();
+  };
+  definition.supports = [](const Call& call, int) {
+    const auto [shape, dtype] = call.Input(0);
+    return IsMappable(call, shape) && (dtype == mshadow::kBool || call.IsAllFloat32());
+  };
+  definition.on_gpus = false;
+}
+
 void Add(const Family& family, const char* name, bool is_backward) {
   const Form form(family, name, is_backward);
   // These are the ones that stock runs in MKLDNN.
   const bool keeps_layouts = !family.function || name == std::string_view("elemwise_add");
   const auto as_function = [&family](const NodeAttrs& attrs) {
     const float scalar = AnyNumber(attrs, "scalar", 1);
-    return Elementwise{&FunctionOf(family, attrs), family.operands, scalar, scalar, scalar};
+    return Elementwise{&FunctionOf(family, attrs, mshadow::kFloat32), family.operands, scalar,
+                       scalar, scalar};
   };
   const Traits traits{.layouts = keeps_layouts ? Layouts::kPassesOn : Layouts::kUnknown,
                       .all_inputs_are_data = true,
@@ -330,6 +356,9 @@ void Add(const Family& family, const char* name, bool is_backward) {
 }();
 
 const Registrar kAddN({.name = "add_n", .define = DefineAddN, .feature = "elementwise"});
+const Registrar kWhereOfNumbers({.name = "_npi_where_scalar2",
+                                 .define = DefineWhereOfNumbers,
+                                 .feature = "elementwise"});
 const Registrar kDivSqrtDim({.name = "_contrib_div_sqrt_dim",
                              .define = DefineDivSqrtDim,
                              .feature = "elementwise"});

@@ -11,8 +11,8 @@ namespace {
 using mxnet::TShape;
 
 struct Form {
-  bool joins;  // the inputs into the first output, or else splits the first input
-  const char* axis_name;
+  bool joins;             // the inputs into the first output, or else splits the first input
+  const char* axis_name;  // null for hstack and the like, which fall back on the last axis
   int default_axis;
 
   Call::Array Whole(const Call& call) const { return joins ? call.Result(0) : call.Input(0); }
@@ -21,6 +21,7 @@ struct Form {
 
   // numpy's concatenate flattens its inputs if it has no axis.
   int AxisOf(const Call& call) const {
+    if (!axis_name) return std::min(default_axis, Whole(call).shape.ndim() - 1);
     if (Text(call.attrs, axis_name) == "None") return 0;
     return Axis(call.attrs, Whole(call).shape, default_axis, axis_name);
   }
@@ -56,7 +57,7 @@ bool Supports(const Call& call, const Form& form) {
   int64_t size = 0;
   for (int k = 0; k < form.PartCount(call); ++k) {
     const Call::Array part = form.Part(call, k);
-    if (part.dtype != dtype || part.shape.ndim() < axis || Product(part.shape, 0, axis) != rows)
+    if (part.dtype != dtype || Product(part.shape, 0, std::min(axis, part.shape.ndim())) != rows)
       return false;
     if (k < int(starts.size()) && starts[k] * unit != size) return false;
     size += part.shape.Size();
@@ -94,6 +95,13 @@ void Define(Form form, Definition& definition) {
   definition.supports = [form](const Call& call, int) { return Supports(call, form); };
   definition.blocked_in_stock = [](const Call&, int) { return true; };  // as SharedBlock says
   definition.on_gpus = false;
+  if (form.axis_name || !definition.infer_shape) return;
+  // Stock's rules for hstack and dstack erase their inputs' lengths, which the gradient then lacks.
+  definition.infer_shape = [stock = definition.infer_shape](const auto& attrs, auto* in,
+                                                            auto* out) {
+    mxnet::ShapeVector copy = *in;
+    return stock(attrs, mxnet::shape_is_known(copy) ? &copy : in, out);
+  };
 }
 
 void DefineSliceChannel(Definition& definition) {
@@ -126,6 +134,10 @@ void DefineSliceChannel(Definition& definition) {
   add({true, "axis", 0}, {"_npi_concatenate"}, "_backward_np_concat");
   add({true, "axis", 0}, {"stack", "_npi_stack"}, "_backward_stack");
   add({false, "axis", 1}, {"_split_v2"}, "_split_v2_backward");
+  add({true, nullptr, 1}, {"_npi_hstack"}, "_backward_np_hstack");
+  add({true, nullptr, 1}, {"_npi_column_stack"}, "_backward_np_column_stack");
+  add({true, nullptr, 2}, {"_npi_dstack"}, "_backward_np_dstack");
+  add({false, nullptr, 1}, {"_npi_hsplit"}, "_npi_hsplit_backward");
   Registrar({.name = "SliceChannel",
              .backward = "_backward_SliceChannel",
              .define = DefineSliceChannel,

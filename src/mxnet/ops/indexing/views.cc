@@ -74,6 +74,18 @@ StridedView Swapped(const NodeAttrs& attrs, const TShape& x, const TShape&) {
   return Permuted(x, axes);
 }
 
+StridedView Moved(const NodeAttrs& attrs, const TShape& x, const TShape&) {
+  const std::vector<int64_t> from = Integers(attrs, "source"), to = Integers(attrs, "destination");
+  const auto from_front = [&](int64_t axis) { return axis + (axis < 0) * x.ndim(); };
+  std::vector<int64_t> axes(x.ndim(), kNone);
+  for (size_t k = 0; k < from.size(); ++k) axes.at(from_front(to.at(k))) = from_front(from[k]);
+  for (const int64_t axis : AxesOf(x)) {
+    if (!std::count(axes.begin(), axes.end(), axis))
+      *std::min_element(axes.begin(), axes.end()) = axis;
+  }
+  return Permuted(x, axes);
+}
+
 StridedView Repeated(const NodeAttrs& attrs, const TShape& x, const TShape& y) {
   const int64_t inner = IsGiven(attrs, "axis") ? StrideOf(x, Axis(attrs, x, 0)) : 1;
   StridedView view;
@@ -291,6 +303,7 @@ void DefineSwapAxis(Definition& definition) {
   add(SliceAxis, {"slice_axis"}, "_backward_slice_axis");
   add(Corner, {"slice_like"}, "_backward_slice_like");
   add(Transposed, {"transpose", "_np_transpose"});
+  add(Moved, {"_np_moveaxis"});
   add(Flipped, {"reverse", "_backward_reverse", "_npi_flip", "_backward_npi_flip"});
   add(DepthToSpace, {"depth_to_space"});
   add(SpaceToDepth, {"space_to_depth"});

@@ -73,7 +73,7 @@ Lengths LengthsOf(Call& call, int input) {
 
 SoftmaxArgs ArgsOf(Call& call, int x, bool is_log, Lengths lengths) {
   const TShape& shape = call.Input(x).shape;
-  const int axis = Axis(call.attrs, shape, -1);
+  const int axis = Axis(call.attrs, shape, Text(call.attrs, "mode") == "channel" ? 1 : -1);
   const View view{1, Product(shape, 0, axis), shape[axis], Product(shape, axis + 1, shape.ndim())};
   const DType dtype = DType(call.Input(x).dtype), out_dtype = DType(call.Result(0).dtype);
   // An output of another dtype is no place to reorder an input into.
@@ -112,7 +112,22 @@ void Define(Definition& definition) {
   definition.backward_data = 1;
 }
 
+// An older name, whose `mode` gives the axis. Stock's gradient is along axis 1 in either mode.
+void DefineActivation(Definition& definition) {
+  definition.forward = Forward<false>;
+  definition.backward = Backward<false>;
+  definition.supports = [](const Call& call, int) {
+    const int least = Text(call.attrs, "mode") == "channel" ? 3 : 1;
+    return call.IsAllFloat32() && call.Result(0).shape.ndim() >= least;
+  };
+  definition.on_gpus = false;
+}
+
 }  // namespace
+
+const Registrar kSoftmaxActivation({.name = "SoftmaxActivation",
+                                    .backward = "_backward_SoftmaxActivation",
+                                    .define = DefineActivation});
 
 const Registrar kSoftmax(
     {.name = "softmax",

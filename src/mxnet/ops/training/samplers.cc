@@ -18,19 +18,18 @@ struct Sampler {
 };
 
 constexpr Sampler kSamplers[] = {
-    {"_random_uniform", false, false},
-    {"_random_normal", true, false},
-    {"_npi_uniform", false, true},
-    {"_npi_normal", true, true},
+    {"_random_uniform", false, false},      {"_random_normal", true, false},
+    {"_random_uniform_like", false, false}, {"_random_normal_like", true, false},
+    {"_npi_uniform", false, true},          {"_npi_normal", true, true},
 };
 
 void Define(const Sampler& sampler, Definition& definition) {
   definition.supports = [&](const Call& call, int) {
-    if (call.input_count) return call.Decline("its parameters are arrays");
+    if (sampler.is_numpys && call.input_count) return call.Decline("its parameters are arrays");
     if (call.Result(0).shape.Size() == 0) return call.Decline("it is empty");
     if (call.requests[0] == mxnet::kNullOp) return call.Decline("nothing reads it");
-    return call.IsAllFloat32() &&
-           (sampler.ParametersOf(call.attrs).second > 0 || call.Decline("it has no spread"));
+    if (call.Result(0).dtype != mshadow::kFloat32) return call.Decline("it is not float32");
+    return sampler.ParametersOf(call.attrs).second > 0 || call.Decline("it has no spread");
   };
   definition.forward = [&](Call& call) {
     const mxnet::Resource& resource = call.context.requested.at(0);
