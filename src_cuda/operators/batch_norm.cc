@@ -41,6 +41,7 @@ void TestBatchNorm(Fixture& fixture) {
 void TestCudnn(Fixture& fixture) {
   BatchNormArgs args = ForwardArgs(fixture);
   args.unbiased = args.cudnn = true;
+  args.frozen &= args.operands.view.inner > 1;  // cuDNN gets no inference with the channels last
   if (fixture.Either()) args.gamma = nullptr;
   RunOnBoth<BatchNormForward>(fixture, args, CudnnWork(BatchNormForward(), args, fixture.stream));
   if (args.frozen) return;

@@ -102,7 +102,9 @@ def test_cudnn_sees_every_axis_as_four_dimensions_in_stocks_mode():
     assert calls((2, 3, 4, 5), axis=1) == ["NCHW 2 3 1 20 persistent"] * 2
     assert calls((2, 3, 4, 5), axis=2) == ["NCHW 6 4 1 5 persistent"] * 2
     assert calls((2, 3, 4, 5), "float16", axis=3) == ["NHWC 1 5 1 24 persistent"] * 2
-    assert calls((32, 56, 56, 1), axis=-1, train=False) == ["NHWC 2 1 196 256 spatial"]
+    assert calls((32, 56, 56, 1), axis=-1) == ["NHWC 2 1 196 256 persistent"] * 2
+    assert calls((2, 3, 4, 5), axis=2, train=False) == ["NCHW 6 4 1 5 spatial"]
+    assert calls((2, 3, 4, 5), axis=3, train=False) == []
     assert calls((9, 4), requests=dict(x="add", gamma="null")) == ["NHWC 1 4 1 9 persistent"]
     os.environ["HOST_CUDNN_RESERVE"] = "64"  # which nothing could keep until the backward pass
     assert calls((9, 4)) == ["NHWC 1 4 1 9 spatial"] * 2

@@ -49,7 +49,7 @@ def _should_use_cudnn(given, arrays, arguments, backward):
     batch, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     suits = all(array.address % 16 == 0 for array in arrays.values()) and math.prod(shape) > 0
     has_pass = not backward or (given.train and given.requests.get("x", "write") == "write")
-    if not (suits and has_pass) or (given.train and batch * inner == 1):
+    if not (suits and has_pass) or (batch * inner if given.train else inner) == 1:
         return False
     return batch <= (880_801 if given.train else 65_535) or (None if inner == 1 else False)
 
