@@ -79,3 +79,15 @@ def check_embedded_words():
         y = 3, 20, (length + seed % 2 * 2 - size) // stride + 1, 1
         arguments = {"kernel": (size, width), "stride": (stride, 2), "pad": (seed % 2, 0)}
         check((*shapes, y), arguments, seed=seed)
+
+
+def check_tiny_maps():
+    """Most taps never meet an input."""
+    for seed in range(24):
+        rank, size, length = [(3, 3, 1), (2, 5, 1), (2, 7, 1), (2, 11, 2)][seed % 4]
+        groups, inputs, outputs = 1 + seed % 3 // 2, [5, 140, 32][seed % 3], [20, 33][seed // 12]
+        x, y = ((2, groups * each, *[length] * rank) for each in (inputs, outputs))
+        shapes = x, (groups * outputs, inputs, *[size] * rank), y
+        arguments = {"kernel": (size,) * rank, "pad": (size // 2,) * rank, "num_group": groups}
+        arguments.update(stride=(1,) * rank, dilate=(1,) * rank)
+        check(shapes, arguments, (0,) * rank if seed % 5 == 0 else None, seed)

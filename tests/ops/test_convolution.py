@@ -68,6 +68,11 @@ def test_each_kernel_on_every_kind_of_window(kernel):
 
 
 @pytest.mark.kernels
+def test_a_window_that_lies_mostly_in_the_padding():
+    run_with_kernel("direct", "import convolution_kernels; convolution_kernels.check_tiny_maps()")
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("outputs", [64, 61])
 @pytest.mark.parametrize("no_data", [0, -9999, -1e7, 1e20, 3e36, np.nan, -np.inf])
 def test_an_output_depends_only_on_its_own_window(rng, no_data, outputs):

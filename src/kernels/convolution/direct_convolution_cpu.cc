@@ -132,7 +132,15 @@ class Direct {
       const int64_t lanes = reading_.outputs - first, out_stride = reading_.out_stride,
                     in_stride = reading_.in_stride;
       const float* from = args_.weight + reading_.WeightAt(group, first, channels.begin);
-      if (places_) {
+      if (!live_taps_.empty()) {
+        for (int64_t c = 0; c < count; ++c, from += in_stride) {
+          for (const int64_t tap : live_taps_) {
+            float* const own = reinterpret_cast<float*>(to + tap * tap_step + c * kTileVectors);
+            for (int lane = 0; lane < kPixelLanes; ++lane)
+              own[lane] = lane < lanes ? from[lane * out_stride + tap * reading_.tap_stride] : 0;
+          }
+        }
+      } else if (places_) {
         TransposeRows(from, out_stride, lanes, count * taps, to, places_);
       } else if (in_stride == 1) {
         for (int64_t tap = 0; tap < taps; ++tap, from += reading_.tap_stride)
@@ -209,7 +217,7 @@ class Direct {
     const int64_t slot = at % kept_panels_, first_row = first_image * to_.pixels() + rows.begin;
     const int vectors = std::min<int64_t>(vectors_ - panel * kTileVectors, kTileVectors);
     const bool packs = !keeps_ || std::exchange(scratch.panels[slot], at) != at;
-    if (packs && at + 1 < panels_) {
+    if (packs && at + 1 < panels_ && live_taps_.empty()) {
       scratch.weights = WeightsOf(group, panel + 1,
                                   kept_panels_ > 1 ? rows.size() : source_.at_once * to_.pixels());
     }
@@ -275,6 +283,7 @@ class Direct {
   const Reading& reading_ = source_.reading;
   const Image& to_ = reading_.to;
   const Windows windows_{reading_};
+  const std::vector<int64_t> live_taps_ = FewLiveTaps(reading_.sides);
   const Grouping of_output_ = Grouping::Whole(to_.channels, args_.groups);
   const Finisher finisher_{args_.epilogue, of_output_};
   // Of a group: the channels and the terms of a sum, and the channels that are packed at a time.

@@ -77,6 +77,22 @@ struct Side {
   int64_t inputs, outputs;
 };
 
+// The taps that ever meet an input, if they are so few that picking out their weights is quicker
+// than transposing them all. Otherwise none.
+inline std::vector<int64_t> FewLiveTaps(const std::array<Side, 3>& sides) {
+  const auto& [slices, rows, columns] = sides;
+  const int64_t across = columns.window.size, area = rows.window.size * across;
+  const int64_t taps = slices.window.size * area;
+  std::vector<int64_t> live;
+  for (int64_t tap = 0; taps >= 12 && tap < taps; ++tap) {
+    if (slices.RunOf(tap / area).count && rows.RunOf(tap % area / across).count &&
+        columns.RunOf(tap % across).count)
+      live.push_back(tap);
+    if (12 * int64_t(live.size()) > taps) return {};
+  }
+  return live;
+}
+
 // Whether the direct kernels should multiply a padded copy, and not skip the padding tap by tap.
 // Skipping costs each tap as much as some more channels. `useful` is the share that is no padding.
 inline bool RepaysPadding(int64_t inputs, int64_t taps, double useful, bool in_bfloat16) {

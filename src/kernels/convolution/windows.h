@@ -159,13 +159,17 @@ class Source {
           side.window.pad += side.is_turned ? margins_[k] : -margins_[k];
       may_pad &= side.out_step() == 1;
     }
+    // Copying a line takes about as long as skipping the padding at 16 taps.
+    const int64_t lines =
+        DivideUp(given.inputs, given_.block) * padded.sides[0].inputs * padded.sides[1].inputs;
+    may_pad &= pairs || 16 * lines < products * DivideUp(given.outputs, kPanelLanes);
     is_padded = may_pad && RepaysPadding(given.inputs, given.taps, useful, pairs);
     if (is_padded) {
       reading = padded;
       reading.from.height = padded.sides[0].inputs * padded.sides[1].inputs;
       reading.from.width = padded.sides[2].inputs;
     }
-    if (!pairs && may_block && RepaysThinning(given)) {
+    if (may_block && RepaysThinning(given)) {
       thinned_ = given.sides;
       for (Side& side : reading.sides) side = {{}, false, side.outputs, side.outputs};
       reading.from.height = given.to.height, reading.from.width = given.to.width;
@@ -215,18 +219,21 @@ class Source {
            given.outputs >= 32 && std::none_of(given.sides.begin(), given.sides.end(), has_padding);
   }
 
-  void Thin(const Plane& from, Range lines, Pixel* to) const {
+  void Thin(const Plane& low, const Plane& high, Range lines, Pixel* to) const {
     const auto& [slices, rows, columns] = *thinned_;
     const int64_t step = columns.in_step(), most = DivideUp(kRun, step);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t source = line / rows.outputs * slices.in_step() * rows.inputs +
                              line % rows.outputs * rows.in_step();
       for (int64_t at = 0; at < columns.outputs; at += most) {
-        Pixel scratch[kRun];
+        Pixel scratch[2][kRun];
         const int64_t count = std::min(most, columns.outputs - at);
-        const Pixel* const own =
-            from.Read(source * columns.inputs + at * step, (count - 1) * step + 1, scratch);
-        for (int64_t j = 0; j < count; ++j) to[line * columns.outputs + at + j] = own[j * step];
+        const int64_t first = source * columns.inputs + at * step, span = (count - 1) * step + 1;
+        const Pixel* const a = low.Read(first, span, scratch[0]);
+        const Pixel* const b = pairs_ ? high.Read(first, span, scratch[1]) : nullptr;
+        Pixel* const own = to + line * columns.outputs + at;
+        for (int64_t j = 0; j < count; ++j)
+          own[j] = b ? PairNeighbours(a[j * step], b[j * step]) : a[j * step];
       }
     }
   }
@@ -246,8 +253,8 @@ class Source {
     // A last half that no channel fills repeats the first.
     const Grouping all = Grouping::Whole(given_.channels);
     const Plane low(given_, all, image, plane << pairs_);
-    if (thinned_) return Thin(low, part, reinterpret_cast<Pixel*>(to));
     const Plane high(given_, all, image, std::min((plane << pairs_) + 1, all.vectors() - 1));
+    if (thinned_) return Thin(low, high, part, reinterpret_cast<Pixel*>(to));
     copy_all([&](int64_t first, int64_t count, float* floats) {
       Pixel* const own = reinterpret_cast<Pixel*>(floats);
       if (!pairs_) return void(low.Read(first, count, own));

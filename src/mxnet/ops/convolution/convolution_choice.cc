@@ -99,7 +99,7 @@ bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights
 // For one pixel, stock's plain product reads many weights once where they lie. Ours would pack them
 // all, even those that meet only padding.
 bool IsMatrixTimesVector(const Times& times) {
-  return kPreferred <= Algorithm::kStock && times.rows == 1 && times.useful < 0.2 &&
+  return kPreferred <= Algorithm::kStock && times.rows == 1 && times.useful < 0.2 && !times.live &&
          times.weights > 1 << 17 && (times.shape.BlockInStock(true) == 1 || times.taps >= 25);
 }
 

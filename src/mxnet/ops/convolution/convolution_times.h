@@ -40,7 +40,8 @@ struct Times {
     const double windows = vectors * rows * taps * (is_padded ? 1 : useful);
     const double products = share * windows * read, results = vectors * written_pixels;
     // Threads that share one panel both pack it, and a plain result has to be transposed.
-    const double packed = vectors * taps * read * (weights > 1 << 16 || is_weights ? 2.1 : 1) *
+    const double packed = vectors * (live && !is_weights ? 6 * live : taps) * read *
+                          (weights > 1 << 16 || is_weights ? 2.1 : 1) *
                           (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_odd = int64_t(Vectors(written)) % 2;  // the last panel is then half empty
     const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
@@ -271,6 +272,7 @@ struct Times {
   const double lanes = Lanes(), images = shape.batch, groups = shape.groups, taps = shape.taps;
   const double useful = 1 - shape.useless, rows = images * shape.y_pixels,
                depth = shape.inputs * taps;
+  const double live = FewLiveTaps(shape.sides).size();
   const double strides =
       shape.sides[0].window.stride * shape.sides[1].window.stride * shape.sides[2].window.stride;
   const bool has_phases = is_turned && strides > 1;
