@@ -92,13 +92,13 @@ struct Times {
     const double of_data = transformed * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs);
     const double of_weights = transformed * inputs * filters;
     return Total({
-        {products * !is_weights, 0.115, 0.1},
+        {products * !is_weights, 0.1, 0.1},
         {products * is_weights, 0.14, 0.12},
         {products * (bytes > 1e6), 0.05, 0.015},
-        {of_data * !is_weights * !has_phases, 2, 1.1},
-        {of_data * has_phases, 2, 0.86},  // which mostly share it
+        {of_data * !is_weights * !has_phases, 1.7, 1.1},
+        {of_data * has_phases, 1.5, 0.86},  // which mostly share it
         {of_data * is_weights, 2.6, 1},
-        {of_weights * !is_weights, 1.1, 0.96},
+        {of_weights * !is_weights, 1, 0.96},
         {of_weights * is_weights, 1.7, 1.5},
         {of_data * (tiles <= 64), 0, 1.5},
         {std::min(of_data, 3e4), 0, 2.4},
