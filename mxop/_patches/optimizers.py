@@ -29,6 +29,10 @@ class Rule(enum.IntEnum):
     NESTEROV = 2
     ADAM = 3
     ADAMW = 4
+    RMSPROP = 5
+    ADAGRAD = 6
+    ADADELTA = 7
+    ADAMAX = 8
 
 
 RULES = {
@@ -36,6 +40,18 @@ RULES = {
     (STOCK, "NAG"): Rule.NESTEROV,
     (STOCK, "Adam"): Rule.ADAM,
     (GLUONNLP, "BERTAdam"): Rule.ADAMW,
+    (STOCK, "RMSProp"): Rule.RMSPROP,
+    (STOCK, "AdaGrad"): Rule.ADAGRAD,
+    (STOCK, "AdaDelta"): Rule.ADADELTA,
+    (STOCK, "Adamax"): Rule.ADAMAX,
+}
+# The rules whose master weights come before their states, and how many states they have.
+STATES_AFTER_MASTER = {
+    Rule.ADAM: 2,
+    Rule.RMSPROP: 1,
+    Rule.ADAGRAD: 1,
+    Rule.ADADELTA: 2,
+    Rule.ADAMAX: 2,
 }
 
 
@@ -87,6 +103,14 @@ def why_stock(updater: Any) -> str | None:
         return "a method of the optimizer was replaced"
     if not all(isinstance(each, Real) for each in (*_numbers(optimizer, rule), optimizer.wd)):
         return "a setting of the optimizer is not a number"
+    if rule == Rule.RMSPROP and (optimizer.centered or optimizer.clip_weights):
+        return "RMSProp is centered, or clips the weights"
+    if (
+        rule >= Rule.ADAGRAD
+        and optimizer.clip_gradient is not None
+        and optimizer.clip_gradient <= 0
+    ):
+        return "clip_gradient is not positive"  # which these do not take for none
     if mx.autograd.is_recording():
         return "autograd is recording"
     if rule == Rule.ADAMW:  # one at a time, it also overwrites the gradients
@@ -106,6 +130,14 @@ def _numbers(optimizer: Any, rule: Rule) -> tuple[float, ...]:
     clip = optimizer.clip_gradient or -1
     if rule < Rule.ADAM:
         return rescale, clip, optimizer.momentum, 0, 0
+    if rule == Rule.RMSPROP:
+        return rescale, clip, optimizer.gamma1, 0, optimizer.epsilon
+    if rule == Rule.ADAGRAD:
+        return rescale, clip, 0, 0, optimizer.float_stable_eps
+    if rule == Rule.ADADELTA:
+        return rescale, clip, optimizer.rho, 1 - optimizer.rho, optimizer.epsilon
+    if rule == Rule.ADAMAX:
+        return rescale, clip, optimizer.beta1, optimizer.beta2, 0
     return rescale, clip, optimizer.beta1, optimizer.beta2, optimizer.epsilon
 
 
@@ -137,18 +169,22 @@ def _list_handles(
     rule: Rule, weights: Sequence[NDArray], gradients: Sequence[NDArray], states: Sequence[Any]
 ) -> array[int]:
     handles: list[int] = []
+    before_master = STATES_AFTER_MASTER.get(rule)
     for weight, gradient, state in zip(weights, gradients, states):
         # The two usual kinds of state are spelt out, for models with thousands of parameters.
         if type(state) is NDArray:
             handles += weight.handle.value, gradient.handle.value, state.handle.value, 0, 0
         elif (
-            type(state) is tuple and len(state) == 2 and type(state[0]) is type(state[1]) is NDArray
+            type(state) is tuple
+            and len(state) == 2
+            and type(state[0]) is type(state[1]) is NDArray
+            and before_master != 1
         ):
             first, second = state[0].handle.value, state[1].handle.value
             handles += weight.handle.value, gradient.handle.value, first, second, 0
         else:
             rest = _flattened(state)
-            if rule == Rule.ADAM and len(rest) == 3:  # its master weights come first
+            if len(rest) - 1 == before_master:
                 rest.append(rest.pop(0))
             listed = [each.handle.value for each in (weight, gradient, *rest)]
             handles += (*listed, 0, 0, 0)[:ARRAYS_PER_PARAMETER]
@@ -170,9 +206,12 @@ def _groups(updater: Any, weights: Sequence[NDArray], taken: bytes) -> list[list
     return [same[at : at + size] for same in by_dtype.values() for at in range(0, len(same), size)]
 
 
-def _corrected_for_bias(optimizer: Any, indices: list[int], lrs: list[float]) -> list[float]:
+def _corrected_for_bias(
+    optimizer: Any, rule: Rule, indices: list[int], lrs: list[float]
+) -> list[float]:
     steps = [optimizer._index_update_count[index] for index in indices]
-    factors = {t: math.sqrt(1 - optimizer.beta2**t) / (1 - optimizer.beta1**t) for t in set(steps)}
+    beta1, beta2 = optimizer.beta1, optimizer.beta2 if rule == Rule.ADAM else 0
+    factors = {t: math.sqrt(1 - beta2**t) / (1 - beta1**t) for t in set(steps)}
     return [lr * factors[t] for lr, t in zip(lrs, steps)]
 
 
@@ -206,13 +245,13 @@ def update(
         if all(map(taken.__getitem__, group)):
             optimizer._update_count(keys)
             chosen += group
-            lrs += optimizer._get_lrs(keys)
+            lrs += [1] * len(keys) if rule == Rule.ADADELTA else optimizer._get_lrs(keys)
             wds += optimizer._get_wds(keys)
         else:
             updater(keys, [gradients[k] for k in group], [weights[k] for k in group])
             optimizer._set_current_context(device)
-    if rule == Rule.ADAM:
-        lrs = _corrected_for_bias(optimizer, [indices[k] for k in chosen], lrs)
+    if rule in (Rule.ADAM, Rule.ADAMAX):
+        lrs = _corrected_for_bias(optimizer, rule, [indices[k] for k in chosen], lrs)
     if chosen:  # described again, as a scheduler may have changed the momentum
         _enqueue(_describe(optimizer, rule, handles), chosen, lrs, wds)
     return reason.decode() if reason else None

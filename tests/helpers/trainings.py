@@ -22,6 +22,10 @@ OPTIMIZERS = {
     "nag": {"momentum": 0.9},
     "adam": {},
     "bertadam": {"beta2": 0.75},
+    "rmsprop": {},
+    "adagrad": {},
+    "adadelta": {},
+    "adamax": {},
 }
 CPUS = [mx.cpu(0), mx.cpu(1)]
 
@@ -61,7 +65,8 @@ def values_in(nested):
 def results_of(trainer):
     states = [[each.states[k] for k in sorted(each.states)] for each in trainer._updaters]
     weights = [parameter.list_data() for parameter in trainer._params]
-    return [*values_in([weights, states]), np.array(trainer.optimizer.num_update)]
+    gradients = [each.list_grad() for each in trainer._params if each.grad_req != "null"]
+    return [*values_in([weights, states, gradients]), np.array(trainer.optimizer.num_update)]
 
 
 def make_trainer(parameters, optimizer, kind=mx.gluon.Trainer, on_kvstore=False, **settings):
@@ -206,7 +211,24 @@ TRAININGS = {
     "another trainer": (partial(train, "sgd", kind=OwnTrainer), "its trainer is OwnTrainer"),
     "a replaced method": (replaced_method, "a method of the optimizer was replaced"),
     "module": (partial(module, "adam"), None),
-    "module with another optimizer": (partial(module, "rmsprop"), "its optimizer is RMSProp"),
+    "module with another optimizer": (partial(module, "nadam"), "its optimizer is Nadam"),
+    "module with adadelta": (partial(module, "adadelta"), None),
+    "centered": (
+        partial(train, "rmsprop", centered=True),
+        "RMSProp is centered, or clips the weights",
+    ),
+    "clipped weights": (
+        partial(train, "rmsprop", clip_weights=0.5),
+        "RMSProp is centered, or clips the weights",
+    ),
+    "clipped to zero": (
+        partial(train, "adagrad", clip_gradient=0),
+        "clip_gradient is not positive",
+    ),
+    "sparse adagrad": (
+        partial(train, "adagrad", sparse=(1, 4), wd=0),
+        "an array is sparse or on a GPU",
+    ),
     "gluonnlp clips": (partial(clipped_by_gluonnlp, 1), None),
     "gluonnlp need not clip": (partial(clipped_by_gluonnlp, 1e4), None),
     "gluonnlp on two devices": (partial(clipped_by_gluonnlp, 2, False, contexts=CPUS), None),

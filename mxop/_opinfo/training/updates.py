@@ -31,6 +31,7 @@ SETTINGS: dict[str, Arguments] = {
     "nag_mom": {"momentum": 0.875},
     "adam": ADAM,
     "adamw": ADAM,
+    "rmsprop": {"gamma1": 0.75, "epsilon": 2**-7},
 }
 OTHER_SHAPES = [(3, 5), (33,)]  # of the further weights in an operator that takes several
 
@@ -53,9 +54,13 @@ def step(
     """The new w, the scaled g, and the new m and v, if the rule has them."""
     decay = wd * w
     g, size = rescale_grad * g, abs(rescale_grad * g)
-    if rule == "adam":
+    if rule in ("adam", "rmsprop"):
         g, size = g + decay, size + abs(decay)
     g = np.clip(g, -clip_gradient, clip_gradient)
+    if rule == "rmsprop":  # whose one state is a mean of squares
+        squares = Expected(settings["gamma1"] * m + (1 - settings["gamma1"]) * g**2, m + size**2)
+        rate = lr / np.sqrt(squares.value + settings["epsilon"])
+        return [Expected(w - rate * g, abs(w) + rate * size), exact(g), squares]
     if rule in ("adam", "adamw"):
         beta1, beta2 = settings["beta1"], settings["beta2"]
         mean = Expected(beta1 * m + (1 - beta1) * g, abs(m) + size)
@@ -176,6 +181,7 @@ RECORDS = [
         ("", "sgd_mom", ["", "multi_"], ["", "mp_"]),
         ("", "nag_mom", [""], ["", "mp_"]),
         ("", "adam", [""], [""]),
+        ("", "rmsprop", [""], [""]),
         ("_", "adamw", ["", "multi_"], ["", "mp_"]),
     ]
     for multi, master in itertools.product(multis, masters)

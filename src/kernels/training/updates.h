@@ -9,6 +9,11 @@
 //              w -= lr * m / (sqrt(v) + epsilon)
 //   AdamW      m and v as in Adam, from the plain g
 //              w -= eta * (lr * m / (sqrt(v) + epsilon) + wd * w)
+//   RMSProp    g as in Adam;  v = beta1 * v + (1 - beta1) * g^2;  w -= lr * g / sqrt(v + epsilon)
+//   AdaGrad    v += g^2;  w -= lr * (g / sqrt(v + epsilon) + wd * w)
+//   AdaDelta   v = beta1 * v + beta2 * g^2;  d = sqrt(u + epsilon) / sqrt(v + epsilon) * g
+//              u = beta1 * u + beta2 * d^2;  w -= d + wd * w
+//   Adamax     g and m as in Adam;  v = max(beta2 * v, |g|);  w -= lr * m / v
 #pragma once
 
 #include <cmath>
@@ -19,10 +24,21 @@
 
 namespace mxop {
 
-enum class UpdateRule { kSgd, kMomentum, kNesterov, kAdam, kAdamW };
+enum class UpdateRule {
+  kSgd,
+  kMomentum,
+  kNesterov,
+  kAdam,
+  kAdamW,
+  kRmsProp,
+  kAdaGrad,
+  kAdaDelta,
+  kAdamax
+};
 
 constexpr int StateCount(UpdateRule rule) {
-  return rule == UpdateRule::kSgd ? 0 : rule < UpdateRule::kAdam ? 1 : 2;
+  constexpr int kCounts[] = {0, 1, 1, 2, 2, 1, 1, 2, 2};
+  return kCounts[int(rule)];
 }
 
 // What all tensors of a step share. As in stock, these are float32 for every dtype.
@@ -50,9 +66,9 @@ struct TensorUpdate {
   const void* weight = {};
   const void* gradient = {};
   void* out = {};
-  void* states[2] = {};        // m and v: float32 if there is a master, or else of the dtype
+  void* states[2] = {};        // as listed: float32 if there is a master, or else of the dtype
   float* master = {};          // null, or the float32 weights that float16 ones are rounded from
-  void* scaled_gradient = {};  // null, or where AdamW leaves g
+  void* scaled_gradient = {};  // null, or where AdamW leaves g, and AdaDelta g before clipping
 
   // For a lazy update. The gradient then has only these rows, `size` elements in all.
   const int64_t* rows = {};

@@ -42,12 +42,35 @@ void UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor, i
     if (kStates > 1) Prefetch(second, next);
 
     V w = Load<A>(weight + i, extent), g = rescale * Load<A>(gradient + own, extent);
-    if (kRule == Rule::kAdam) g += wd * w;
+    if (kRule == Rule::kAdam || kRule == Rule::kRmsProp || kRule == Rule::kAdamax) g += wd * w;
+    if (kRule == Rule::kAdaDelta && scaled_gradient) Store<A>(scaled_gradient + i, g, extent);
     g = g > bound ? bound : g;  // NaN stays
     g = g < -bound ? -bound : g;
     if constexpr (kRule == Rule::kSgd) {
       // An infinite weight, as in a mask, stays infinite. Its own decay would make it NaN.
       w -= lr * (g + wd * (w - w == 0 ? w : V{}));
+    } else if constexpr (kRule == Rule::kRmsProp) {
+      const V v = beta1 * Load<A>(first + i, extent) + (1 - beta1) * (g * g);
+      w -= lr * (g / SquareRoot(v + epsilon));
+      Store<A>(first + i, v, extent);
+    } else if constexpr (kRule == Rule::kAdaGrad) {
+      const V v = Load<A>(first + i, extent) + g * g;
+      w -= lr * (g / SquareRoot(v + epsilon) + wd * w);
+      Store<A>(first + i, v, extent);
+    } else if constexpr (kRule == Rule::kAdaDelta) {
+      const V v = beta1 * Load<A>(first + i, extent) + beta2 * g * g,
+              u = Load<A>(second + i, extent);
+      const V step = SquareRoot(u + epsilon) / SquareRoot(v + epsilon) * g;
+      w -= step + wd * w;
+      Store<A>(first + i, v, extent);
+      Store<A>(second + i, beta1 * u + beta2 * step * step, extent);
+    } else if constexpr (kRule == Rule::kAdamax) {
+      const V m = beta1 * Load<A>(first + i, extent) + (1 - beta1) * g;
+      const V kept = beta2 * Load<A>(second + i, extent), size = g < 0 ? -g : g;
+      const V v = kept != kept || kept > size ? kept : size;
+      w -= lr * m / v;
+      Store<A>(first + i, m, extent);
+      Store<A>(second + i, v, extent);
     } else if constexpr (kStates == 1) {
       const V kept = beta1 * Load<A>(first + i, extent), step = lr * (g + wd * w);
       V m = kept - step;
@@ -94,9 +117,10 @@ auto LoopOf(const TensorUpdate& tensor) {
 
 void UpdateAtOnce(const UpdateSettings& settings, const TensorUpdate* tensors, int64_t count,
                   int threads) {
-  static constexpr std::array kLoops = {LoopOf<Rule::kSgd>, LoopOf<Rule::kMomentum>,
-                                        LoopOf<Rule::kNesterov>, LoopOf<Rule::kAdam>,
-                                        LoopOf<Rule::kAdamW>};
+  static constexpr std::array kLoops = {
+      LoopOf<Rule::kSgd>,     LoopOf<Rule::kMomentum>, LoopOf<Rule::kNesterov>,
+      LoopOf<Rule::kAdam>,    LoopOf<Rule::kAdamW>,    LoopOf<Rule::kRmsProp>,
+      LoopOf<Rule::kAdaGrad>, LoopOf<Rule::kAdaDelta>, LoopOf<Rule::kAdamax>};
   const auto loop_of = kLoops[int(settings.rule)];
   ManyTensors(tensors, count)
       .ForEach(threads, ManyTensors::Order::kForwards, [&](const ManyTensors::Segment& segment) {

@@ -8,6 +8,8 @@ from mxop._opinfo import rows_of
 from mxop._opinfo._case import Case, resnet50_sizes
 
 RESNET50 = "of ResNet-50"
+WITH_MOMENTUM = "sgd", "nag"
+IN_TORCH = {"sgd": "SGD", "nag": "SGD", "rmsprop": "RMSprop"}
 
 
 def _case(optimizer: str, shape: tuple[int, ...] = (), dtype: str = "float32") -> Case:
@@ -18,7 +20,7 @@ def _case(optimizer: str, shape: tuple[int, ...] = (), dtype: str = "float32") -
         dtype,
         detail="" if shape else RESNET50,
         family="updates",
-        passes=7 if optimizer == "adam" else 5,
+        passes=7 if optimizer in ("adam", "adadelta", "adamax") else 5,
         against_torch=dtype != "float16",
     )
 
@@ -26,7 +28,8 @@ def _case(optimizer: str, shape: tuple[int, ...] = (), dtype: str = "float32") -
 CASES = [_case("sgd"), _case("adam"), _case("adam", (500, 256))]
 
 SWEEP = [
-    _case("nag"),
+    *map(_case, ["nag", "rmsprop", "adagrad", "adadelta", "adamax"]),
+    _case("adadelta", (500, 256)),
     _case("sgd", (500, 256)),
     _case("adam", (1, 30_000_001)),
     _case("adam", (5000, 17)),
@@ -51,7 +54,7 @@ def mxnet_step(case: Case) -> Callable[[], object]:
         parameter.grad()[:] = generator.standard_normal(size, np.float32).astype(case.dtype)
         parameters.append(parameter)
     settings = {"learning_rate": 1e-3, "wd": 1e-4, "multi_precision": True}
-    settings.update({} if case.operator == "adam" else {"momentum": 0.9})
+    settings.update({"momentum": 0.9} if case.operator in WITH_MOMENTUM else {})
     trainer = mx.gluon.Trainer(parameters, case.operator, settings)
     weights = [parameter.data() for parameter in parameters]
 
@@ -70,10 +73,11 @@ def torch_step(case: Case) -> Callable[[], object]:
     weights = [torch.ones(size, dtype=dtype, requires_grad=True) for size in _sizes(case)]
     for weight in weights:
         weight.grad = torch.randn_like(weight)
-    settings: dict[str, Any] = {"lr": 1e-3, "weight_decay": 1e-4, "fused": True}
-    if case.operator != "adam":
+    settings: dict[str, Any] = {"lr": 1e-3, "weight_decay": 1e-4}
+    settings["fused" if case.operator in ("sgd", "nag", "adam", "adagrad") else "foreach"] = True
+    if case.operator in WITH_MOMENTUM:
         settings.update(momentum=0.9, nesterov=case.operator == "nag")
-    optimizer = (torch.optim.Adam if case.operator == "adam" else torch.optim.SGD)(
+    optimizer = getattr(torch.optim, IN_TORCH.get(case.operator, case.operator.title()))(
         weights, **settings
     )
     return lambda: optimizer.step()

@@ -18,7 +18,7 @@ namespace {
 
 using mxnet::NDArray;
 
-constexpr size_t kGradient = 1;  // the only array of a parameter that is not written
+constexpr size_t kGradient = 1;  // among the arrays of a parameter
 
 const NDArray& ArrayAt(NDArrayHandle handle) { return *static_cast<const NDArray*>(handle); }
 
@@ -64,6 +64,7 @@ bool HasFailed(const NDArray& array) {
 struct Parameter {
   TensorUpdate tensor;  // without its memory, which only the running job may take
   bool has_master;
+  bool scales_gradient;         // which is otherwise only read
   std::vector<NDArray> arrays;  // in the order of ModelStep::parameters
 
   // What the engine does in place of an operation that uses a failed array. False if there is none.
@@ -102,6 +103,7 @@ struct Job {
       TensorUpdate& tensor = tensors.emplace_back(parameter.tensor);
       auto next = parameter.arrays.begin();
       tensor.weight = tensor.out = written(*next++);
+      if (parameter.scales_gradient) tensor.scaled_gradient = written(*next);
       tensor.gradient = read(*next++);
       for (int i = 0; i < StateCount(settings.rule); ++i) tensor.states[i] = written(*next++);
       if (parameter.has_master) tensor.master = static_cast<float*>(written(*next++));
@@ -128,12 +130,17 @@ void Push(const ModelStep& step, const int* chosen, const float* lrs, const floa
     const bool as_eta = step.settings.rule == UpdateRule::kAdamW;
     const TensorUpdate tensor{DTypeOf(weight), int64_t(weight.shape().Size()), as_eta ? 1 : lrs[k],
                               wds[k], as_eta ? lrs[k] : 1};
+    // Stock's AdaDelta scales the gradient in place, and programs can see that.
+    const bool has_master = HasMaster(step, weight);
+    const bool scales =
+        step.settings.rule == UpdateRule::kAdaDelta && !has_master && step.settings.rescale != 1;
     std::vector<NDArray> arrays;
     arrays.reserve(2 + StateCount(step.settings.rule));
     for (size_t i = 0; i < std::size(handles) && handles[i]; ++i) {
-      (i == kGradient ? read : written).push_back(arrays.emplace_back(ArrayAt(handles[i])).var());
+      (i == kGradient && !scales ? read : written)
+          .push_back(arrays.emplace_back(ArrayAt(handles[i])).var());
     }
-    job.parameters.push_back({tensor, HasMaster(step, weight), std::move(arrays)});
+    job.parameters.push_back({tensor, has_master, scales, std::move(arrays)});
   }
   mxnet::Engine::Get()->DeduplicateVarHandle(&read, &written);
   const auto context = mxnet::Context::CPU(job.parameters[0].arrays[0].ctx().dev_id);

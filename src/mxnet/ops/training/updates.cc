@@ -1,4 +1,4 @@
-// Stock's operators for SGD, NAG, Adam and AdamW, on a CPU.
+// Stock's operators for SGD, NAG, Adam, AdamW and RMSProp, on a CPU.
 #include "mxnet/ops/training/updates.h"
 
 #include <algorithm>
@@ -22,7 +22,7 @@ struct Form {
 
   int stride() const { return 2 + StateCount(rule) + has_master; }
   bool may_be_lazy() const {
-    return !has_master && !is_multi && rule != Rule::kNesterov && rule != Rule::kAdamW;
+    return !has_master && !is_multi && rule != Rule::kNesterov && rule <= Rule::kAdam;
   }
   // AdamW's rescale_grad is an array, which comes last.
   int CountIn(const Call& call) const {
@@ -46,13 +46,14 @@ constexpr Form kForms[] = {
     {"_mp_adamw_update", Rule::kAdamW, true, false},
     {"_multi_adamw_update", Rule::kAdamW, false, true},
     {"_multi_mp_adamw_update", Rule::kAdamW, true, true},
+    {"rmsprop_update", Rule::kRmsProp, false, false},
 };
 
 // Stock takes inf and nan, which Numbers refuses.
 bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
-  constexpr std::string_view kNumbers[] = {"lr",    "lrs",     "wd",           "wds",
-                                           "eta",   "etas",    "momentum",     "beta1",
-                                           "beta2", "epsilon", "rescale_grad", "clip_gradient"};
+  constexpr std::string_view kNumbers[] = {
+      "lr",    "lrs",   "wd",     "wds",     "eta",          "etas",         "momentum",
+      "beta1", "beta2", "gamma1", "epsilon", "rescale_grad", "clip_gradient"};
   return std::all_of(std::begin(kNumbers), std::end(kNumbers),
                      [&](std::string_view name) { return IsFinite(attrs, name); });
 }
@@ -88,6 +89,7 @@ bool Supports(const Form& form, const Call& call) {
   const int count = form.CountIn(call);
   if (count == 0) return false;
   if (!HasFiniteArguments(call.attrs)) return call.Decline("an argument is not finite");
+  if (!(AnyNumber(call.attrs, "clip_weights", -1) < 0)) return call.Decline("it clips the weights");
   if (form.rule == Rule::kAdamW) {
     const Call::Array scale = call.Input(call.input_count - 1);
     if (scale.dtype != mshadow::kFloat32 || scale.shape.Size() == 0) return false;
@@ -113,7 +115,9 @@ UpdateSettings SettingsOf(const Form& form, Call& call) {
   const float rescale = form.rule == Rule::kAdamW
                             ? *static_cast<const float*>(call.Read(call.input_count - 1).data)
                             : number("rescale_grad", 1);
-  const float beta1 = StateCount(form.rule) == 2 ? number("beta1", 0.9f) : number("momentum", 0);
+  const float beta1 = form.rule == Rule::kRmsProp  ? number("gamma1", 0.95f)
+                      : StateCount(form.rule) == 2 ? number("beta1", 0.9f)
+                                                   : number("momentum", 0);
   return {form.rule,
           rescale,
           number("clip_gradient", -1),
