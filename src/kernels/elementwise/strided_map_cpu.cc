@@ -102,7 +102,9 @@ class Pass {
 
   void Run(const Space& space, Context& context) const {
     const Tiles tiles(space, arrays_, array_count_, kTileElements, summed_);
-    const int threads = ThreadsFor(space.size() * DivideUp(work_, 4), context.threads);
+    // One step costs so little that a second thread would only take a core from Python.
+    const int64_t work = work_ <= 4 ? space.size() / 2 : space.size() * DivideUp(work_, 4);
+    const int threads = ThreadsFor(work, context.threads);
     if (!summed_) {
       return ParallelFor(tiles.size(), threads, [&](int64_t at, int64_t end) {
         Worker worker(*this, tiles);

@@ -22,6 +22,9 @@ namespace {
 using mxnet::Storage;
 using Clock = std::chrono::steady_clock;
 
+// From this size on, malloc may hand a freed block back to Linux.
+constexpr size_t kLeastPooledBytes = 128 << 10;
+
 // Of the whole process, or 0 if Linux does not say.
 int64_t ResidentBytes() {
   long pages = 0;

@@ -14,9 +14,6 @@ cpu::Context CpuContext() {
   const int threads = abi::ThreadCount();
   WatchLoad(threads);
   return cpu::Context(threads, [](size_t bytes) {
-    // malloc may hand a block of this size back to Linux after each call, and fresh pages are slow.
-    // The pool keeps it instead. What is never touched takes no memory.
-    if (bytes >= 128 << 10) bytes = std::max(bytes, kLeastPooledBytes);
     const Overwriting workspace(bytes);
     mxnet::Storage* const storage = mxnet::Storage::Get();
     const mxnet::Storage::Handle block = storage->Alloc(bytes, mxnet::Context::CPU());
