@@ -18,6 +18,7 @@ LEFT_OUT = [
     # These download models or data.
     *("model_zoo", "test_io.py", "test_image.py", "test_gluon_data.py", "test_contrib_text.py"),
     *("test_hybrid_static_memory", "test_datasets"),
+    "test_profiler.py",  # restarts the profiler's thread, which then fails at random in stock too
     "test_multilamb",  # takes many minutes
     "test_np_cumsum",  # expects the errors of a running sum in float16
     "test_zero_prop and not test_zero_prop2",  # expects equal memory of a fused and a plain graph
