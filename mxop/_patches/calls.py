@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any
 
@@ -33,6 +34,9 @@ def install() -> None:
 def _array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
     """For mx.nd.array. Stock goes through indexing, and then waits for a turn of the engine."""
     is_on_cpu = (ctx or mx.current_context()) == mx.cpu()
+    if type(source) in (list, tuple):
+        with contextlib.suppress(Exception):  # stock then says what is wrong
+            source = np.array(source, mx.base.mx_real_t if dtype is None else dtype)
     if type(source) is not np.ndarray or not (source.ndim and source.size and is_on_cpu):
         return ndarray.array(source, ctx=ctx, dtype=dtype)
     array, address = ndarray.empty(source.shape, ctx, dtype), ctypes.c_void_p()

@@ -33,6 +33,9 @@ CALLS = """
     for source in grid, grid.T, grid[::-2, 1:], grid.astype(">i4"), grid > 4, grid[:0], np.array(2):
         for dtype in None, "float16", np.uint8, "float64", "complex64":
             show(lambda: mx.nd.array(source, dtype=dtype))
+    for source in [1.5, 300], ((1, 2), [3, 4]), [], [[1], [2, 3]], ["a"], [grid], [True, None]:
+        for dtype in None, "int32", np.uint8, "complex64", "no dtype":
+            show(lambda: mx.nd.array(source, dtype=dtype))
     show(lambda: mx.nd.array(np.array(["a"])))
     show(lambda: mx.nd.array(np.ma.masked_less(grid, 3)))
     show(lambda: mx.nd.array(grid, "cpu"))
