@@ -3,8 +3,10 @@
 // Each term is a kind of work, such as multiplying or packing, with its time on each processor.
 // Those were fitted to some thousand random layers, each timed with every kernel on two cores, for
 // the least relative error. With AVX2, an error that would take a layer from a faster stock kernel
-// weighed 1.6 times as much. An estimate is typically a quarter off with AVX-512, and a seventh
-// with AVX2. Work that is capped by std::min is that of a small layer, which has only one thread.
+// weighed 1.6 times as much. With AVX-512, Winograd's terms for y and dx are a tenth below that
+// fit, as timed inside real networks. An estimate is typically a quarter off with AVX-512, and a
+// seventh with AVX2. Work that is capped by std::min is that of a small layer, which has only one
+// thread.
 #pragma once
 
 #include <cmath>
