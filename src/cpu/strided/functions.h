@@ -104,7 +104,7 @@ MXOP_INLINE V Power(V base, V exponent) {
 // the quotient is short.
 MXOP_INLINE V Modulo(V a, V b) {
   const V rest = InFloat64([](W x, W y) MXOP_INLINE_LAMBDA { return x - Floor(x / y) * y; }, a, b);
-  return Mended(rest, !(Magnitude(a) * 0x1p-24f < Magnitude(b)) | (rest != rest), [&](int lane) {
+  return Mended(rest, ~(Magnitude(a) * 0x1p-24f < Magnitude(b)) | (rest != rest), [&](int lane) {
     const float own = std::fmod(a[lane], b[lane]);
     return b[lane] == 0 ? 0 : own != 0 && (own < 0) != (b[lane] < 0) ? own + b[lane] : own;
   });
