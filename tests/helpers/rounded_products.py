@@ -43,10 +43,23 @@ class Tally:
         return f"{self.rounded} {self.all} {self.digest.hexdigest()}"
 
 
+def shortcut(inputs, width, stride):
+    """One tap with a stride, for which only the pixels that are read are rounded."""
+    y = 2, 48, 6 // stride + 1, (width - 1) // stride + 1
+    arguments = {"kernel": (1, 1), "stride": (stride,) * 2, "pad": (0, 0), "dilate": (1, 1)}
+    left = 6 % stride, (width - 1) % stride
+    return ((2, inputs, 7, width), (48, inputs, 1, 1), y), {**arguments, "num_group": 1}, left
+
+
 def convolutions(count):
     tally = Tally()
-    for seed in range(count):
-        (shapes, arguments, left), choice = draw_convolution(seed), random.Random(seed).choice
+    shortcuts = [
+        shortcut(n, *each) for n in (16, 20, 48, 80) for each in ((9, 2), (140, 2), (8, 3))
+    ]
+    for seed, (shapes, arguments, left) in enumerate(
+        [*map(draw_convolution, range(count)), *shortcuts]
+    ):
+        choice = random.Random(seed).choice
         rng = np.random.default_rng(seed)
         values = [rng.normal(size=shape).astype("float32").astype(float) for shape in shapes]
         x, weight, y = map(mx.nd.array, values)
