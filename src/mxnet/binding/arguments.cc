@@ -124,12 +124,22 @@ double Epsilon(const NodeAttrs& attrs, double fallback) {
   return eps;
 }
 
-int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback, const char* name) {
-  const int axis = Number(attrs, name, fallback);
+static int FromFront(const NodeAttrs& attrs, const mxnet::TShape& shape, int64_t axis,
+                     const char* name) {
   if (axis < -shape.ndim() || axis >= shape.ndim()) {
     Refuse(attrs, name, " ", axis, " is out of range for data of shape ", shape);
   }
   return axis < 0 ? axis + shape.ndim() : axis;
+}
+
+int Axis(const NodeAttrs& attrs, const mxnet::TShape& shape, int fallback, const char* name) {
+  return FromFront(attrs, shape, int(Number(attrs, name, fallback)), name);
+}
+
+std::vector<int64_t> Axes(const NodeAttrs& attrs, const mxnet::TShape& shape, const char* name) {
+  std::vector<int64_t> axes = Integers(attrs, name);
+  for (int64_t& axis : axes) axis = FromFront(attrs, shape, axis, name);
+  return axes;
 }
 
 bool Flag(const NodeAttrs& attrs, std::string_view name, bool fallback) {

@@ -59,6 +59,10 @@ double Epsilon(const nnvm::NodeAttrs& attrs, double fallback);
 int Axis(const nnvm::NodeAttrs& attrs, const mxnet::TShape& shape, int fallback,
          const char* name = "axis");
 
+// The same for a list of them.
+std::vector<int64_t> Axes(const nnvm::NodeAttrs& attrs, const mxnet::TShape& shape,
+                          const char* name = "axis");
+
 bool Flag(const nnvm::NodeAttrs& attrs, std::string_view name, bool fallback);
 
 // Inference: fills in what is unknown of `*given`, and refuses what disagrees with `expected`.

@@ -1,5 +1,6 @@
 // Gradients that are wrong in stock. Most are made of the wrong operators, so their mends hold on
 // GPUs too.
+#include "mxnet/graph/graph.h"
 #include "mxnet/repairs/repairs.h"
 
 namespace mxop {
@@ -22,9 +23,7 @@ void RepairGradient(const char* name, const Mend& mend) {
 
 // A step of the gradient of `node`.
 NodeEntry Apply(const char* op, const nnvm::ObjectPtr& node, Entries inputs) {
-  const nnvm::ObjectPtr made = abi::MakeNode(*nnvm::Op::Get(op), node->attrs.name + '_' + op, {});
-  abi::LinksOf(*made).inputs = std::move(inputs);
-  return NodeEntry(made);
+  return MakeEntry(op, node->attrs.name + '_' + op, {}, std::move(inputs));
 }
 
 // np.where(condition, x, 0) and its mirror pass the gradient to the elements that were not chosen.
@@ -76,21 +75,26 @@ void AllowReshapeLikeScalar() {
       });
 }
 
-// For most norms of a matrix, stock multiplies by the head gradient twice, so here it gets ones.
-// It also mixes up the singular values of matrices whose axes are not the last.
-void MatrixNorm(StockCall& call) {
-  const mxnet::TBlob dy = call.in[0], &dx = call.out[0];
-  std::vector<int64_t> axes = Integers(call.attrs, "axis");
-  if (axes.empty() && dx.ndim() == 2) axes = {0, 1};
-  if (axes.size() != 2 || call.requests[0] == mxnet::kNullOp) return call.Run();
-  for (int64_t& axis : axes) axis += (axis < 0) * dx.ndim();
+// Leaves the slopes in dx.
+void RunWithOnes(StockCall call) {
+  const mxnet::TBlob dy = call.in[0];
   std::vector<double> ones(dy.Size());  // with room for any dtype
   call.in[0] = mxnet::TBlob(static_cast<void*>(ones.data()), dy.shape_, mshadow::cpu::kDevMask,
                             dy.type_flag_);
   for (size_t i = 0; i < dy.Size(); ++i) SetElement(call.in[0], i, 1);
   call.Run();
+}
+
+// For most norms of a matrix, stock multiplies by the head gradient twice. It also mixes up the
+// singular values of matrices whose axes are not the last, so spectral norms do without its kernel.
+void MatrixNorm(StockCall& call) {
+  const mxnet::TBlob &dy = call.in[0], &dx = call.out[0];
+  std::vector<int64_t> axes = Axes(call.attrs, dx.shape_);
+  if (axes.empty() && dx.ndim() == 2) axes = {0, 1};
+  if (axes.size() != 2 || call.requests[0] == mxnet::kNullOp) return call.Run();
   const bool is_spectral =
       Number(call.attrs, "flag", -1) == 0 && std::abs(Number(call.attrs, "ord", 2)) == 2;
+  if (!is_spectral) RunWithOnes(call);
   const int64_t rows = dx.size(axes[0]), columns = dx.size(axes[1]);
   for (size_t i = 0; i < dx.Size(); ++i) {
     int64_t matrix = 0, row = 0, column = 0;

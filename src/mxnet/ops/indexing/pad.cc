@@ -68,11 +68,10 @@ void Pad(Call& call, bool is_backward) {
 // Adds at the front of each axis what it cuts off at the back. Its gradient is another roll.
 void Roll(Call& call) {
   const TShape& shape = call.Input(0).shape;
-  const std::vector<int64_t> axes = Integers(call.attrs, "axis"),
-                             shifts = Integers(call.attrs, "shift");
+  const std::vector<int64_t> axes = Axes(call.attrs, shape), shifts = Integers(call.attrs, "shift");
   std::vector<int64_t> widths(2 * shape.ndim());
   for (size_t k = 0; k < axes.size(); ++k) {
-    const int axis = axes[k] + (axes[k] < 0) * shape.ndim();
+    const int axis = axes[k];
     widths[2 * axis] = shifts.at(shifts.size() > 1 ? k : 0);
     widths[2 * axis + 1] = -widths[2 * axis];
   }

@@ -75,10 +75,9 @@ StridedView Swapped(const NodeAttrs& attrs, const TShape& x, const TShape&) {
 }
 
 StridedView Moved(const NodeAttrs& attrs, const TShape& x, const TShape&) {
-  const std::vector<int64_t> from = Integers(attrs, "source"), to = Integers(attrs, "destination");
-  const auto from_front = [&](int64_t axis) { return axis + (axis < 0) * x.ndim(); };
+  const std::vector<int64_t> from = Axes(attrs, x, "source"), to = Axes(attrs, x, "destination");
   std::vector<int64_t> axes(x.ndim(), kNone);
-  for (size_t k = 0; k < from.size(); ++k) axes.at(from_front(to.at(k))) = from_front(from[k]);
+  for (size_t k = 0; k < from.size(); ++k) axes.at(to.at(k)) = from[k];
   for (const int64_t axis : AxesOf(x)) {
     if (!std::count(axes.begin(), axes.end(), axis))
       *std::min_element(axes.begin(), axes.end()) = axis;

@@ -4,6 +4,7 @@
 #include "cpu/simd.h"
 #include "kernels/reduction/moments.h"
 #include "mxnet/binding/arguments.h"
+#include "mxnet/graph/graph.h"
 #include "mxnet/ops/reduction/reduction.h"
 
 namespace mxop {
@@ -39,10 +40,8 @@ std::vector<nnvm::NodeEntry> Gradient(const nnvm::ObjectPtr& node,
   int made = 0;
   const auto make = [&](const char* op, std::vector<nnvm::NodeEntry> inputs,
                         const abi::Arguments& arguments = {}) {
-    const nnvm::ObjectPtr next = abi::MakeNode(
-        *nnvm::Op::Get(op), attrs.name + "_backward" + std::to_string(made++), arguments);
-    abi::LinksOf(*next).inputs = std::move(inputs);
-    return nnvm::NodeEntry(next);
+    return MakeEntry(op, attrs.name + "_backward" + std::to_string(made++), arguments,
+                     std::move(inputs));
   };
   const auto scalar = [](double value) {
     return abi::Arguments{{"scalar", std::to_string(value)}};
