@@ -260,6 +260,8 @@ IMAGE, WEIGHT = (1, 2, 3, 3), (2, 2, 1, 1)
             "data_lengths must",
         ),
         (lambda: nd.contrib.index_copy(ones((2, 2)), array([2]), ones((1, 2))), "from 0 to 1"),
+        (in_numpy_mode(lambda: mx.np.moveaxis(mx.np.ones((2, 3)), -3, 0)), "source -3 is out of"),
+        (in_numpy_mode(lambda: mx.np.moveaxis(mx.np.ones(2), 0, -9)), "destination -9 is out of"),
         (in_numpy_mode(lambda: mx.np.random.choice(3, 5, replace=False)), "too few for 5"),
         (in_numpy_mode(lambda: mx.np.random.choice(3, 5, p=mx.np.ones(2))), "p must have 3"),
         (

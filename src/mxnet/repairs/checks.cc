@@ -48,6 +48,15 @@ void RepairChecks() {
         "_random_generalized_negative_binomial_like"}) {
     CheckArguments(*nnvm::Op::Get(name), [](const auto& attrs) { Number(attrs, "alpha", 1); });
   }
+  // Stock's rule for the shapes takes any negative axis.
+  const nnvm::Op& move = *nnvm::Op::Get("_np_moveaxis");
+  const auto stock = abi::GetAttribute<mxnet::FInferShape>(move, "FInferShape");
+  abi::SetAttribute<mxnet::FInferShape>(
+      move, "FInferShape", [=](const auto& attrs, auto* in, auto* out) {
+        if (mxnet::ndim_is_known(in->at(0)))
+          Axes(attrs, in->at(0), "source"), Axes(attrs, in->at(0), "destination");
+        return stock(attrs, in, out);
+      });
   // An anchor without a match has -1.
   Repair("_contrib_box_encode", [](StockCall& call) {
     CheckAll(call, 1, "matches", -1, call.in[3].size(1) - 1), call.Run();
