@@ -161,6 +161,25 @@ def test_deconvolution_with_stride_and_dilation_in_float64(rng, shape):
     assert counts["Deconvolution"] == 1
 
 
+@pytest.mark.parametrize(
+    ("shape", "window"), [((2, 96, 4, 5), 1), ((1, 512, 36, 27), 3), ((64, 256, 2, 2, 2), 1)]
+)
+def test_a_deconvolution_to_one_channel_has_a_gradient(rng, shape, window):
+    kernel = (window,) * (len(shape) - 2)
+    x, weight = rng.normal(size=shape), rng.normal(size=(shape[1], 1, *kernel))
+    data = mx.nd.array(x)
+    data.attach_grad()
+    own = {"kernel": kernel, "stride": (1,) * len(kernel), "pad": (0,) * len(kernel)}
+    with mx.autograd.record():
+        y = mx.nd.Deconvolution(data, mx.nd.array(weight), num_filter=1, **own)
+    dy = rng.normal(size=y.shape)
+    mx.nd.waitall()
+    with served() as counts:
+        y.backward(mx.nd.array(dy))
+    np.testing.assert_allclose(data.grad.asnumpy(), convolve(dy, weight, x, **own)[0], atol=1e-5)
+    assert counts["Deconvolution backward"] == 1
+
+
 @pytest.mark.parametrize(("target", "pad"), [(18, 1), (17, 2), (20, 0)])
 def test_a_target_shape_sets_the_padding(rng, target, pad):
     x, weight = rng.normal(size=(2, 16, 9, 9)), rng.normal(size=(16, 16, 4, 4))

@@ -44,7 +44,9 @@ bool Supports(const Call& call, int data) {
   if (!call.IsAllFloat32()) return false;
   if (!data && !UsesMkldnn() && shape.IsWrongWithoutMkldnn()) return true;
   if (!HasWideVectors(call)) return false;
+  if (shape.has_target) return true;  // MKLDNN is not told the padding that follows from it
   if (data && call.Wants(kWeight) && shape.HasWrongGradientInMkldnn()) return true;
+  if (data && call.Wants(kData) && shape.HasNoGradientInMkldnn()) return true;
   const Window across = shape.sides[2].window;
   if (shape.inputs == 1 && shape.groups > 1 && x.Size() > 1 << 20 && BlockOf(call, data) > 1 &&
       shape.BlockInStock(!data) > 1 && (!data || (across.size <= 3 && across.stride > 1))) {

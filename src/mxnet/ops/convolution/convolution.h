@@ -68,10 +68,13 @@ class ConvolutionShape {
     return rank == 5 && outputs >= 8 && std::any_of(sides.begin(), sides.end(), is_hard);
   }
 
+  // Of the data. For a deconvolution to one channel, it may fail to reorder the weights.
+  bool HasNoGradientInMkldnn() const { return is_transposed && x_channels() == 1; }
+
   // Of stock's result, or else of its data's gradient.
   int64_t BlockInStock(bool is_forward) const { return blocks_[is_forward == is_transposed]; }
 
-  const bool is_transposed, has_bias;
+  const bool is_transposed, has_bias, has_target;
   const int rank;  // of the arrays
   const int64_t batch;
   int64_t inputs;  // these channels are those of one group

@@ -19,6 +19,7 @@ ConvolutionShape::ConvolutionShape(const Windows& windows, const mxnet::TShape& 
                                    const mxnet::TShape& weight, const mxnet::TShape& result)
     : is_transposed(windows.is_transposed),
       has_bias(windows.has_bias),
+      has_target(windows.has_target),
       rank(data.ndim()),
       batch(data[0]),
       inputs(weight[1]),
@@ -31,7 +32,7 @@ ConvolutionShape::ConvolutionShape(const Windows& windows, const mxnet::TShape& 
     Side& side = sides[k] = {windows.all[k], false, LengthOf(x, k), LengthOf(y, k)};
     Window& window = side.window;
     const int64_t unpadded = side.inputs - (window.size - 1) * window.dilation - 1;
-    if (windows.has_target) window.pad = ((side.outputs - 1) * window.stride - unpadded + 1) / 2;
+    if (has_target) window.pad = ((side.outputs - 1) * window.stride - unpadded + 1) / 2;
     const int64_t room = unpadded + 2 * window.pad;
     fits &= window.pad >= 0 && room >= 0 && side.outputs == room / window.stride + 1;
     useful *= double(side.CountProducts()) / (side.outputs * window.size);
