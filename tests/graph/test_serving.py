@@ -102,7 +102,7 @@ LAYERS = {
 }
 # Stock's kernel runs these, and the fused layer their other steps.
 STOCKS_LAYERS = {
-    "mostly padding": ((3, 128, 1, 1), {"kernel": (7, 7), "pad": (3, 3), "num_filter": 128}),
+    "mostly padding": ((1, 256, 1, 1), {"kernel": (7, 7), "pad": (3, 3), "num_filter": 256}),
     "groups": (
         (3, 128, 1, 2),
         {"kernel": (5, 5), "pad": (2, 2), "num_filter": 128, "num_group": 2},

@@ -161,6 +161,7 @@ class Winograd(Convolution):
     )
     blocked: Table = ()
     checked_shape = (2, 16, 24, 24)
+    checked_arguments = (("widths", (0, 32)),)
 
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]

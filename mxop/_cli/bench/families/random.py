@@ -46,7 +46,8 @@ class Draw(random.Random):
         arguments = {"channels": outputs, "kernel_size": window, "strides": stride}
         arguments.update(padding=window // 2 * dilation, dilation=dilation, groups=groups)
         arguments["use_bias"], name = self.random() < 0.5, f"Conv{sides}D"
-        if self.random() < 0.15 and (sides < 3 or dilation == 1):  # which stock would refuse
+        stock_can_transpose = outputs > 1 and (sides < 3 or dilation == 1)
+        if self.random() < 0.15 and stock_can_transpose:
             name, pixels = f"{name}Transpose", pixels * stride ** (2 * sides)
             arguments["in_channels"] = inputs  # with groups, stock cannot infer it
         return (name, shape, arguments) if pixels * outputs < MOST_ELEMENTS else None

@@ -160,7 +160,7 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
     return best.algorithm;
   }
   if (kPreferred > Algorithm::kStock) return best.algorithm;
-  const double epilogue = around.has_epilogue * 1.5 * times.vectors * times.written_pixels;
+  const double epilogue = around.has_epilogue * (4000 + 1.6 * times.vectors * times.written_pixels);
   // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
   const double margin = around.may_reorder_weight ? times.Margin(true) : 1;
   if (best.algorithm != Algorithm::kNarrow || shape.y_pixels >= kLargePlane)

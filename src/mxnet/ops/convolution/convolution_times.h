@@ -1,12 +1,11 @@
 // The nanoseconds that each kernel takes over one pass, beyond what any call costs.
 //
 // Each term is a kind of work, such as multiplying or packing, with its time on each processor.
-// Those were fitted to some thousand random layers, each timed with every kernel on two cores, for
-// the least relative error. With AVX2, an error that would take a layer from a faster stock kernel
-// weighed 1.6 times as much. With AVX-512, Winograd's terms for y and dx are a tenth below that
-// fit, as timed inside real networks. An estimate is typically a quarter off with AVX-512, and a
-// seventh with AVX2. Work that is capped by std::min is that of a small layer, which has only one
-// thread.
+// Those were fitted to some thousand layers of `mxop bench --table random`, with every kernel timed
+// on two cores. With AVX2, the fit is for the least relative error, and one that would take a layer
+// from a faster stock kernel weighed 1.6 times as much. With AVX-512, it is mainly for the least
+// time lost by a wrong choice, there and on the layers of real networks. An estimate is typically a
+// fifth off. Work that is capped by std::min is that of a small layer, which has only one thread.
 #pragma once
 
 #include <cmath>
@@ -46,22 +45,21 @@ struct Times {
                           (weights > 1 << 16 || is_weights ? 2.1 : 1) *
                           (vectors <= 2 && !is_weights ? 1.6 : 1);
     const bool is_odd = int64_t(Vectors(written)) % 2;  // the last panel is then half empty
-    const bool is_plain = shape.BlockInStock(has_x_in_lanes == shape.is_transposed) == 1;
     return Total({
-        {products * !is_weights, 0.088, 0.099},
-        {products * is_weights, 0.1, 0.11},
-        {products * (written <= lanes), 0.06, 0},  // half of each tile is then idle
-        {std::min(products, 3e4), 0, 0.6},
-        {windows * has_pairs, 0.65, 0.67},
-        {packed, 1, 0.68},
-        {vectors * taps * has_pairs, 7, 0.19},
+        {products * !is_weights, 0.06, 0.099},
+        {products * is_weights, 0.075, 0.11},
+        {products * (written <= lanes), 0.065, 0},  // half of each tile is then idle
+        {products * (!is_weights && read <= 16), 0.014, 0},
+        {std::min(products, 3e4), 0.14, 0.6},
+        {windows * has_pairs, 1.1, 0.67},
+        {packed, 0.64, 0.68},
+        {vectors * taps * has_pairs, 0.18, 0.19},
         {results * !is_weights, 1.6, 1.6},
-        {results * is_weights, 4.3, 6},
-        {results * (is_plain && read <= 16), 2, 0},
+        {results * is_weights, 4.1, 6},
         {read_vectors, 0, 1.8},
-        {products * (is_odd / Vectors(written)), 0, 0.097},
-        {vectors * (shape.IsDense() ? 1 : images), 24, 25},
-        {vectors, 40, 79},
+        {products * (is_odd / Vectors(written)), 0.02, 0.097},
+        {vectors * (shape.IsDense() ? 1 : images), 4.6, 25},
+        {vectors, 49, 79},
     });
   }
 
@@ -94,19 +92,19 @@ struct Times {
     const double of_data = transformed * (1 + bytes / 12e6) * tiles * groups * Vectors(inputs);
     const double of_weights = transformed * inputs * filters;
     return Total({
-        {products * !is_weights, 0.1, 0.1},
-        {products * is_weights, 0.14, 0.12},
-        {products * (bytes > 1e6), 0.05, 0.015},
-        {of_data * !is_weights * !has_phases, 1.7, 1.1},
-        {of_data * has_phases, 1.5, 0.86},  // which mostly share it
-        {of_data * is_weights, 2.6, 1},
-        {of_weights * !is_weights, 1, 0.96},
-        {of_weights * is_weights, 1.7, 1.5},
-        {of_data * (tiles <= 64), 0, 1.5},
-        {std::min(of_data, 3e4), 0, 2.4},
-        {of_weights * is_turned, 0, 0.34},
-        {tiles * points * filters, 0, 0.61},
-        {elements, 3, 5.5},
+        {products * !is_weights, 0.058, 0.1},
+        {products * is_weights, 0.087, 0.12},
+        {products * (bytes > 1e6), 0.025, 0.015},
+        {of_data * !is_weights * !has_phases, 2.9, 1.1},
+        {of_data * has_phases, 3.7, 0.86},  // which mostly share it
+        {of_data * is_weights, 3.2, 1},
+        {of_weights * !is_weights, 0.78, 0.96},
+        {of_weights * is_weights, 1.5, 1.5},
+        {of_data * (tiles <= 64), 0.35, 1.5},
+        {std::min(of_data, 3e4), 1, 2.4},
+        {of_weights * is_turned, 0.081, 0.34},
+        {tiles * points * filters, 1.7, 0.61},
+        {elements, 0, 5.5},
         {1, 12000, 13000},
     });
   }
@@ -120,18 +118,18 @@ struct Times {
     const double terms = planes * read * Vectors(down.outputs * reach(across)) * taps;
     const double copies = planes * read * slices.window.size;
     return Total({
-        {terms * written, 0.08, 0.089},
-        {terms, 0.13, 0.16},
-        {terms / read / taps * slices.window.size * strides, 0, 3.6},
-        {copies * reach(down) * reach(across) / lanes, 1.8, 0.21},
-        {copies, 4.6, 6.8},
-        {planes, 0, 80},
-        {groups * written * written_pixels / lanes, 3.9, 2.1},
-        {terms * (taps == 1), 0, 1.4},
-        {read_vectors * is_turned * !shape.is_transposed, 0, 5.7},
-        {read_vectors * (read > 64), 0, 1.3},
-        {std::min(terms * written, 6e4), 0, 0.27},
-        {1, 2000, 2000},
+        {terms * written, 0.065, 0.089},
+        {terms, 0.037, 0.16},
+        {terms / read / taps * slices.window.size * strides, 2, 3.6},
+        {copies * reach(down) * reach(across) / lanes, 1.2, 0.21},
+        {copies, 9.7, 6.8},
+        {planes, 9.5, 80},
+        {groups * written * written_pixels / lanes, 2, 2.1},
+        {terms * (taps == 1), 4.5, 1.4},
+        {read_vectors * is_turned * !shape.is_transposed, 0.33, 5.7},
+        {read_vectors * (read > 64), 1.3, 1.3},
+        {std::min(terms * written, 6e4), 0.064, 0.27},
+        {1, 1800, 2000},
     });
   }
 
@@ -139,15 +137,15 @@ struct Times {
     const double runs = images * groups, pixels = runs * Vectors(shape.y_pixels);
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
     return Total({
-        {pixels * depth * written, 0.057, 0.064},
-        {pixels * depth * (strides == 1), 0.92, 1},
-        {read_vectors, 0, 0.39},
-        {pixels * depth * (strides > 1), 4.1, 3.9},
-        {pixels * taps / groups, 0, 1.5},
-        {panels, 20, 29},
-        {panels * depth * std::ceil(written / 6), 0.7, 0.67},
-        {panels * written, 3, 4.7},
-        {runs * written, 5, 3.6},
+        {pixels * depth * written, 0.071, 0.064},
+        {pixels * depth * (strides == 1), 0.81, 1},
+        {read_vectors, 0.5, 0.39},
+        {pixels * depth * (strides > 1), 4.5, 3.9},
+        {pixels * taps / groups, 2.6, 1.5},
+        {panels, 34, 29},
+        {panels * depth * std::ceil(written / 6), 0.75, 0.67},
+        {panels * written, 8, 4.7},
+        {runs * written, 0.18, 3.6},
         {std::min(pixels * depth * written, 6e4), 0, 0.14},
     });
   }
@@ -155,11 +153,11 @@ struct Times {
   double Dots() const {
     const bool copies = rows > images || taps > 1;
     return Total({
-        {vectors * Vectors(depth) * rows, 1, 0.87},
-        {vectors * Vectors(depth), 6, 2.1},
-        {vectors * rows, 30, 16},
-        {copies * rows * groups * depth, 0.56, 1.4},
-        {1, -500, 670},
+        {vectors * Vectors(depth) * rows, 0.28, 0.87},
+        {vectors * Vectors(depth), 3.4, 2.1},
+        {vectors * rows, 24, 16},
+        {copies * rows * groups * depth, 1.1, 1.4},
+        {1, 0, 670},
     });
   }
 
@@ -167,12 +165,12 @@ struct Times {
     const double width = std::exp2(std::ceil(std::log2(std::max(shape.inputs, shape.outputs))));
     const double planes = Vectors(groups * width);
     return Total({
-        {planes * width * taps * rows, 0.14, 0.13},
-        {planes * width * taps * (width > 1), 7.5, 8.8},
-        {planes * taps, 0, 2.8},
-        {planes * images * shape.x_pixels, 2, 1.3},
-        {planes * rows * width, 0, 0.86},
-        {planes * images, 70, 81},
+        {planes * width * taps * rows, 0.12, 0.13},
+        {planes * width * taps * (width > 1), 6.4, 8.8},
+        {planes * taps, 4.6, 2.8},
+        {planes * images * shape.x_pixels, 1.5, 1.3},
+        {planes * rows * width, 0.74, 0.86},
+        {planes * images, 92, 81},
     });
   }
 
@@ -182,7 +180,8 @@ struct Times {
     const bool keeps_weights = predicts && !shape.is_transposed;
     const double products = rows * weights / lanes, filters = weights / lanes;
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
-    const bool is_first = groups == 1 && !is_turned && shape.inputs <= 3;
+    const bool fills_16 = lanes == 16 && shape.outputs % 16 == 0;
+    const bool is_first = groups == 1 && !is_turned && shape.inputs <= (fills_16 ? 15 : 3);
     const bool has_blocks = shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first);
     // A deconvolution adds its bias in a slow pass of its own.
     const double of_bias =
@@ -191,28 +190,28 @@ struct Times {
     if (shape.inputs * shape.outputs == 1 && groups > 1 &&
         (shape.BlockInStock(true) > 1 || turns_blocks)) {
       return of_bias + Total({
-                           {products * useful, 0.04, 0.059},
-                           {products, 0.022, 0.061},
-                           {elements, 2, 0.84},
-                           {elements * !keeps_weights, 0, 0.99},
-                           {1, 5500, 23000},
+                           {products * useful, 0, 0.059},
+                           {products, 0.12, 0.061},
+                           {elements, 2.6, 0.84},
+                           {elements * !keeps_weights, 2.1, 0.99},
+                           {1, 9100, 23000},
                        });
     }
     if (!has_blocks) {
       return of_bias + Total({
-                           {products * !is_weights, 0.09, 0.094},
-                           {products * is_weights, 0.12, 0.097},
-                           {filters * keeps_weights, 0.36, 0.44},
-                           {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 1, 0.37},
-                           {windows * is_turned, 0, 1.2},
-                           {windows, 5.4, 3.2},
-                           {elements * (windows > 0), 1.4, 0.61},
-                           {x_size / lanes * !windows, 0.3, 0.34},
-                           {y_size / lanes * !windows, 0.9, 0.97},
-                           {y_size / lanes * is_weights, 0, 6.5},
+                           {products * !is_weights, 0.05, 0.094},
+                           {products * is_weights, 0.092, 0.097},
+                           {filters * keeps_weights, 0, 0.44},
+                           {filters * !keeps_weights * images * (is_weights ? 1.7 : 1), 0.66, 0.37},
+                           {windows * is_turned, 1.1, 1.2},
+                           {windows, 6.3, 3.2},
+                           {elements * (windows > 0), 0.14, 0.61},
+                           {x_size / lanes * !windows, 0.32, 0.34},
+                           {y_size / lanes * !windows, 0.45, 0.97},
+                           {y_size / lanes * is_weights, 2.5, 6.5},
                            {std::min(products, 6e4), 0, 0.2},
-                           {images * groups, 0, 270},
-                           {1, 6000, 6600},
+                           {images * groups, 180, 270},
+                           {1, 5500, 6600},
                        });
     }
     const double short_windows = windows * (depth < 256);
@@ -220,27 +219,32 @@ struct Times {
     if (keeps_weights) {
       const bool is_plain = shape.BlockInStock(true) == 1;
       return Total({
-          {skipping, 0.085, 0.096},
-          {filters * useful, 0.6, 1.5},
-          {elements, 1.2, 0.24},
-          {x_size / lanes * !is_first, 0, 1},
-          {short_windows * !is_first, 0.8, 0.39},
+          {skipping, 0.066, 0.096},
+          {skipping * (int64_t(written) % 16 > 0), 0.034, 0},
+          {filters * useful, 0.29, 1.5},
+          {elements, 0.95, 0.24},
+          {x_size / lanes * !is_first, 1.6, 1},
+          {short_windows * !is_first, 0, 0.39},
           {std::max(products - skipping, 0.0) * is_plain, 0, 0.13},
-          {1, 6000, 15000},
+          {1, 6100, 15000},
       });
     }
     // In training, a window that reaches far into the padding gets a kernel that skips none.
     const bool is_blocked = shape.BlockInStock(!is_turned != shape.is_transposed) > 1;
     const bool skips = !is_weights && shape.BlockInStock(true) > 1;
+    const double done = skips ? skipping : products;
+    const bool has_blocks_of_16 = fills_16 && (shape.inputs % 16 == 0 || is_first);
     return of_bias + Total({
-                         {skips ? skipping : products, 0.1, 0.11},
-                         {filters * is_blocked, 4.6, 1.4},
-                         {filters * !is_blocked, 4.6, 0.4},
-                         {elements * !is_weights, 1.6, 0.59},
-                         {elements * is_weights, 5.3, 4.8},
-                         {elements * has_phases, 0, 0.81},
-                         {short_windows, 0.8, 0.27},
-                         {1, 12000, 26000},
+                         {done, 0.11, 0.11},
+                         {done * !has_blocks_of_16, 0.055, 0},
+                         {filters * (!predicts && is_blocked), 4.6, 1.4},
+                         {filters * (!predicts && !is_blocked), 0.72, 0.4},
+                         {filters * useful * predicts, 0.59, 1.5},
+                         {elements * !is_weights, 0.69, 0.59},
+                         {elements * is_weights, 10, 4.8},
+                         {elements * has_phases, 0.4, 0.81},
+                         {short_windows, 0, 0.27},
+                         {1, 10000, 26000},
                      });
   }
 
@@ -258,13 +262,14 @@ struct Times {
     const bool fills_vectors = (shape.inputs % 16 == 0 || (shape.inputs == 3 && taps > 1)) &&
                                shape.outputs % 16 == 0 && written > 16;
     const bool is_usual = fills_vectors && shape.rank == 4 && groups == 1 && rows * useful >= 48;
-    if (lanes == 16) return is_usual ? 1 : 1.35;
-    // In training the errors of three passes partly cancel, and a deconvolution keeps no weights.
+    // Those mostly read and write blocks, which helps ours more than it does stock's.
+    if (lanes == 16) return !is_usual ? 1.25 : predicts ? 0.9 : 0.8;
+    // In training the errors of three passes partly cancel, and stock's deconvolution is slow.
     return !predicts || shape.is_transposed ? 1 : is_usual ? 1.1 : 1.4;
   }
 
   // So many nanoseconds of a wrong estimate vanish beside the cost of a call.
-  double Slack() const { return lanes == 16 ? 0 : 15000; }
+  double Slack() const { return lanes == 16 ? 6000 : 15000; }
 
   double Vectors(double count) const { return std::ceil(count / lanes); }
 
