@@ -1,11 +1,12 @@
 """What MXNet's Python does for each call of an operator, without ctypes."""
 
 from ctypes import c_void_p, cast
+from math import prod
 
 from mxop._patches.compatibility import plain_numbers
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport INT32_MAX, int64_t, uint32_t, uintptr_t
 
 ctypedef int (*Invoke)(
     void*, int, void**, int*, void***, int, const char**, const char**, const int**
@@ -14,7 +15,12 @@ ctypedef int (*InvokeGraph)(void*, int, void**, int*, void***, const int**) noex
 ctypedef int (*GetShape)(void*, int*, const int**) noexcept nogil
 ctypedef int (*GetContext)(void*, int*, int*) noexcept nogil
 ctypedef int (*GetDType)(void*, int*) noexcept nogil
+ctypedef int (*Reshape)(void*, int, int64_t*, bint, void**) noexcept nogil
+ctypedef int (*Create)(const uint32_t*, uint32_t, int, int, int, int, void**) noexcept nogil
 ctypedef int (*Free)(void*) noexcept nogil
+
+cdef enum:
+    MOST_AXES = 8
 
 
 cdef void* address_of(handle) except? NULL:
@@ -30,6 +36,15 @@ cdef bytes text_of(value):
     return (plain_numbers(text) if "np." in text else text).encode()
 
 
+cdef bint is_short_shape(shape):
+    if type(shape) not in (tuple, list) or not 0 < len(shape) <= MOST_AXES:
+        return False
+    for length in shape:
+        if type(length) is not int or not -INT32_MAX < length < INT32_MAX:
+            return False
+    return True
+
+
 cdef class Calls:
     """Its functions stand for those of MXNet's that have their names."""
 
@@ -38,6 +53,8 @@ cdef class Calls:
     cdef GetShape get_shape
     cdef GetContext get_context
     cdef GetDType get_dtype
+    cdef Reshape reshape
+    cdef Create create
     cdef Free free
     cdef object check_call, array_type, base_type, makers, verify, context_type, dtypes
 
@@ -48,6 +65,8 @@ cdef class Calls:
         self.get_context = <GetContext> function_at(mx.base._LIB.MXNDArrayGetContext)
         self.get_dtype = <GetDType> function_at(mx.base._LIB.MXNDArrayGetDType)
         self.context_type, self.dtypes = mx.Context, mx.nd.ndarray._DTYPE_MX_TO_NP
+        self.reshape = <Reshape> function_at(mx.base._LIB.MXNDArrayReshape64)
+        self.create = <Create> function_at(mx.base._LIB.MXNDArrayCreateEx)
         self.free = <Free> function_at(mx.base._LIB.MXNDArrayFree)
         self.check_call, self.makers = mx.base.check_call, mx._global_var
         self.array_type, self.base_type = mx.nd.NDArray, mx.nd._internal.NDArrayBase
@@ -108,6 +127,61 @@ cdef class Calls:
             self.check_call(-1)
         return self.dtypes[number]
 
+    def reshaper(self, stock):
+        """For an array's reshape."""
+
+        def reshape(array, *given, **options):
+            shape = given[0] if len(given) == 1 and type(given[0]) is not int else given
+            if options or type(array) is not self.array_type or not is_short_shape(shape):
+                return stock(array, *given, **options)
+            cdef int64_t lengths[MOST_AXES]
+            cdef int rank = len(shape), status
+            cdef void* handle = address_of(array.handle)
+            for axis in range(rank):
+                lengths[axis] = shape[axis]
+            with nogil:
+                status = self.reshape(handle, rank, lengths, False, &handle)
+            self.check_call(status)
+            view = self.wrap(<uintptr_t> handle, 0, False)
+            view.writable = array.writable
+            # MXNet's C++ allows a smaller view, for which stock raises its own error.
+            return view if prod(self.shape(view)) == prod(self.shape(array)) else stock(array, *given)
+
+        reshape.__doc__ = stock.__doc__
+        return reshape
+
+    def allocator(self, stock):
+        """For _new_alloc_handle."""
+        numbers = {kind: number for number, kind in self.dtypes.items() if type(kind) is type}
+
+        def _new_alloc_handle(shape, ctx, delay_alloc, dtype=self.dtypes[0]):
+            is_usual = type(dtype) is type and dtype in numbers and is_short_shape(shape)
+            if not is_usual or min(shape) < 0 or prod(shape) > INT32_MAX:
+                return stock(shape, ctx, delay_alloc, dtype)
+            cdef uint32_t lengths[MOST_AXES]
+            cdef void* handle = NULL
+            for axis in range(len(shape)):
+                lengths[axis] = shape[axis]
+            cdef int status = self.create(
+                lengths, len(shape), ctx.device_typeid, ctx.device_id, bool(delay_alloc),
+                numbers[dtype], &handle,
+            )
+            self.check_call(status)
+            return c_void_p(<uintptr_t> handle)
+
+        return _new_alloc_handle
+
+    def context_finder(self, stock):
+        """For _gather_type_ctx_info, with which each call of a block looks at its inputs."""
+
+        def _gather_type_ctx_info(args):
+            if isinstance(args, list) and len(args) == 1 and isinstance(args[0], self.array_type):
+                context = args[0].ctx
+                return False, True, {context}, context
+            return stock(args)
+
+        return _gather_type_ctx_info
+
     def graph_caller(self, stock):
         """For a CachedOp's __call__."""
 
@@ -164,12 +238,13 @@ cdef class Calls:
 
 
 def data_getter(stock):
-    """For Parameter.data, which a hybridized block calls on all its parameters each time."""
+    """For Parameter.data, which a block calls on all its parameters each time."""
 
     def data(parameter, ctx=None):
         arrays = parameter._data
-        if ctx is None and arrays is not None and len(arrays) == 1 and parameter._stype == "default":
-            return arrays[0]
+        if arrays is not None and len(arrays) == 1 and parameter._stype == "default":
+            if ctx is None or parameter._ctx_list[0] == ctx:
+                return arrays[0]
         return stock(parameter, ctx)
 
     data.__doc__ = stock.__doc__

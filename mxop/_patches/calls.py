@@ -9,7 +9,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 from mxnet.base import _LIB, check_call
-from mxnet.gluon import Parameter
+from mxnet.gluon import Parameter, block
 from mxnet.ndarray import NDArray, ndarray
 
 from mxop._invoke import Calls, data_getter
@@ -27,6 +27,9 @@ def install() -> None:
     for name in "shape", "dtype", "context", "ctx":
         getter = getattr(calls, name.replace("ctx", "context"))
         setattr(NDArray, name, property(getter, doc=getattr(NDArray, name).__doc__))
+    NDArray.reshape = calls.reshaper(NDArray.reshape)
+    ndarray._new_alloc_handle = calls.allocator(ndarray._new_alloc_handle)
+    block._gather_type_ctx_info = calls.context_finder(block._gather_type_ctx_info)
     Parameter.data = data_getter(Parameter.data)
     mx.nd.utils._array = _array
 

@@ -28,8 +28,10 @@ def install() -> None:
 
     @functools.wraps(stock_set)
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        found = type(self) is NDArray and _scattered_part(key, self.shape)
-        if found and type(value) in (int, float):
+        is_number = type(self) is NDArray and type(value) in (int, float)
+        if is_number and type(key) is slice and key == slice(None) and self.size:
+            self._full(value)
+        elif found := is_number and _scattered_part(key, self.shape):
             self.slice_assign_scalar(float(value), *found[0])
         else:
             stock_set(self, key, value)

@@ -47,6 +47,33 @@ CALLS = """
     with mx.np_shape():
         print(x.shape, x.tostype("csr").shape, mx.np.array(1).shape, mx.np.ones((0, 2)).shape)
 
+    for shape in (4,), (-1, 1), ([0, 2],), ((1, -3),), (3,), (5,), (-1, -1), (2.0, 2), (), ((),):
+        show(lambda: x.reshape(*shape))
+    show(lambda: x.reshape(np.int64(4)))
+    show(lambda: x.reshape(-1, 0, reverse=True))
+    show(lambda: x.tostype("csr").reshape(4))
+    x.writable = False
+    show(lambda: x.reshape(4))
+    x.writable = True
+    for shape in 3, [2, 1], (0, 2), (-1,), (2**16, 2**16), (2.0,), (1,) * 9:
+        for dtype in np.int8, "float16", np.complex64, float:
+            show(lambda: mx.nd.full(shape, 7, dtype=dtype))
+    for value in 2, 0.5, True, np.nan, np.float32(3), "a":
+        show(lambda: out.__setitem__(slice(None), value) or out)
+
+    # A second call finds its arguments parsed, unless they were wrong or had to be rewritten.
+    for _ in range(2):
+        show(lambda: mx.nd.sum(x, axis=0))
+        show(lambda: mx.nd.sum(x, axis=1))
+        show(lambda: mx.nd.max(x, axis=1))
+        show(lambda: mx.nd.sum(x, axes=1))
+        show(lambda: mx.nd.swapaxes(x, 0, 1))
+
+    block = mx.gluon.nn.Dense(1, weight_initializer="ones")
+    block.initialize(ctx=mx.cpu(1))
+    for inputs in [x.copyto(mx.cpu(1))], [x], [[x]], [None], [x, mx.sym.var("b")]:
+        show(lambda: block(*inputs))
+
     a = mx.sym.var("a")
     both = mx.nd.CachedOp(mx.sym.Group([a + 1, mx.sym.cast_storage(a, "csr")]))
     show(lambda: both(x))

@@ -190,7 +190,9 @@ def run_all(devices: list[Any], ours: bool) -> Iterator[Outcome]:
                     refusal = str(failure).strip().splitlines()[-1]
                 with contextlib.suppress(mx.MXNetError):  # or a failure would surface again later
                     mx.nd.waitall()
-                multiplies = isinstance(check, Operator) and check.record.family == "layers"
+                multiplies = isinstance(check, Graph) or (
+                    isinstance(check, Operator) and check.record.family == "layers"
+                )
                 rounds = ours and multiplies and rounds_products()
                 tolerance = OF_ROUNDED_PRODUCTS if rounds else TOLERANCES[data.dtype]
                 yield Outcome(check.name, data, str(device), error, tolerance, refusal)

@@ -46,28 +46,16 @@ void Call::CheckGradient(const TShape& shape, int dtype) {
   if (given.shape != shape) ReshapeGradient(shape);
 }
 
-// Stock's struct has taken the node's place for parsed arguments, and imperative code makes a new
-// node for each call. So a plan is found by what it was made from.
 std::string_view Call::KeyOfPlan() const {
-  thread_local std::vector<char> buffer;
-  std::vector<char>& key = buffer;  // in a shared library, each use of a thread_local is a call
-  size_t size = 0;
-  const auto add = [&](const void* data, uint32_t bytes) {
-    if (key.size() < size + sizeof bytes + bytes) key.resize(2 * (size + sizeof bytes + bytes));
-    std::memcpy(&key[size], &bytes, sizeof bytes);
-    std::memcpy(key.data() + size + sizeof bytes, data, bytes);
-    size += sizeof bytes + bytes;
-  };
+  Key key(attrs);
   const auto add_shape = [&](const TShape& shape) {
-    add(shape.begin(), std::max(shape.ndim(), 0) * sizeof *shape.begin());
+    key.Add(shape.begin(), std::max(shape.ndim(), 0) * sizeof *shape.begin());
   };
-  const size_t head[] = {size_t(attrs.op), context.is_train, attrs.dict.size(), requests.size()};
-  add(head, sizeof head);
-  for (const auto& [name, text] : attrs.dict)
-    add(name.data(), name.size()), add(text.data(), text.size());
+  const size_t head[] = {context.is_train, requests.size()};
+  key.Add(head, sizeof head);
   for (size_t k = 0; k < requests.size(); ++k) add_shape(Result(k).shape);
   for (int k = 0; k < input_count; ++k) add_shape(Input(k).shape);
-  return {key.data(), size};
+  return key.bytes();
 }
 
 bool Call::IsAllFloat32() const {

@@ -12,6 +12,7 @@
 #include "dispatch/gpu.h"
 #include "mxnet/abi/abi.h"
 #include "mxnet/binding/arrays.h"
+#include "mxnet/binding/memo.h"
 #include "mxnet/settings.h"
 #include "mxnet/usage.h"
 
@@ -118,19 +119,8 @@ class Call {
   // until the call ends. An operator has one type of plan.
   template <class Plan, class Make>
   const Plan& PlanFrom(Make make) const {
-    constexpr size_t kMostPlans = 1024;  // or a program whose shapes keep changing would grow
-    thread_local std::unordered_map<std::string_view, std::pair<std::vector<char>, Plan>> known;
-    if (!plan_) {
-      const std::string_view key = KeyOfPlan();
-      auto found = known.find(key);
-      if (found == known.end()) {
-        if (known.size() == kMostPlans) known.clear();
-        std::vector<char> kept(key.begin(), key.end());
-        const std::string_view view(kept.data(), kept.size());
-        found = known.try_emplace(view, std::move(kept), make()).first;
-      }
-      plan_ = &found->second.second;
-    }
+    thread_local Memo<Plan> plans;
+    if (!plan_) plan_ = &plans.Find(KeyOfPlan(), make);
     return *static_cast<const Plan*>(plan_);
   }
 

@@ -11,6 +11,7 @@
 
 #include "mxnet/abi/memory_pool.h"
 #include "mxnet/abi/spin_count.h"
+#include "mxnet/binding/parsers.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/binding/rendezvous.h"
 #include "mxnet/load/python.h"
@@ -62,6 +63,7 @@ bool RegisterOnce() {
   if (IsReplaced("repairs")) RepairGradients(), RepairAdding();
   for (const Operator& op : Operators()) Register(op);
   if (IsReplaced("repairs")) RepairSamplers(), RepairChecks(), RepairReshapes();
+  if (IsReplaced("calls")) RememberParsedArguments();
   if (IsReplaced("memory_pool")) PoolCpuMemory();
   if (IsReplaced("spin_count")) ManageSpinCount();
   return registered = true;

@@ -49,7 +49,7 @@ struct Times {
         {products * !is_weights, 0.06, 0.099},
         {products * is_weights, 0.075, 0.11},
         {products * (written <= lanes), 0.065, 0},  // half of each tile is then idle
-        {products * (!is_weights && read <= 16), 0.014, 0},
+        {windows * read * (!is_weights && read <= 16), 0.014, 0},
         {std::min(products, 3e4), 0.14, 0.6},
         {windows * has_pairs, 1.1, 0.67},
         {packed, 0.64, 0.68},
