@@ -21,13 +21,14 @@ class ManyTensors {
 
   enum class Order { kForwards, kBackwards };
 
-  // A Tensor is anything with a `size`.
+  // A Tensor is anything with a `size`. An element takes `cost` times as long as usual.
   template <class Tensor>
-  ManyTensors(const Tensor* tensors, int64_t count) {
+  ManyTensors(const Tensor* tensors, int64_t count, int64_t cost = 1) : cost_(cost) {
+    const int64_t most = kSegmentElements / cost;
     segments_.reserve(count);
     for (int64_t tensor = 0; tensor < count; ++tensor) {
-      for (int64_t begin = 0; begin < tensors[tensor].size; begin += kSegmentElements) {
-        const int64_t size = std::min(kSegmentElements, tensors[tensor].size - begin);
+      for (int64_t begin = 0; begin < tensors[tensor].size; begin += most) {
+        const int64_t size = std::min(most, tensors[tensor].size - begin);
         segments_.push_back({tensor, begin, size, segment_count(), elements_});
         elements_ += size;
       }
@@ -39,7 +40,7 @@ class ManyTensors {
   // Calls visit(segment). Threads get equal numbers of elements, and each the same ones every time.
   template <class Visitor>
   void ForEach(int threads, Order order, Visitor&& visit) const {
-    ParallelFor(elements_, ThreadsFor(elements_, threads), [&](int64_t begin, int64_t end) {
+    ParallelFor(elements_, ThreadsFor(elements_ * cost_, threads), [&](int64_t begin, int64_t end) {
       const auto first = FirstFrom(begin), last = FirstFrom(end);
       for (int64_t i = 0; i < last - first; ++i) {
         visit(order == Order::kBackwards ? last[-1 - i] : first[i]);
@@ -56,6 +57,7 @@ class ManyTensors {
     });
   }
 
+  const int64_t cost_;
   std::vector<Segment> segments_;
   int64_t elements_ = 0;
 };

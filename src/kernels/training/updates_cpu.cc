@@ -122,7 +122,8 @@ void UpdateAtOnce(const UpdateSettings& settings, const TensorUpdate* tensors, i
       LoopOf<Rule::kAdam>,    LoopOf<Rule::kAdamW>,    LoopOf<Rule::kRmsProp>,
       LoopOf<Rule::kAdaGrad>, LoopOf<Rule::kAdaDelta>, LoopOf<Rule::kAdamax>};
   const auto loop_of = kLoops[int(settings.rule)];
-  ManyTensors(tensors, count)
+  // The rows of a sparse gradient lie far apart, and each misses the cache.
+  ManyTensors(tensors, count, count && tensors->rows ? 8 : 1)
       .ForEach(threads, ManyTensors::Order::kForwards, [&](const ManyTensors::Segment& segment) {
         const TensorUpdate& tensor = tensors[segment.tensor];
         loop_of(tensor)(settings, tensor, segment.begin, segment.size);
