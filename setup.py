@@ -80,7 +80,7 @@ setup(
         *cythonize(
             [
                 Extension(f"mxop.{name}", [f"mxop/{name}.pyx"], py_limited_api=STABLE_ABI)
-                for name in ("_enqueue", "_invoke")
+                for name in ("_enqueue", "_invoke", "_slices")
             ],
             build_dir="build/cython",
             language_level=3,

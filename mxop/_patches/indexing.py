@@ -8,7 +8,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.ndarray import NDArray
 
-Bounds = Any  # of begin, end and step, as the slice operators take them
+from mxop._slices import scattered_part
 
 
 def install() -> None:
@@ -20,7 +20,7 @@ def install() -> None:
             if type(key) is NDArray and _takes_rows(self, key):
                 # The copy keeps the backward pass from later changes to the key.
                 return mx.nd.gather_nd(self, mx.nd.expand_dims(key, 0))
-            found = _scattered_part(key, self.shape)
+            found = scattered_part(key, self.shape)
             if found:
                 part = mx.nd.slice(self, *found[0])
                 return part if part.shape == found[1] else part.reshape(found[1])
@@ -28,11 +28,15 @@ def install() -> None:
 
     @functools.wraps(stock_set)
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        is_number = type(self) is NDArray and type(value) in (int, float)
-        if is_number and type(key) is slice and key == slice(None) and self.size:
+        is_number = type(value) in (int, float)
+        if type(self) is not NDArray:
+            stock_set(self, key, value)
+        elif is_number and type(key) is slice and key == slice(None) and self.size:
             self._full(value)
-        elif found := is_number and _scattered_part(key, self.shape):
-            self.slice_assign_scalar(float(value), *found[0])
+        elif (found := scattered_part(key, self.shape)) and is_number:
+            mx.nd._internal._slice_assign_scalar(self, float(value), *found[0], out=self)
+        elif found and _fits(value, self, found[1]):
+            self.slice_assign(value.reshape(found[2]), *found[0])
         else:
             stock_set(self, key, value)
 
@@ -44,31 +48,6 @@ def _takes_rows(array: Any, key: Any) -> bool:
     return have_elements and array.ctx == key.ctx == mx.cpu()
 
 
-def _scattered_part(key: Any, shape: tuple[int, ...]) -> tuple[Bounds, tuple[int, ...]] | None:
-    """The bounds and the shape of a tuple of integers and slices that go forwards.
-
-    None for any other key, and for a part that is empty or in one piece, which stock makes a view.
-    """
-    if type(key) is not tuple or not 0 < len(key) <= len(shape) or 0 in shape:
-        return None
-    bounds, kept, has_rows, is_scattered = [], [], False, False
-    for index, length in zip(key, shape):
-        if type(index) is int and -length <= index < length:
-            bounds.append((index % length, index % length + 1, 1))
-            count = step = 1
-        elif type(index) is slice:
-            try:
-                begin, end, step = index.indices(length)
-            except (TypeError, ValueError):
-                return None
-            if step < 0 or end <= begin:
-                return None
-            count = (end - begin - 1) // step + 1
-            # Where the key leaves an end open, a graph that autograd records does so too.
-            bounds.append((index.start and begin, index.stop and end, index.step and step))
-            kept.append(count)
-        else:
-            return None
-        is_scattered |= (has_rows and count < length) or (count > 1 and step > 1)
-        has_rows |= count > 1
-    return (tuple(zip(*bounds)), (*kept, *shape[len(key) :])) if is_scattered else None
+def _fits(value: Any, array: Any, shape: tuple[int, ...]) -> bool:
+    is_alike = type(value) is NDArray and value.dtype == array.dtype and value.ctx == array.ctx
+    return is_alike and value.shape == shape

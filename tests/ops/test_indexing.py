@@ -33,6 +33,9 @@ def test_slices_read_and_write_as_in_numpy(key):
         y, expected = nd.zeros(x.shape), np.zeros(x.shape)
         y[key], expected[key] = value, np.squeeze(value)[()] if np.size(value) == 1 else value
         np.testing.assert_array_equal(y.asnumpy(), expected)
+    y = nd.zeros(x.shape)
+    y[key] = nd.array(np.atleast_1d(-values[key]))
+    np.testing.assert_array_equal(y.asnumpy(), expected)
     expected[key] = 1
     np.testing.assert_array_equal(x.grad.asnumpy(), expected)
 
