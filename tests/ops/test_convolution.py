@@ -162,16 +162,18 @@ def test_deconvolution_with_stride_and_dilation_in_float64(rng, shape):
 
 
 @pytest.mark.parametrize(
-    ("shape", "window"), [((2, 96, 4, 5), 1), ((1, 512, 36, 27), 3), ((64, 256, 2, 2, 2), 1)]
+    ("shape", "window", "groups"),
+    [((2, 96, 4, 5), 1, 1), ((1, 512, 36, 27), 3, 1), ((5, 288, 6, 6, 6), 3, 3)],
 )
-def test_a_deconvolution_to_one_channel_has_a_gradient(rng, shape, window):
+def test_a_deconvolution_to_one_channel_has_a_gradient(rng, shape, window, groups):
     kernel = (window,) * (len(shape) - 2)
     x, weight = rng.normal(size=shape), rng.normal(size=(shape[1], 1, *kernel))
     data = mx.nd.array(x)
     data.attach_grad()
     own = {"kernel": kernel, "stride": (1,) * len(kernel), "pad": (0,) * len(kernel)}
+    own["num_group"] = groups
     with mx.autograd.record():
-        y = mx.nd.Deconvolution(data, mx.nd.array(weight), num_filter=1, **own)
+        y = mx.nd.Deconvolution(data, mx.nd.array(weight), num_filter=groups, **own)
     dy = rng.normal(size=y.shape)
     mx.nd.waitall()
     with served() as counts:

@@ -68,8 +68,8 @@ class ConvolutionShape {
     return rank == 5 && outputs >= 8 && std::any_of(sides.begin(), sides.end(), is_hard);
   }
 
-  // Of the data. For a deconvolution to one channel, it may fail to reorder the weights.
-  bool HasNoGradientInMkldnn() const { return is_transposed && x_channels() == 1; }
+  // Of the data. It may fail to reorder the weights of a deconvolution to one channel in a group.
+  bool HasNoGradientInMkldnn() const { return is_transposed && inputs == 1 && outputs > 1; }
 
   // Of stock's result, or else of its data's gradient.
   int64_t BlockInStock(bool is_forward) const { return blocks_[is_forward == is_transposed]; }
