@@ -217,6 +217,9 @@ TRAININGS = {
         partial(train, "rmsprop", centered=True),
         "RMSProp is centered, or clips the weights",
     ),
+    "ftrl": (partial(train, "ftrl", clip_gradient=1), "its optimizer is Ftrl"),
+    "ftml": (partial(train, "ftml", clip_gradient=1, beta2=0.75), "its optimizer is FTML"),
+    "lamb": (partial(train, "lamb", upper_bound=4, beta2=0.75), "its optimizer is LAMB"),
     "clipped weights": (
         partial(train, "rmsprop", clip_weights=0.5),
         "RMSProp is centered, or clips the weights",

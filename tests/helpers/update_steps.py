@@ -12,11 +12,11 @@ def run_operator(name, weight, gradient, wd=0.25):
     record, weight = UPDATES[name], weight.copy()
     inputs = [a.astype("float16") if record.has_master else a for a in (weight, gradient)]
     inputs += [mx.nd.ones(weight.shape) for _ in record.states] + [weight] * record.has_master
-    arguments = {"lr": 0.125, "wd": wd}
+    arguments = {"lr": 0.125, "wd": 0 if record.rule == "adagrad" else wd, "eta": 1, "t": 2}
     if record.rule == "adamw":
         inputs.append(mx.nd.ones(1))
-        arguments["eta"] = 1
+    arguments = {name: arguments[key] for key, name in record.own_names.items()}
     if record.is_multi:
-        arguments = {"num_weights": 1, **{key + "s": [value] for key, value in arguments.items()}}
+        arguments = {record.count_name: 1, **{key: [value] for key, value in arguments.items()}}
     record.stock_function(mx.nd)(*inputs, out=inputs[0], **arguments, **SETTINGS[record.rule])
     return weight

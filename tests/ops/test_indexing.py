@@ -156,11 +156,13 @@ def lazy_updates():
         ("sgd", {"momentum": 0.9}),
         ("adam", {}),
         ("adam", {"lazy_update": False}),
+        ("adagrad", {"wd": 0}),
+        ("ftrl", {}),
     ]
     for (name, own), stype, width in itertools.product(kinds, ["default", "row_sparse"], [3, 100]):
         rng, update = (
             np.random.default_rng(0),
-            mx.optimizer.get_updater(mx.optimizer.create(name, **settings, **own)),
+            mx.optimizer.get_updater(mx.optimizer.create(name, **{**settings, **own})),
         )
         weight = nd.array(rng.normal(size=(2000, width))).tostype(stype)
         for count in 700, 0, 1, 900:
@@ -183,6 +185,7 @@ def test_lazy_updates_are_stocks():
         from ops.test_indexing import lazy_updates
         for label, stock, ours in beside_stock.before_and_after(lazy_updates):
             np.testing.assert_allclose(ours, stock, 1e-5, 1e-6, err_msg=label)
-        for name in "sgd", "sgd_mom", "adam":
+        for name in "sgd", "sgd_mom", "adam", "_sparse_adagrad":
             assert mxop.status()["ran"][f"{name}_update"] >= 14
+        assert mxop.status()["ran"]["ftrl_update"] >= 6
     """)

@@ -12,7 +12,9 @@ from support import assert_close, blocked, from_mx
 pytestmark = pytest.mark.kernels
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+@pytest.mark.parametrize(
+    "record", [each for each in RECORDS if each.takes_out], ids=lambda record: record.name
+)
 @pytest.mark.parametrize("layout", ["x", "gradient", None])
 def test_in_place_with_an_array_in_mkldnns_layout(record, layout):
     case = make_case(record.name, (2, 32, 3, 3), rescale_grad=1)

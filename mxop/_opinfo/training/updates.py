@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,8 +32,79 @@ SETTINGS: dict[str, Arguments] = {
     "adam": ADAM,
     "adamw": ADAM,
     "rmsprop": {"gamma1": 0.75, "epsilon": 2**-7},
+    "rmspropalex": {"gamma1": 0.75, "gamma2": 0.875, "epsilon": 2**-7},
+    "adagrad": {"epsilon": 2**-7},
+    "ftrl": {"lamda1": 0.5, "beta": 0.75},
+    "ftml": {**ADAM, "t": 3},
+    "lamb": {**ADAM, "bias_correction": True, "lower_bound": -1, "upper_bound": -1},
+}
+# A letter for each state, where a rule has other than one.
+STATES = {"sgd": "", "rmspropalex": "vmd", "ftrl": "zn", "ftml": "dvz"}
+STATES.update(dict.fromkeys(["adam", "adamw", "lamb"], "mv"))
+# Those of each weight, besides or in the place of the usual lr and wd.
+OWN_SETTINGS: dict[str, Arguments] = {
+    "adamw": {"eta": (1, 0.5, 0.25)},
+    "adagrad": {"wd": (0,)},
+    "lamb": {"t": (1, 3, 900)},
 }
 OTHER_SHAPES = [(3, 5), (33,)]  # of the further weights in an operator that takes several
+
+
+def _mean(old: Array, new: Array, size: Array, beta: float) -> Expected:
+    return Expected(beta * old + (1 - beta) * new, abs(old) + size)
+
+
+def _centered(w: Array, g: Expected, old: Any, lr: float, _: float, **own: float) -> list[Expected]:
+    v = _mean(old[0], g.value**2, g.scale**2, own["gamma1"])
+    m = _mean(old[1], g.value, g.scale, own["gamma1"])
+    variance = v.value - m.value**2 + own["epsilon"]
+    rate = lr / np.sqrt(variance)
+    size = abs(old[2]) + rate * g.scale * (1 + (v.scale + m.scale**2) / variance)
+    d = own["gamma2"] * old[2] - rate * g.value
+    return [Expected(w + d, abs(w) + size), v, m, Expected(d, size)]
+
+
+def _adagrad(w: Array, g: Expected, old: Any, lr: float, _: float, **own: float) -> list[Expected]:
+    v = old[0] + g.value**2
+    change = lr * g.value / np.sqrt(v + own["epsilon"])
+    return [Expected(w - change, abs(w) + abs(change)), Expected(v, v)]
+
+
+def _ftrl(w: Array, g: Expected, old: Any, lr: float, wd: float, **own: float) -> list[Expected]:
+    n = old[1] + g.value**2
+    z = old[0] + g.value - (np.sqrt(n) - np.sqrt(old[1])) * w / lr
+    size, rate = abs(old[0]) + g.scale + np.sqrt(n) * abs(w) / lr, own["beta"] + np.sqrt(n)
+    shrunk, rate = np.sign(z) * np.maximum(abs(z) - own["lamda1"], 0), 1 / (rate / lr + wd)
+    return [Expected(-rate * shrunk, rate * size), Expected(z, size), Expected(n, n)]
+
+
+def _ftml(w: Array, g: Expected, old: Any, lr: float, _: float, **own: float) -> list[Expected]:
+    beta1, beta2, t = own["beta1"], own["beta2"], own["t"]
+    v = _mean(old[1], g.value**2, g.scale**2, beta2)
+    d = (1 - beta1**t) / lr * (np.sqrt(v.value / (1 - beta2**t)) + own["epsilon"])
+    z = beta1 * old[2] + (1 - beta1) * g.value - (d - beta1 * old[0]) * w
+    size = abs(old[2]) + g.scale + (d + old[0]) * abs(w)
+    return [Expected(-z / d, size / d), Expected(d, d), v, Expected(z, size)]
+
+
+def _lamb(w: Array, g: Expected, old: Any, lr: float, wd: float, **own: float) -> list[Expected]:
+    beta1, beta2, t = own["beta1"], own["beta2"], own["t"] if own["bias_correction"] else np.inf
+    m, v = _mean(old[0], g.value, g.scale, beta1), _mean(old[1], g.value**2, g.scale**2, beta2)
+    rate = 1 / (1 - beta1**t) / (np.sqrt(v.value / (1 - beta2**t)) + own["epsilon"])
+    u, norm = rate * m.value + wd * w, max(float(np.linalg.norm(w)), own["lower_bound"])
+    norm = min(norm, own["upper_bound"]) if own["upper_bound"] >= 0 else norm
+    lr *= norm / float(np.linalg.norm(u)) if norm and np.any(u) else 1
+    return [Expected(w - lr * u, abs(w) + lr * (rate * m.scale + wd * abs(w))), m, v]
+
+
+# Each gives the new w and the new states.
+OTHER_RULES: dict[str, Callable[..., list[Expected]]] = {
+    "rmspropalex": _centered,
+    "adagrad": _adagrad,
+    "ftrl": _ftrl,
+    "ftml": _ftml,
+    "lamb": _lamb,
+}
 
 
 def step(
@@ -42,6 +113,7 @@ def step(
     g: Array,
     m: Array = 0,
     v: Array = 0,
+    third: Array = 0,
     *,
     lr: float,
     wd: float,
@@ -51,12 +123,15 @@ def step(
     in_place: bool = False,
     **settings: float,
 ) -> list[Expected]:
-    """The new w, the scaled g, and the new m and v, if the rule has them."""
+    """The new w, the scaled g, and the rule's new states, which are m, v and a third."""
     decay = wd * w
     g, size = rescale_grad * g, abs(rescale_grad * g)
-    if rule in ("adam", "rmsprop"):
+    if rule in ("adam", "rmsprop", "rmspropalex", "ftml"):
         g, size = g + decay, size + abs(decay)
     g = np.clip(g, -clip_gradient, clip_gradient)
+    if rule in OTHER_RULES:
+        new, *states = OTHER_RULES[rule](w, Expected(g, size), (m, v, third), lr, wd, **settings)
+        return [new, exact(g), *states]
     if rule == "rmsprop":  # whose one state is a mean of squares
         squares = Expected(settings["gamma1"] * m + (1 - settings["gamma1"]) * g**2, m + size**2)
         rate = lr / np.sqrt(squares.value + settings["epsilon"])
@@ -95,18 +170,24 @@ class Update(Record):
         self.stock, self.counted = "_internal." * name.startswith("_") + name, (name, None)
         self.is_multi, self.has_master = "multi" in name, "mp_" in name
         self.rule = max((rule for rule in SETTINGS if rule in name), key=len)
-        self.states = {"sgd": "", "adam": "mv", "adamw": "mv"}.get(self.rule, "m")
+        self.states = STATES.get(self.rule, "m")
         self.suffixes = ["", "1", "2"] if self.is_multi else [""]
         self.outputs = [f"y{suffix}" for suffix in self.suffixes]
         # Stock's AdamW refuses float64.
-        unmixed = ["float32"] if self.rule == "adamw" else GPU_FLOATS
+        unmixed = {"adamw": ["float32"], "lamb": ["float32", "float64"]}.get(self.rule, GPU_FLOATS)
         self.dtypes = ["float16"] if self.has_master else unmixed
 
-        own = {"lr": (1 / 16, 1 / 8, 3 / 16), "wd": (1 / 16, 3 / 32, 1 / 8), "eta": (1, 0.5, 0.25)}
-        self.own_names = list(own)[: 3 if self.rule == "adamw" else 2]
-        arguments: Arguments = {key: own[key][0] for key in self.own_names}
-        if self.is_multi:
-            arguments = {"num_weights": 3, **{f"{key}s": own[key] for key in self.own_names}}
+        own = {"lr": (1 / 16, 1 / 8, 3 / 16), "wd": (1 / 16, 3 / 32, 1 / 8)}
+        own.update(OWN_SETTINGS.get(self.rule, {}))
+        # What the operator calls each of those, and clip_gradient.
+        self.own_names = {key: f"{key}s" if self.is_multi else key for key in own}
+        self.clip = "clip_grad" if self.rule == "ftml" else "clip_gradient"
+        self.count_name = "num_tensors" if self.rule == "lamb" else "num_weights"
+        arguments: Arguments = {self.count_name: 3} if self.is_multi else {}
+        if self.rule == "lamb":
+            self.own_names.update(lr="learning_rates", t="step_count")
+        for key, values in own.items():
+            arguments[self.own_names[key]] = values if self.is_multi else values[0]
         self.required = list({**arguments, **SETTINGS[self.rule], "rescale_grad": 0.5}.items())
 
     @property
@@ -132,7 +213,7 @@ class Update(Record):
                 inputs[name + suffix] = rng.normal(size=own), dtype
             for name in [*self.states, *["master"] * self.has_master]:
                 inputs[name + suffix] = (
-                    rng.uniform(0.5, 1, own),
+                    rng.uniform(0.5, 1, own) * (0.5 if name == "m" and "v" in self.states else 1),
                     "float32" if self.has_master else dtype,
                 )
         if self.rule == "adamw":
@@ -141,11 +222,12 @@ class Update(Record):
 
     def formula(self, dy: Array, in_place: bool = False, **given: Any) -> Results:
         results = {}
-        shared = [*SETTINGS[self.rule], "rescale_grad", "clip_gradient"]
+        shared = [*SETTINGS[self.rule], "rescale_grad"]
         for k, suffix in enumerate(self.suffixes):
             settings = {key: given[key] for key in shared if key in given}
-            for key in self.own_names:
-                settings[key] = given[f"{key}s"][k] if self.is_multi else given[key]
+            settings["clip_gradient"] = given.get(self.clip, np.inf)
+            for key, name in self.own_names.items():
+                settings[key] = given[name][k] if self.is_multi else given[name]
             names = ["master" if self.has_master else "x", "gradient", *self.states]
             arrays = [given[name + suffix] for name in names]
             new = dict(
@@ -162,16 +244,35 @@ class Update(Record):
         return results
 
     def choices(self, shape: Shape) -> dict[str, Any]:
-        return {"clip_gradient": [0.25, 64], "rescale_grad": [1, 0.5]}
+        return {self.clip: [0.25, 64], "rescale_grad": [1, 0.5]}
 
     def cases(self) -> Iterator[Spec]:
         for dtype in self.dtypes:
             yield self.spec((2, 20_011), dtype)  # which is cut into segments, and shared
             yield self.spec((1,), dtype)
-            yield self.spec((16,), dtype, clip_gradient=0.25)
+            yield self.spec((16,), dtype, **dict.fromkeys([self.clip], 0.25))
+        if self.rule == "lamb":
+            yield self.spec((40,), lower_bound=5, upper_bound=7, bias_correction=False)
+            yield self.spec(np.zeros(5))
 
     def sweep(self) -> Iterable[Case]:
         yield self.row((1000, 2048), self.spec(()).dtype, train=False, against_torch=False)
+
+
+class SparseAdaGrad(Update):
+    """It takes only a row-sparse gradient, and works only in place."""
+
+    takes_out = False
+    blocked: Table = ()
+
+    def stock_function(self, api: Any) -> Any:
+        def in_place(x: Any, gradient: Any, history: Any, out: Any = None, **arguments: Any) -> Any:
+            y = x.copy() if out is None else out
+            return api.sparse.adagrad_update(
+                y, gradient.tostype("row_sparse"), history, out=y, **arguments
+            )
+
+        return in_place
 
 
 RECORDS = [
@@ -181,8 +282,10 @@ RECORDS = [
         ("", "sgd_mom", ["", "multi_"], ["", "mp_"]),
         ("", "nag_mom", [""], ["", "mp_"]),
         ("", "adam", [""], [""]),
-        ("", "rmsprop", [""], [""]),
+        *(("", rule, [""], [""]) for rule in ("rmsprop", "rmspropalex", "ftrl", "ftml")),
+        ("_", "lamb", ["multi_"], ["", "mp_"]),
         ("_", "adamw", ["", "multi_"], ["", "mp_"]),
     ]
     for multi, master in itertools.product(multis, masters)
 ]
+RECORDS.append(SparseAdaGrad("_sparse_adagrad_update"))

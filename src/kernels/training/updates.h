@@ -14,6 +14,15 @@
 //   AdaDelta   v = beta1 * v + beta2 * g^2;  d = sqrt(u + epsilon) / sqrt(v + epsilon) * g
 //              u = beta1 * u + beta2 * d^2;  w -= d + wd * w
 //   Adamax     g and m as in Adam;  v = max(beta2 * v, |g|);  w -= lr * m / v
+//   centered   RMSProp's g and v;  m = beta1 * m + (1 - beta1) * g
+//              d = beta2 * d - lr * g / sqrt(v - m^2 + epsilon);  w += d
+//   FTRL       z += g - (sqrt(n + g^2) - sqrt(n)) * w / lr;  n += g^2
+//              w = (clip(z, beta1) - z) / ((epsilon + sqrt(n)) / lr + wd)
+//   FTML       g and v as in Adam;  e = (1 - beta1^t) / lr * (sqrt(v / (1 - beta2^t)) + epsilon)
+//              z = beta1 * z + (1 - beta1) * g - (e - beta1 * d) * w;  d = e;  w = -z / d
+//   LAMB       AdamW's m and v;  u = m / (1 - beta1^t) / (sqrt(v / (1 - beta2^t)) + epsilon) + wd *
+//   w
+//              w -= lr * u * |w| / |u|, with the norms of the whole tensor
 #pragma once
 
 #include <cmath>
@@ -33,12 +42,21 @@ enum class UpdateRule {
   kRmsProp,
   kAdaGrad,
   kAdaDelta,
-  kAdamax
+  kAdamax,
+  kCentered,
+  kFtrl,
+  kFtml,
+  kLamb
 };
 
 constexpr int StateCount(UpdateRule rule) {
-  constexpr int kCounts[] = {0, 1, 1, 2, 2, 1, 1, 2, 2};
+  constexpr int kCounts[] = {0, 1, 1, 2, 2, 1, 1, 2, 2, 3, 2, 3, 2};
   return kCounts[int(rule)];
+}
+
+// Whether float16 weights need float32 states, and master weights.
+constexpr bool NeedsMaster(UpdateRule rule) {
+  return rule == UpdateRule::kAdamW || rule == UpdateRule::kLamb;
 }
 
 // What all tensors of a step share. As in stock, these are float32 for every dtype.
@@ -62,11 +80,12 @@ struct TensorUpdate {
   int64_t size;
   float lr;
   float wd;
-  float eta;
+  double eta;
+  double step = INFINITY;  // t, for FTML and LAMB
   const void* weight = {};
   const void* gradient = {};
   void* out = {};
-  void* states[2] = {};        // as listed: float32 if there is a master, or else of the dtype
+  void* states[3] = {};        // as listed: float32 if there is a master, or else of the dtype
   float* master = {};          // null, or the float32 weights that float16 ones are rounded from
   void* scaled_gradient = {};  // null, or where AdamW leaves g, and AdaDelta g before clipping
 
@@ -81,6 +100,7 @@ struct UpdateWeights {
     UpdateSettings settings;
     const TensorUpdate* tensors;
     int64_t count;
+    float least_norm = -1, most_norm = -1;  // LAMB's bounds on |w|. None if negative
   };
 
   static void Run(const Args& args, cpu::Context& context);

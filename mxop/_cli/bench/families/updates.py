@@ -8,7 +8,9 @@ from mxop._opinfo import rows_of
 from mxop._opinfo._case import Case, resnet50_sizes
 
 RESNET50 = "of ResNet-50"
+PASSES = {"adam": 7, "adadelta": 7, "adamax": 7, "ftrl": 7, "ftml": 9, "lamb": 10}  # or else 5
 WITH_MOMENTUM = "sgd", "nag"
+ONLY_IN_MXNET = "lamb", "ftrl", "ftml"
 IN_TORCH = {"sgd": "SGD", "nag": "SGD", "rmsprop": "RMSprop"}
 
 
@@ -20,8 +22,8 @@ def _case(optimizer: str, shape: tuple[int, ...] = (), dtype: str = "float32") -
         dtype,
         detail="" if shape else RESNET50,
         family="updates",
-        passes=7 if optimizer in ("adam", "adadelta", "adamax") else 5,
-        against_torch=dtype != "float16",
+        passes=PASSES.get(optimizer, 5),
+        against_torch=dtype != "float16" and optimizer not in ONLY_IN_MXNET,
     )
 
 
@@ -29,6 +31,7 @@ CASES = [_case("sgd"), _case("adam"), _case("adam", (500, 256))]
 
 SWEEP = [
     *map(_case, ["nag", "rmsprop", "adagrad", "adadelta", "adamax"]),
+    *map(_case, ONLY_IN_MXNET),
     _case("adadelta", (500, 256)),
     _case("sgd", (500, 256)),
     _case("adam", (1, 30_000_001)),

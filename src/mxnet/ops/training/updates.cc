@@ -1,4 +1,4 @@
-// Stock's operators for SGD, NAG, Adam, AdamW and RMSProp, on a CPU.
+// Stock's operators for the optimizers' steps, on a CPU.
 #include "mxnet/ops/training/updates.h"
 
 #include <algorithm>
@@ -22,7 +22,9 @@ struct Form {
 
   int stride() const { return 2 + StateCount(rule) + has_master; }
   bool may_be_lazy() const {
-    return !has_master && !is_multi && rule != Rule::kNesterov && rule <= Rule::kAdam;
+    const bool has_rule = (rule <= Rule::kAdam && rule != Rule::kNesterov) ||
+                          rule == Rule::kAdaGrad || rule == Rule::kFtrl;
+    return has_rule && !has_master && !is_multi;
   }
   // AdamW's rescale_grad is an array, which comes last.
   int CountIn(const Call& call) const {
@@ -47,15 +49,21 @@ constexpr Form kForms[] = {
     {"_multi_adamw_update", Rule::kAdamW, false, true},
     {"_multi_mp_adamw_update", Rule::kAdamW, true, true},
     {"rmsprop_update", Rule::kRmsProp, false, false},
+    {"_sparse_adagrad_update", Rule::kAdaGrad, false, false},
+    {"rmspropalex_update", Rule::kCentered, false, false},
+    {"ftrl_update", Rule::kFtrl, false, false},
+    {"ftml_update", Rule::kFtml, false, false},
+    {"_multi_lamb_update", Rule::kLamb, false, true},
+    {"_multi_mp_lamb_update", Rule::kLamb, true, true},
 };
 
 // Stock takes inf and nan, which Numbers refuses.
 bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
-  constexpr std::string_view kNumbers[] = {
-      "lr",    "lrs",   "wd",     "wds",     "eta",          "etas",         "momentum",
-      "beta1", "beta2", "gamma1", "epsilon", "rescale_grad", "clip_gradient"};
-  return std::all_of(std::begin(kNumbers), std::end(kNumbers),
-                     [&](std::string_view name) { return IsFinite(attrs, name); });
+  return std::all_of(attrs.dict.begin(), attrs.dict.end(), [&](const auto& argument) {
+    const std::string& name = argument.first;
+    const bool is_number = name != "lazy_update" && name != "bias_correction" && name[0] != '_';
+    return !is_number || IsFinite(attrs, name);
+  });
 }
 
 bool IsSparse(const mxnet::NDArray& array) {
@@ -72,10 +80,11 @@ bool HasSparseInputs(const Call& call) {
 // Only the rows of a row-sparse gradient change. The weight and its states are all dense, or all
 // row-sparse with every row. Stock's kernel makes the first step, which gives the states their
 // rows.
-bool IsLazy(const Call& call) {
+bool IsLazy(const Form& form, const Call& call) {
   const mxnet::NDArray& weight = InputOf(call, 0);
   bool is_lazy = Flag(call.attrs, "lazy_update", true) && IsSparse(InputOf(call, 1)) &&
-                 call.requests[0] == mxnet::kWriteInplace;
+                 call.requests[0] == mxnet::kWriteInplace &&
+                 (form.rule != Rule::kFtrl || IsSparse(weight));
   for (int k = 0; k < call.input_count; ++k) {
     const mxnet::NDArray& array = InputOf(call, k);
     is_lazy &= k == 1 || (array.storage_type() == weight.storage_type() && !array.IsMKLDNNData() &&
@@ -85,11 +94,12 @@ bool IsLazy(const Call& call) {
 }
 
 bool Supports(const Form& form, const Call& call) {
-  if (form.may_be_lazy() && HasSparseInputs(call) && !IsLazy(call)) return false;
+  if (form.may_be_lazy() && HasSparseInputs(call) && !IsLazy(form, call)) return false;
   const int count = form.CountIn(call);
   if (count == 0) return false;
   if (!HasFiniteArguments(call.attrs)) return call.Decline("an argument is not finite");
   if (!(AnyNumber(call.attrs, "clip_weights", -1) < 0)) return call.Decline("it clips the weights");
+  if (Number(call.attrs, "lamda1", 0) < 0) return call.Decline("its lamda1 is negative");
   if (form.rule == Rule::kAdamW) {
     const Call::Array scale = call.Input(call.input_count - 1);
     if (scale.dtype != mshadow::kFloat32 || scale.shape.Size() == 0) return false;
@@ -115,15 +125,27 @@ UpdateSettings SettingsOf(const Form& form, Call& call) {
   const float rescale = form.rule == Rule::kAdamW
                             ? *static_cast<const float*>(call.Read(call.input_count - 1).data)
                             : number("rescale_grad", 1);
-  const float beta1 = form.rule == Rule::kRmsProp  ? number("gamma1", 0.95f)
-                      : StateCount(form.rule) == 2 ? number("beta1", 0.9f)
-                                                   : number("momentum", 0);
-  return {form.rule,
-          rescale,
-          number("clip_gradient", -1),
-          beta1,
-          number("beta2", 0.999f),
-          number("epsilon", 1e-8f)};
+  const auto with = [&](float beta1, float beta2, float epsilon) -> UpdateSettings {
+    const float clip = number(form.rule == Rule::kFtml ? "clip_grad" : "clip_gradient", -1);
+    return {form.rule, rescale, clip, beta1, beta2, epsilon};
+  };
+  switch (form.rule) {
+    case Rule::kRmsProp:
+    case Rule::kCentered:
+      return with(number("gamma1", 0.95f), number("gamma2", 0.9f), number("epsilon", 1e-8f));
+    case Rule::kAdaGrad:
+      return with(0, 0, number("epsilon", 1e-7f));
+    case Rule::kFtrl:
+      return with(number("lamda1", 0.01f), 0, number("beta", 1));
+    case Rule::kAdam:
+    case Rule::kAdamW:
+    case Rule::kFtml:
+    case Rule::kLamb:
+      return with(number("beta1", form.rule == Rule::kFtml ? 0.6f : 0.9f), number("beta2", 0.999f),
+                  number("epsilon", form.rule == Rule::kLamb ? 1e-6f : 1e-8f));
+    default:
+      return with(number("momentum", 0), 0, 0);
+  }
 }
 
 void UpdateLazily(Call& call, const UpdateSettings& settings, float lr, float wd) {
@@ -146,18 +168,29 @@ void UpdateLazily(Call& call, const UpdateSettings& settings, float lr, float wd
 void Update(const Form& form, Call& call) {
   const UpdateSettings settings = SettingsOf(form, call);
   if (SkipsStep(settings)) return;
-  const auto lrs = Numbers(call.attrs, form.is_multi ? "lrs" : "lr", 0);
+  const auto lrs = Numbers(call.attrs,
+                           form.rule == Rule::kLamb ? "learning_rates"
+                           : form.is_multi          ? "lrs"
+                                                    : "lr",
+                           0);
   const auto wds = Numbers(call.attrs, form.is_multi ? "wds" : "wd", 0);
   if (IsSparse(InputOf(call, 1))) return UpdateLazily(call, settings, lrs[0], wds[0]);
   auto etas = Numbers(call.attrs, form.is_multi ? "etas" : "eta", 1);
   std::vector<TensorUpdate> tensors(form.CountIn(call));
   etas.resize(tensors.size(), 1);
+  auto steps = Numbers(call.attrs, form.is_multi ? "step_count" : "t", 0);
+  if (form.rule < Rule::kFtml || !Flag(call.attrs, "bias_correction", true))
+    steps.assign(tensors.size(), INFINITY);
   // What is written loses its MKLDNN layout first, as the inputs may be the same arrays.
   for (size_t k = 0; k < tensors.size(); ++k) {
     const int weight = k * form.stride();
     TensorUpdate& tensor = tensors[k];
-    tensor = {DType(call.Input(weight).dtype), int64_t(call.Input(weight).shape.Size()),
-              float(lrs.at(k)), float(wds.at(k)), float(etas[k])};
+    tensor = {DType(call.Input(weight).dtype),
+              int64_t(call.Input(weight).shape.Size()),
+              float(lrs.at(k)),
+              float(wds.at(k)),
+              float(etas[k]),
+              steps.at(k)};
     tensor.out = call.Write(k).data;
     for (int i = 0; i < StateCount(form.rule); ++i)
       tensor.states[i] = call.Modify(weight + 2 + i).data;
@@ -176,7 +209,9 @@ void Update(const Form& form, Call& call) {
       tensors[k].scaled_gradient = gradient;
     }
   }
-  call.Run<UpdateWeights>({settings, tensors.data(), int64_t(tensors.size())});
+  call.Run<UpdateWeights>({settings, tensors.data(), int64_t(tensors.size()),
+                           float(Number(call.attrs, "lower_bound", -1)),
+                           float(Number(call.attrs, "upper_bound", -1))});
 }
 
 template <size_t kForm>
@@ -204,7 +239,7 @@ bool CanUpdate(Rule rule, bool has_master, const std::vector<Call::Array>& array
     const int dtype = has_master && i > 1 ? mshadow::kFloat32 : weight.dtype;
     if (arrays[i].dtype != dtype || arrays[i].shape != weight.shape) return false;
   }
-  if (weight.dtype == mshadow::kFloat16) return has_master || rule != Rule::kAdamW;
+  if (weight.dtype == mshadow::kFloat16) return has_master || !NeedsMaster(rule);
   return !has_master && (weight.dtype == mshadow::kFloat32 || weight.dtype == mshadow::kFloat64);
 }
 
