@@ -94,3 +94,91 @@ def test_rows_that_are_whole_pages_apart(rng, rows, transposes):
         y = mx.nd.dot(*operands, transpose_b=transposes)
     np.testing.assert_array_equal(y.asnumpy(), a @ b)
     assert counts["dot"] == 1
+
+
+def csr_and_dense(rng, shape, dtype="float32"):
+    """Some rows and columns are empty."""
+    values = (rng.normal(size=shape) * (rng.random(shape) < 0.2)).astype(dtype)
+    values[1::3], values[:, 1::4], values[0, 0] = 0, 0, 1
+    return mx.nd.array(values, dtype=dtype).tostype("csr"), values.astype(float)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("width", [1, 3, 16, 70, 133])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 130), (400, 900)])
+@pytest.mark.parametrize(
+    ("of_weight", "of_gradient", "request_"),
+    [
+        ("default", "default", "write"),
+        ("default", "default", "add"),
+        ("default", "row_sparse", "write"),
+        ("row_sparse", "row_sparse", "write"),
+    ],
+)
+def test_a_csr_array_times_a_weight(rng, shape, width, of_weight, of_gradient, request_):
+    sparse, x = csr_and_dense(rng, shape)
+    w, dy = rng.normal(size=(shape[1], width)), rng.normal(size=(shape[0], width))
+    weight = mx.nd.array(w).tostype(of_weight)
+    gradient = mx.nd.ones(w.shape).tostype(of_gradient)
+    mx.autograd.mark_variables(weight, gradient, request_)
+    with served() as counts:
+        with mx.autograd.record():
+            y = mx.nd.dot(sparse, weight)
+        y.backward(mx.nd.array(dy))
+        turned = mx.nd.dot(sparse, mx.nd.array(dy), transpose_a=True)
+    np.testing.assert_allclose(y.asnumpy(), x @ w, atol=1e-4)
+    np.testing.assert_allclose(gradient.asnumpy(), x.T @ dy + (request_ == "add"), atol=1e-4)
+    np.testing.assert_allclose(turned.asnumpy(), x.T @ dy, atol=1e-4)
+    assert turned.indices.asnumpy().tolist() == np.flatnonzero(x.any(0)).tolist()
+    assert (counts["dot"], counts["dot backward"]) == (2, 1)
+
+
+def test_the_gradient_of_a_transposed_csr_product(rng):
+    sparse, x = csr_and_dense(rng, (9, 14))
+    weight, dy = mx.nd.ones((9, 5)), rng.normal(size=(14, 5))
+    weight.attach_grad()
+    with served() as counts:
+        with mx.autograd.record():
+            y = mx.nd.dot(sparse, weight, transpose_a=True, forward_stype="default")
+        y.backward(mx.nd.array(dy))
+    np.testing.assert_allclose(y.asnumpy(), x.T @ np.ones((9, 5)), atol=1e-5)
+    np.testing.assert_allclose(weight.grad.asnumpy(), x @ dy, atol=1e-5)
+    assert (counts["dot"], counts["dot backward"]) == (1, 1)
+
+
+@pytest.mark.stock_kernels
+@pytest.mark.parametrize(
+    ("dtype", "learns", "scale"),
+    [("float64", False, 1), ("float32", True, 1), ("float32", False, 0)],
+)
+def test_stock_still_gets_a_dense_copy_of_the_csr_array(rng, dtype, learns, scale):
+    x = scale * csr_and_dense(rng, (9, 14), dtype)[1]
+    sparse = mx.nd.array(x, dtype=dtype).tostype("csr")
+    weight = mx.nd.ones((14, 5), dtype=dtype)
+    weight.attach_grad()
+    dx = mx.nd.zeros(x.shape, dtype=dtype)
+    if learns:
+        mx.autograd.mark_variables(sparse, dx)
+    with served() as counts:
+        with mx.autograd.record():
+            y = mx.nd.dot(sparse, weight)
+        y.backward()
+    np.testing.assert_allclose(weight.grad.asnumpy(), x.T @ np.ones((9, 5)), atol=1e-5)
+    assert (dx.asnumpy() == 5 * learns).all() and not counts["dot backward"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "starts", "cause"),
+    [
+        ([0, 3], [0, 1, 2], "index 3 is out of bounds"),
+        ([0, -1], [0, 1, 2], "index -1 is out of bounds"),
+        ([0, 1], [0, 1, 3], "the indptr of lhs must have 3 numbers that rise from 0 to 2"),
+        ([0, 1], [0, 2, 1], "the indptr of lhs must"),
+    ],
+)
+@pytest.mark.parametrize("transposes", [False, True])
+def test_a_malformed_csr_array(columns, starts, cause, transposes):
+    sparse = mx.nd.sparse.csr_matrix(([1.0, 2.0], columns, starts), (2, 3), dtype="float32")
+    with pytest.raises(mx.MXNetError, match=f"dot: {cause}"):
+        mx.nd.dot(sparse, mx.nd.ones((3 - transposes, 4)), transposes).wait_to_read()
+    settle()

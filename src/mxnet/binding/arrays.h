@@ -15,6 +15,16 @@ namespace mxop {
 inline DType DTypeOf(const mxnet::NDArray& array) { return DType(array.dtype()); }
 inline Shape ShapeOf(const mxnet::TShape& shape) { return {shape.begin(), shape.ndim()}; }
 
+inline bool IsSparse(const mxnet::NDArray& array) {
+  return array.storage_type() > mxnet::kDefaultStorage;
+}
+
+// Whether its data lies as a dense array's does, as that of a row-sparse weight mostly does.
+inline bool HasAllRows(const mxnet::NDArray& array) {
+  return !IsSparse(array) || (array.storage_type() == mxnet::kRowSparseStorage &&
+                              array.aux_shape(0)[0] == array.shape()[0]);
+}
+
 // The product of shape[begin:end], in 64 bits.
 inline int64_t Product(const mxnet::TShape& shape, int begin, int end) {
   return ShapeOf(shape).Product(begin, end);

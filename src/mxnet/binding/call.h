@@ -198,7 +198,7 @@ struct Service {
   std::string name = {};                      // in the report; if empty, the operator's
   std::function<bool(const Call&)> blocked_in_stock = {};  // empty if it never is
   bool stock_overwrites = false;
-  bool takes_row_sparse = false;
+  bool takes_sparse = false;
 
   // Performs the call, or returns false if stock must. Either way it is counted.
   [[nodiscard]] bool Serve(Call& call, const Usage& usage) const;

@@ -48,6 +48,11 @@ class CpuCall final : public Call {
 
   CpuArrays Arrays() const { return {inputs_, requests, outputs_, are_temporary_}; }
 
+  bool HasSparse() const {
+    return std::any_of(inputs_.begin(), inputs_.end(), IsSparse) ||
+           std::any_of(outputs_.begin(), outputs_.end(), IsSparse);
+  }
+
   Array Input(int input) const override { return {At(input).shape(), At(input).dtype()}; }
   Array Result(int output) const override {
     return {outputs_[output].shape(), outputs_[output].dtype()};
@@ -152,6 +157,8 @@ const NDArray& InputOf(const Call& call, int input) {
   return static_cast<const CpuCall&>(call).At(input);
 }
 
+bool HasSparseArrays(const Call& call) { return static_cast<const CpuCall&>(call).HasSparse(); }
+
 void PerformOnCpu(const Pass& pass, const NodeAttrs& attrs, const OpContext& context,
                   const CpuArrays& arrays, const Fused& fused, bool may_write_blocked) {
   CpuCall call(attrs, context, arrays.inputs, arrays.requests, arrays.outputs,
@@ -165,16 +172,11 @@ bool ServeOnCpu(const Service& service, const Usage& usage, const NodeAttrs& att
                 const mxnet::OpStatePtr* state, const OpContext& context,
                 const std::vector<NDArray>& inputs, const std::vector<OpReqType>& requests,
                 const std::vector<NDArray>& outputs, bool are_temporary) {
-  const auto is_refused = [&](const NDArray& array) {
-    return array.storage_type() >
-           (service.takes_row_sparse ? mxnet::kRowSparseStorage : mxnet::kDefaultStorage);
-  };
-  if (std::any_of(inputs.begin(), inputs.end(), is_refused) ||
-      std::any_of(outputs.begin(), outputs.end(), is_refused)) {
+  CpuCall call(attrs, context, inputs, requests, outputs, are_temporary);
+  if (!service.takes_sparse && call.HasSparse()) {
     usage.Count("an array is sparse");
     return false;
   }
-  CpuCall call(attrs, context, inputs, requests, outputs, are_temporary);
   call.state = state;
   return service.Serve(call, usage);
 }

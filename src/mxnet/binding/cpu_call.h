@@ -16,6 +16,8 @@ struct CpuArrays {
 CpuArrays ArraysOf(const Call& call);
 const mxnet::NDArray& InputOf(const Call& call, int input);
 
+bool HasSparseArrays(const Call& call);
+
 void PerformOnCpu(const Pass& pass, const nnvm::NodeAttrs& attrs, const mxnet::OpContext& context,
                   const CpuArrays& arrays, const Fused& fused = {}, bool may_write_blocked = false);
 

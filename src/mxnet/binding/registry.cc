@@ -62,7 +62,7 @@ void SetKernels(const Definition& definition, const std::string& name, const Op&
                 const Op& stock, const Pass& pass, int data, const mxnet::FCompute& stock_gpu) {
   Service service{pass, nullptr};
   service.name = name, service.stock_overwrites = definition.stock_overwrites;
-  service.takes_row_sparse = definition.takes_row_sparse;
+  service.takes_sparse = definition.takes_sparse;
   if (const auto supports = definition.supports) {
     service.supports = [=](const Call& call) { return supports(call, data); };
   }

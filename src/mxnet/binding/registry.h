@@ -41,7 +41,7 @@ struct Definition {
   // Whether stock's kernels write all of their first output, which may then come from the pool.
   bool stock_overwrites = false;
 
-  bool takes_row_sparse = false;  // or all calls with sparse arrays go to stock
+  bool takes_sparse = false;  // or all calls with sparse arrays go to stock
 
   bool on_gpus = true;  // or they keep stock's kernels
   Capture capture = Capture::kAsInStock;

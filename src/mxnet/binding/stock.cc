@@ -1,8 +1,11 @@
 #include "mxnet/binding/stock.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "mxnet/abi/abi.h"
+#include "mxnet/binding/arguments.h"
 #include "mxnet/binding/arrays.h"
 
 namespace mxop {
@@ -30,6 +33,30 @@ std::vector<NDArray> PlainInputs(const NodeAttrs* attrs, std::vector<NDArray> in
     for (const uint32_t index : mutated(*attrs)) MadePlain({inputs.at(index)});
   }
   std::transform(inputs.begin(), inputs.end(), inputs.begin(), AsPlain);
+  return inputs;
+}
+
+// As MXNet does for a kernel that takes no csr array, where mxop has kept it from that.
+std::vector<NDArray> WithoutCsr(const NodeAttrs& attrs, std::vector<NDArray> inputs) {
+  for (NDArray& input : inputs) {
+    if (input.storage_type() != mxnet::kCSRStorage) continue;
+    const NDArray sparse =
+        std::exchange(input, NDArray(input.shape(), input.ctx(), false, input.dtype()));
+    char* const to = static_cast<char*>(std::memset(DataOf(input), 0, BytesOf(input)));
+    if (!sparse.storage_initialized()) continue;
+    const char* const values = static_cast<const char*>(sparse.data().dptr_);
+    const int64_t *const starts = sparse.aux_data(mxnet::csr::kIndPtr).dptr<int64_t>(),
+                         *const columns = sparse.aux_data(mxnet::csr::kIdx).dptr<int64_t>();
+    const int64_t bytes = SizeOf(DTypeOf(input)), width = input.shape()[1];
+    for (int64_t row = 0; row < input.shape()[0]; ++row) {
+      for (int64_t at = starts[row]; at < starts[row + 1]; ++at) {
+        if (uint64_t(at) >= sparse.storage_shape().Size() ||
+            uint64_t(columns[at]) >= uint64_t(width))
+          Refuse(attrs, "row ", row, " of a csr input has an index that is out of bounds");
+        std::memcpy(to + (row * width + columns[at]) * bytes, values + at * bytes, bytes);
+      }
+    }
+  }
   return inputs;
 }
 
@@ -92,7 +119,8 @@ void StockDispatch::Run(const NodeAttrs& attrs, const std::vector<NDArray>& inpu
   std::vector<int> in = StoragesOf(inputs), out = StoragesOf(outputs);
   const bool takes_arrays =
       Infer(attrs, mshadow::cpu::kDevMask, &in, &out) == DispatchMode::kFComputeEx;
-  if (!takes_arrays) return RunOnBlobs(&attrs, inputs, requests, outputs, on_blobs);
+  if (!takes_arrays)
+    return RunOnBlobs(&attrs, WithoutCsr(attrs, inputs), requests, outputs, on_blobs);
   if (reads_blocked_) return on_arrays(inputs, requests, outputs);
   // These insist on working in place, so an input that is also an output must stay that.
   MadePlain(outputs);

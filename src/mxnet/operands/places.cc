@@ -1,5 +1,7 @@
 #include "mxnet/operands/places.h"
 
+#include <numeric>
+
 #include "cpu/simd.h"
 #include "cpu/strided/strided.h"
 #include "mxnet/binding/arguments.h"
@@ -25,8 +27,13 @@ void Places::Find(Call& call, int input, int64_t length, Outside outside, int ro
     Refuse(call.attrs, "index must have ", count, " elements, but is empty");
   const DType dtype = NumberType(int(given.dtype));
   const char* const indices = static_cast<char*>(given.data) + row * count * SizeOf(dtype);
+  Find(call, indices, dtype, length, outside, row > 0, error);
+}
+
+void Places::Find(Call& call, const void* indices, DType dtype, int64_t length, Outside outside,
+                  bool follows, const char* error) {
   int64_t refused;
-  call.Run<FindPlaces>({indices, dtype, count, length, outside, row > 0, data, &refused});
+  call.Run<FindPlaces>({indices, dtype, count, length, outside, follows, data, &refused});
   if (refused == kNowhere) return;
   std::ostringstream message;
   message.precision(16);
@@ -34,10 +41,32 @@ void Places::Find(Call& call, int input, int64_t length, Outside outside, int ro
           << VisitNumber(dtype,
                          [&](auto element) {
                            return cpu::Convert<double>(
-                               reinterpret_cast<const decltype(element)*>(indices)[refused]);
+                               static_cast<const decltype(element)*>(indices)[refused]);
                          })
           << " is out of bounds for an axis of size " << length;
   throw dmlc::Error(message.str());
+}
+
+int64_t Places::BecomeRowsOf(const mxnet::NDArray& array) {
+  // A bit for each row, and the count of those that are set before each word.
+  std::vector<uint64_t> occurs(array.shape()[0] / 64 + 1);
+  std::vector<int64_t> before(occurs.size() + 1);
+  for (int64_t i = 0; i < count; ++i) occurs[data[i] / 64] |= uint64_t{1} << data[i] % 64;
+  for (size_t k = 0; k < occurs.size(); ++k)
+    before[k + 1] = before[k] + (occurs[k] ? __builtin_popcountll(occurs[k]) : 0);
+  array.CheckAndAlloc({mxnet::TShape(1, before.back())});
+  if (count == 0) return 0;
+  int64_t* const rows = array.aux_data(mxnet::rowsparse::kIdx).dptr<int64_t>();
+  if (before.back() == array.shape()[0]) {
+    std::iota(rows, rows + before.back(), 0);
+    return before.back();
+  }
+  for (int64_t* place = data; place < data + count; ++place) {
+    const uint64_t row = *place, below = (uint64_t{1} << row % 64) - 1;
+    *place = before[row / 64] + __builtin_popcountll(occurs[row / 64] & below);
+    rows[*place] = row;
+  }
+  return before.back();
 }
 
 void Places::Flatten(int64_t outer, int64_t length, int64_t inner) {

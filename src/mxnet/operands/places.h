@@ -23,6 +23,14 @@ class Places {
   void Find(Call& call, int input, int64_t length, Outside outside, int row = 0,
             const char* error = "");
 
+  // The same from an index for each place.
+  void Find(Call& call, const void* indices, DType dtype, int64_t length, Outside outside,
+            bool follows = false, const char* error = "");
+
+  // Gives a row-sparse array a row for each place that occurs, and returns their count. The places
+  // then count those rows alone.
+  int64_t BecomeRowsOf(const mxnet::NDArray& array);
+
   // The places were along the axis of an array (outer, length, inner), and themselves make one of
   // (outer, any, inner). They become those of single elements in the whole array.
   void Flatten(int64_t outer, int64_t length, int64_t inner);

@@ -54,23 +54,9 @@ void ScatterToRowSparse(Call& call, Places& places) {
     Refuse(call.attrs, "a row-sparse gradient must have grad_req 'write', but has 'add'");
   const int64_t width = gradient.shape()[1];
   call.CheckGradient(TShape({places.count, width}), gradient.dtype());
-  // A bit for each row, and the count of those that are set before each word.
-  std::vector<uint64_t> occurs(gradient.shape()[0] / 64 + 1);
-  std::vector<int64_t> before(occurs.size() + 1);
-  for (int64_t i = 0; i < places.count; ++i)
-    occurs[places.data[i] / 64] |= uint64_t{1} << places.data[i] % 64;
-  for (size_t k = 0; k < occurs.size(); ++k)
-    before[k + 1] = before[k] + __builtin_popcountll(occurs[k]);
-  gradient.CheckAndAlloc({TShape(1, before.back())});
-  if (places.count == 0) return;
-  int64_t* const rows = gradient.aux_data(mxnet::rowsparse::kIdx).dptr<int64_t>();
-  for (int64_t* place = places.data; place < places.data + places.count; ++place) {
-    const int64_t row = *place;
-    *place =
-        before[row / 64] + __builtin_popcountll(occurs[row / 64] & ((uint64_t{1} << row % 64) - 1));
-    rows[*place] = row;
-  }
-  call.Run<Scatter>({{1, places.Along(before.back()), {width}},
+  const int64_t rows = places.BecomeRowsOf(gradient);
+  if (rows == 0) return;
+  call.Run<Scatter>({{1, places.Along(rows), {width}},
                      DTypeOf(gradient),
                      call.Read(0).data,
                      {gradient.data().dptr_, Request::kWrite}});
@@ -136,7 +122,7 @@ void OneHot(Call& call, bool) {
       const auto define = [=](Definition& definition) {
         definition.forward = [=](Call& call) { run(call, each == backward); };
         definition.supports = [](const Call& call, int) { return HoldsNumbers(call); };
-        definition.takes_row_sparse = run == Embedding && each == backward;
+        definition.takes_sparse = run == Embedding && each == backward;
         definition.on_gpus = false;
       };
       Registrar({.name = each, .define = define, .feature = "gathers"});

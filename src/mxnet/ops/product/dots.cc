@@ -1,8 +1,10 @@
 // dot, batch_dot, gemm2, matmul, tensordot and einsum. Each only names the axes of a contraction.
 #include "mxnet/abi/tensordot.h"
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/ops/product/contraction.h"
+#include "mxnet/ops/product/sparse_dot.h"
 
 namespace mxop {
 namespace {
@@ -143,6 +145,7 @@ Contraction ContractionOf(Namer name, const Call& call, int first) {
 
 // An input's gradient is the same contraction, with dy in the place of that input.
 void Run(Namer name, Call& call, int first) {
+  if (HasSparseArrays(call)) return SparseDot(call, first);
   const Contraction all = ContractionOf(name, call, first);
   if (first) call.CheckGradient(mxnet::TShape(1, all.result_size), mshadow::kFloat32);
   std::vector<Output> outputs;
@@ -169,6 +172,7 @@ void Define(Namer name, bool has_backward, Definition& definition) {
   if (has_backward) definition.backward = [=](Call& call) { Run(name, call, 1); };
   definition.backward_data = 1;
   definition.supports = [=](const Call& call, int first) {
+    if (HasSparseArrays(call)) return SupportsSparseDot(call, first);
     if (!call.IsAllFloat32() || !HasWideVectors(call)) return false;
     // Many points times a tiny matrix would have to be transposed twice.
     const mxnet::TShape& last = call.Input(call.input_count - 1).shape;
@@ -180,6 +184,9 @@ void Define(Namer name, bool has_backward, Definition& definition) {
   };
   definition.works_in_place = false;
   definition.on_gpus = false;
+  if (name != OfDot) return;
+  definition.takes_sparse = true;
+  definition.adjust = [](nnvm::Op&, nnvm::Op& backward) { KeepCsrInBackwardPass(backward); };
 }
 
 void DefineEinsum(Definition& definition) {

@@ -66,35 +66,25 @@ bool HasFiniteArguments(const nnvm::NodeAttrs& attrs) {
   });
 }
 
-bool IsSparse(const mxnet::NDArray& array) {
-  return array.storage_type() != mxnet::kDefaultStorage;
-}
-
-bool HasSparseInputs(const Call& call) {
-  for (int k = 0; k < call.input_count; ++k) {
-    if (IsSparse(InputOf(call, k))) return true;
-  }
-  return false;
-}
-
 // Only the rows of a row-sparse gradient change. The weight and its states are all dense, or all
 // row-sparse with every row. Stock's kernel makes the first step, which gives the states their
 // rows.
 bool IsLazy(const Form& form, const Call& call) {
   const mxnet::NDArray& weight = InputOf(call, 0);
-  bool is_lazy = Flag(call.attrs, "lazy_update", true) && IsSparse(InputOf(call, 1)) &&
+  bool is_lazy = Flag(call.attrs, "lazy_update", true) &&
+                 InputOf(call, 1).storage_type() == mxnet::kRowSparseStorage &&
                  call.requests[0] == mxnet::kWriteInplace &&
                  (form.rule != Rule::kFtrl || IsSparse(weight));
   for (int k = 0; k < call.input_count; ++k) {
     const mxnet::NDArray& array = InputOf(call, k);
     is_lazy &= k == 1 || (array.storage_type() == weight.storage_type() && !array.IsMKLDNNData() &&
-                          (!IsSparse(array) || array.aux_shape(0)[0] == array.shape()[0]));
+                          HasAllRows(array));
   }
   return is_lazy || call.Decline("an array is sparse, and the update is not lazy");
 }
 
 bool Supports(const Form& form, const Call& call) {
-  if (form.may_be_lazy() && HasSparseInputs(call) && !IsLazy(form, call)) return false;
+  if (form.may_be_lazy() && HasSparseArrays(call) && !IsLazy(form, call)) return false;
   const int count = form.CountIn(call);
   if (count == 0) return false;
   if (!HasFiniteArguments(call.attrs)) return call.Decline("an argument is not finite");
@@ -217,7 +207,7 @@ void Update(const Form& form, Call& call) {
 template <size_t kForm>
 void Define(Definition& definition) {
   definition.on_gpus = false;
-  definition.takes_row_sparse = kForms[kForm].may_be_lazy();
+  definition.takes_sparse = kForms[kForm].may_be_lazy();
   definition.supports = [](const Call& call, int) { return Supports(kForms[kForm], call); };
   definition.forward = [](Call& call) { Update(kForms[kForm], call); };
 }
