@@ -16,6 +16,7 @@ ctypedef int (*GetShape)(void*, int*, const int**) noexcept nogil
 ctypedef int (*GetContext)(void*, int*, int*) noexcept nogil
 ctypedef int (*GetDType)(void*, int*) noexcept nogil
 ctypedef int (*Reshape)(void*, int, int64_t*, bint, void**) noexcept nogil
+ctypedef int (*At)(void*, uint32_t, void**) noexcept nogil
 ctypedef int (*Create)(const uint32_t*, uint32_t, int, int, int, int, void**) noexcept nogil
 ctypedef int (*Free)(void*) noexcept nogil
 
@@ -54,9 +55,11 @@ cdef class Calls:
     cdef GetContext get_context
     cdef GetDType get_dtype
     cdef Reshape reshape
+    cdef At at
     cdef Create create
     cdef Free free
-    cdef object check_call, array_type, base_type, makers, verify, context_type, dtypes
+    cdef object check_call, array_type, numpy_type, base_type, makers, verify, verify_numpy
+    cdef object context_type, dtypes
 
     def __init__(self, mx):
         self.invoke = <Invoke> function_at(mx.base._LIB.MXImperativeInvokeEx)
@@ -66,16 +69,23 @@ cdef class Calls:
         self.get_dtype = <GetDType> function_at(mx.base._LIB.MXNDArrayGetDType)
         self.context_type, self.dtypes = mx.Context, mx.nd.ndarray._DTYPE_MX_TO_NP
         self.reshape = <Reshape> function_at(mx.base._LIB.MXNDArrayReshape64)
+        self.at = <At> function_at(mx.base._LIB.MXNDArrayAt)
         self.create = <Create> function_at(mx.base._LIB.MXNDArrayCreateEx)
         self.free = <Free> function_at(mx.base._LIB.MXNDArrayFree)
         self.check_call, self.makers = mx.base.check_call, mx._global_var
         self.array_type, self.base_type = mx.nd.NDArray, mx.nd._internal.NDArrayBase
         self.verify = mx.nd.register._verify_all_legacy_ndarrays
+        self.numpy_type, self.verify_numpy = mx.np.ndarray, mx.nd.register._verify_all_np_ndarrays
 
     def _verify_all_legacy_ndarrays(self, op_name, func_name, args, out):
         for array in (*args, out):
             if array is not None and type(array) is not self.array_type:
                 return self.verify(op_name, func_name, args, out)
+
+    def _verify_all_np_ndarrays(self, op_name, func_name, args, out):
+        for array in (*args, out):
+            if array is not None and type(array) is not self.numpy_type:
+                return self.verify_numpy(op_name, func_name, args, out)
 
     def _imperative_invoke(self, uintptr_t op, ndargs, keys, vals, out, is_np_op, output_is_list):
         given = () if out is None else (out,) if isinstance(out, self.base_type) else out
@@ -150,6 +160,22 @@ cdef class Calls:
         reshape.__doc__ = stock.__doc__
         return reshape
 
+    def row_getter(self, stock):
+        """For an array's _at, which a DataLoader calls for each sample."""
+
+        def _at(array, idx):
+            cdef bint is_numpy = type(array) is self.numpy_type
+            is_dense = is_numpy or type(array) is self.array_type
+            if not (is_dense and type(idx) is int and 0 <= idx < INT32_MAX):
+                return stock(array, idx)
+            cdef void* handle = address_of(array.handle)
+            self.check_call(self.at(handle, idx, &handle))
+            row = self.wrap(<uintptr_t> handle, 0, is_numpy)
+            row.writable = array.writable
+            return row
+
+        return _at
+
     def allocator(self, stock):
         """For _new_alloc_handle."""
         numbers = {kind: number for number, kind in self.dtypes.items() if type(kind) is type}
@@ -216,10 +242,11 @@ cdef class Calls:
 
     cdef wrap(self, uintptr_t address, int storage, bint is_numpy):
         handle = c_void_p(address)
-        if is_numpy or storage != 0:
+        if storage != 0:
             make = self.makers._np_ndarray_cls if is_numpy else self.makers._ndarray_cls
             return make(handle, stype=storage)
-        array = self.array_type.__new__(self.array_type)
+        kind = self.numpy_type if is_numpy else self.array_type
+        array = kind.__new__(kind)
         array.handle, array.writable = handle, True
         return array
 

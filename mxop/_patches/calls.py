@@ -19,15 +19,17 @@ _get_data = _LIB["MXNDArrayGetData"]  # MXNet's own, since no other code keeps t
 
 def install() -> None:
     calls = Calls(mx)
-    # The functions of mx.nd and mx.np look these two up in that module at each call.
+    # The functions of mx.nd and mx.np look these up in that module at each call.
     mx.nd.register._imperative_invoke = calls._imperative_invoke
     mx.nd.register._verify_all_legacy_ndarrays = calls._verify_all_legacy_ndarrays
+    mx.nd.register._verify_all_np_ndarrays = calls._verify_all_np_ndarrays
     mx.nd._internal.NDArrayBase.__del__ = calls.finalizer()
     mx.nd._internal.CachedOp.__call__ = calls.graph_caller(mx.nd._internal.CachedOp.__call__)
     for name in "shape", "dtype", "context", "ctx":
         getter = getattr(calls, name.replace("ctx", "context"))
         setattr(NDArray, name, property(getter, doc=getattr(NDArray, name).__doc__))
     NDArray.reshape = calls.reshaper(NDArray.reshape)
+    NDArray._at = calls.row_getter(NDArray._at)
     ndarray._new_alloc_handle = calls.allocator(ndarray._new_alloc_handle)
     block._gather_type_ctx_info = calls.context_finder(block._gather_type_ctx_info)
     Parameter.data = data_getter(Parameter.data)

@@ -1,4 +1,4 @@
-"""Short ways through NDArray's indexing, for the usual keys. All others take stock's way."""
+"""Short ways through an array's indexing, for the usual keys. All others take stock's way."""
 
 from __future__ import annotations
 
@@ -6,48 +6,67 @@ import functools
 from typing import Any
 
 import mxnet as mx
-from mxnet.ndarray import NDArray
+import numpy as np
 
 from mxop._slices import scattered_part
 
 
 def install() -> None:
-    stock_get, stock_set = NDArray.__getitem__, NDArray.__setitem__
+    _shorten(mx.nd.NDArray, mx.nd)
+    _shorten(mx.np.ndarray, mx.nd.numpy._internal)
+
+
+def _shorten(kind: Any, operators: Any) -> None:
+    stock_get, stock_set = kind.__getitem__, kind.__setitem__
 
     @functools.wraps(stock_get)
     def __getitem__(self: Any, key: Any) -> Any:
-        if type(self) is NDArray:
-            if type(key) is NDArray and _takes_rows(self, key):
+        if type(self) is kind and (shape := self.shape):
+            if type(key) is int and 0 <= key < shape[0]:
+                return self._at(key)
+            if type(key) is kind and _takes_rows(self, key):
                 # The copy keeps the backward pass from later changes to the key.
-                return mx.nd.gather_nd(self, mx.nd.expand_dims(key, 0))
-            found = scattered_part(key, self.shape)
-            if found:
-                part = mx.nd.slice(self, *found[0])
+                return operators.gather_nd(self, operators.expand_dims(key, 0))
+            if found := scattered_part(key, shape):
+                part = operators.slice(self, *found[0])
                 return part if part.shape == found[1] else part.reshape(found[1])
         return stock_get(self, key)
 
     @functools.wraps(stock_set)
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        is_number = type(value) in (int, float)
-        if type(self) is not NDArray:
-            stock_set(self, key, value)
-        elif is_number and type(key) is slice and key == slice(None) and self.size:
-            self._full(value)
-        elif (found := scattered_part(key, self.shape)) and is_number:
-            mx.nd._internal._slice_assign_scalar(self, float(value), *found[0], out=self)
-        elif found and _fits(value, self, found[1]):
-            self.slice_assign(value.reshape(found[2]), *found[0])
-        else:
+        if not (type(self) is kind and _assigns(self, key, value)):
             stock_set(self, key, value)
 
-    NDArray.__getitem__, NDArray.__setitem__ = __getitem__, __setitem__
+    kind.__getitem__, kind.__setitem__ = __getitem__, __setitem__
+
+
+def _assigns(array: Any, key: Any, value: Any) -> bool:
+    """False if it has done nothing."""
+    shape, is_number = array.shape, type(value) in (int, float)
+    if not shape or 0 in shape:
+        return False
+    is_all, found = type(key) is slice and key == slice(None), scattered_part(key, shape)
+    if is_all and is_number:
+        array._full(value)
+    elif is_all and type(value) is np.ndarray and value.shape == shape:
+        array._sync_copyfrom(value)
+    elif is_all and _fits(value, array, shape) and value.handle is not array.handle:
+        value.reshape(shape).copyto(array)  # numpy mode's reshape copies, so the two may overlap
+    elif found and is_number:
+        array.slice_assign_scalar(float(value), *found[0])
+    elif found and _fits(value, array, found[1]):
+        array.slice_assign(value.reshape(found[2]), *found[0])
+    else:
+        return False
+    return True
 
 
 def _takes_rows(array: Any, key: Any) -> bool:
     have_elements = all(shape and 0 not in shape for shape in (array.shape, key.shape))
-    return have_elements and array.ctx == key.ctx == mx.cpu()
+    is_mask = key.dtype == np.bool_ and type(key) is mx.np.ndarray
+    return have_elements and not is_mask and array.ctx == key.ctx == mx.cpu()
 
 
 def _fits(value: Any, array: Any, shape: tuple[int, ...]) -> bool:
-    is_alike = type(value) is NDArray and value.dtype == array.dtype and value.ctx == array.ctx
-    return is_alike and value.shape == shape
+    is_alike = type(value) is type(array) and value.dtype == array.dtype
+    return is_alike and value.ctx == array.ctx and value.shape == shape

@@ -3,6 +3,8 @@
 from support import run_python
 
 CALLS = """
+    import itertools
+
     def show(call):
         try:
             results = call()
@@ -25,6 +27,8 @@ CALLS = """
     show(lambda: mx.np.ones(2) * 2)
     show(lambda: mx.nd.sin(mx.np.ones(2)))
     show(lambda: mx.nd.sin(x, out=mx.np.ones((2, 2))))
+    show(lambda: mx.np.sin(x))
+    show(lambda: mx.np.sin(mx.np.ones((2, 2)), out=out))
     show(lambda: mx.nd.sin([1]))
     show(lambda: mx.nd.sum(x, axis="é"))
     show(lambda: mx.nd.dot(x, mx.nd.ones(3)))
@@ -54,7 +58,11 @@ CALLS = """
     show(lambda: x.tostype("csr").reshape(4))
     x.writable = False
     show(lambda: x.reshape(4))
+    show(lambda: x[1])
     x.writable = True
+    for index, array in itertools.product([0, 1, 2, -1, -3, True], [x, x[0], mx.np.ones((2, 1))]):
+        show(lambda: array[index])
+        show(lambda: array._at(index))
     for shape in 3, [2, 1], (0, 2), (-1,), (2**16, 2**16), (2.0,), (1,) * 9:
         for dtype in np.int8, "float16", np.complex64, float:
             show(lambda: mx.nd.full(shape, 7, dtype=dtype))

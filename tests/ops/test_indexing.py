@@ -40,6 +40,50 @@ def test_slices_read_and_write_as_in_numpy(key):
     np.testing.assert_array_equal(x.grad.asnumpy(), expected)
 
 
+def indexed_arrays():
+    """Each result, what a write to it does to the array, and assignments at the same key."""
+    rest = slice(None)
+    keys = [
+        1,
+        -1,
+        rest,
+        (rest, 2),
+        (1, rest, slice(1, 3)),
+        (rest, slice(0, 4, 2)),
+        (2, slice(1, 3)),
+    ]
+    for api in nd, mx.np:
+        rows = [api.array([[2, 0], [2, 1]], dtype=each) for each in ("int64", "float32")]
+        masks = [api.array([1, 0, 1], dtype="bool")] if api is mx.np else []
+        for number, key in enumerate([*keys, *rows, *masks]):
+            x = api.array(np.arange(60, dtype="float32").reshape(3, 4, 5))
+            x.attach_grad()
+            with mx.autograd.record():
+                part = x[key]
+            part.backward()
+            yield (api.__name__, number), part.copy()
+            yield (api.__name__, number, "gradient"), x.grad
+            x, part = x.copy(), part.copy()
+            x[key][:] = -1
+            yield (api.__name__, number, "as a view"), x.copy()
+            for value in (2.5, part, part.astype("int32"), part.asnumpy()) * (number < len(keys)):
+                x[key] = value
+                yield (api.__name__, number, type(value)), x.copy()
+    line = mx.np.arange(100_000)
+    line[1:][:] = line[:-1]
+    yield "overlapping", line
+
+
+def test_the_usual_keys_do_what_stocks_do():
+    run_python("""
+        import beside_stock
+        from ops.test_indexing import indexed_arrays
+        for label, stock, ours in beside_stock.before_and_after(indexed_arrays):
+            np.testing.assert_array_equal(ours, stock, str(label))
+            assert ours.shape == stock.shape, label
+    """)
+
+
 def test_a_part_in_one_piece_is_still_a_view():
     x = nd.zeros((3, 4, 5))
     x[1, 1:3][:] = 1

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mxop._opinfo.training.updates import step
+from mxop._opinfo.training._rules import step
 
 import distributed
 from support import QUICK_IMPORT, SETTINGS, run_python
