@@ -71,3 +71,12 @@ def test_adam_leaves_a_float16_weight_that_has_no_gradient():
     weight, *zeros = (mx.nd.full(3, value, dtype="float16") for value in (1, 0, 0, 0))
     mx.nd.adam_update(weight, *zeros, lr=0.1, out=weight)
     assert weight.asnumpy().tolist() == [1, 1, 1]
+
+
+def test_lambs_step_is_its_rate_times_the_norm_of_millions_of_weights():
+    """Stock sums their squares one by one in float32."""
+    weight = mx.nd.full(5_000_000, 0.3)
+    with served() as counts:
+        mx.optimizer.get_updater(mx.optimizer.LAMB(0.5))([0], [mx.nd.ones_like(weight)], [weight])
+    np.testing.assert_allclose(weight.asnumpy(), 0.15, 1e-4)
+    assert counts["_multi_lamb_update"] == 1

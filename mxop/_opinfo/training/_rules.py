@@ -53,7 +53,7 @@ def _lamb(w: Array, g: Expected, old: Any, lr: float, wd: float, **own: float) -
     beta1, beta2, t = own["beta1"], own["beta2"], own["t"] if own["bias_correction"] else np.inf
     m, v = _mean(old[0], g.value, g.scale, beta1), _mean(old[1], g.value**2, g.scale**2, beta2)
     rate = 1 / (1 - beta1**t) / (np.sqrt(v.value / (1 - beta2**t)) + own["epsilon"])
-    u, norm = rate * m.value + wd * w, max(float(np.linalg.norm(w)), own["lower_bound"])
+    u, norm = rate * m.value + wd * w, max(own["norm"], own["lower_bound"])
     norm = min(norm, own["upper_bound"]) if own["upper_bound"] >= 0 else norm
     lr *= norm / float(np.linalg.norm(u)) if norm and np.any(u) else 1
     return [Expected(w - lr * u, abs(w) + lr * (rate * m.scale + wd * abs(w))), m, v]

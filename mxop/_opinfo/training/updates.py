@@ -126,6 +126,8 @@ class Update(Record):
             settings["clip_gradient"] = given.get(self.clip, np.inf)
             for key, name in self.own_names.items():
                 settings[key] = given[name][k] if self.is_multi else given[name]
+            if self.rule == "lamb":  # of the weight, even if it has a master
+                settings["norm"] = np.linalg.norm(given["x" + suffix])
             names = ["master" if self.has_master else "x", "gradient", *self.states]
             arrays = [given[name + suffix] for name in names]
             new = dict(

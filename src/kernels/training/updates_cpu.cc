@@ -127,6 +127,7 @@ Squares UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor
       const V root = SquareRoot(v * debiasing2) + epsilon;
       const V u = m * debiasing1 / (m == 0 && root == 0 ? root + 1 : root) + wd * w;
       if (kMeasures) {
+        if (kHasMaster) w = Load<A>(static_cast<const T*>(tensor.weight) + i, extent);  // as stock
         of_weights += w * w, of_update += u * u;
         return Store<A>(first + i, m, extent), Store<A>(second + i, v, extent);
       }
