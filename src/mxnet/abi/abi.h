@@ -189,6 +189,14 @@ inline Arguments ArgumentsOf(const nnvm::NodeAttrs& attrs) {
 // It has no inputs yet.
 nnvm::ObjectPtr MakeNode(const nnvm::Op& op, const std::string& name, const Arguments& arguments);
 
+// The first output of a new node.
+inline nnvm::NodeEntry MakeEntry(const std::string& op, const std::string& name,
+                                 const Arguments& arguments, std::vector<nnvm::NodeEntry> inputs) {
+  const nnvm::ObjectPtr node = MakeNode(*nnvm::Op::Get(op), name, arguments);
+  LinksOf(*node).inputs = std::move(inputs);
+  return {node, 0, 0};
+}
+
 // ---- States
 
 // Holds `value`, and has an engine variable of its own. OpStatePtr::Create cannot be used, as it

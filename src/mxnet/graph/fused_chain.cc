@@ -147,8 +147,9 @@ std::vector<NodeEntry> Gradient(const nnvm::ObjectPtr& node, const std::vector<N
     // MXNet knows a gradient to be zero by this operator, and then skips what lies before it.
     gradients.push_back(chain.gradients.count(k)
                             ? NodeEntry(made.node, output++, 0)
-                            : MakeEntry("zeros_like", made.node->attrs.name + std::to_string(k), {},
-                                        {InputsOf(node)[k]}));
+                            : abi::MakeEntry("zeros_like",
+                                             made.node->attrs.name + std::to_string(k), {},
+                                             {InputsOf(node)[k]}));
   }
   return gradients;
 }

@@ -206,7 +206,7 @@ std::vector<NodeEntry> Gradient(const Norm& norm, const nnvm::ObjectPtr& node,
 
   std::vector<NodeEntry> gradients = {{result, kData, 0}, {result, kGamma, 0}, {result, kBeta, 0}};
   if (norm.has_moving_statistics()) {
-    gradients.resize(norm.inputs, {abi::MakeNode(*Op::Get("_NoGradient"), "NoGradient", {}), 0, 0});
+    gradients.resize(norm.inputs, abi::MakeEntry("_NoGradient", "NoGradient", {}, {}));
   }
   if (form.has_extra) gradients.emplace_back(result, kExtraGradient, 0);
   return form.InNodeOrder(gradients);

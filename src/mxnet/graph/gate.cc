@@ -63,7 +63,7 @@ Gate::Gate(const nnvm::Symbol& symbol, GraphUse& use) : use_(use) {
   for (const ObjectPtr& node : graph.nodes()) FindStorage({node, 0, 0});
 
   for (const NodeEntry& output : symbol.outputs) At(output).gets_gradient = true;
-  const NodeEntry zeros = MakeEntry("zeros_like", "zeros", {}, {symbol.outputs.at(0)});
+  const NodeEntry zeros = abi::MakeEntry("zeros_like", "zeros", {}, {symbol.outputs.at(0)});
   with_storages_.insert(zeros.node), At(zeros).storage = mxnet::kDefaultStorage;
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     if (!InputsOf(*node).empty()) FindGradients(*node, zeros);

@@ -47,11 +47,4 @@ void ReplaceNodes(nnvm::Symbol& symbol, const std::function<NodeEntry(const Obje
   redirect(symbol.outputs);
 }
 
-NodeEntry MakeEntry(const std::string& op, const std::string& name, const abi::Arguments& arguments,
-                    std::vector<NodeEntry> inputs) {
-  const ObjectPtr node = abi::MakeNode(*nnvm::Op::Get(op), name, arguments);
-  InputsOf(node) = std::move(inputs);
-  return {node, 0, 0};
-}
-
 }  // namespace mxop

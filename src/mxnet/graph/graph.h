@@ -57,7 +57,4 @@ class Graph {
 void ReplaceNodes(nnvm::Symbol& symbol,
                   const std::function<nnvm::NodeEntry(const nnvm::ObjectPtr&)>& replace);
 
-nnvm::NodeEntry MakeEntry(const std::string& op, const std::string& name,
-                          const abi::Arguments& arguments, std::vector<nnvm::NodeEntry> inputs);
-
 }  // namespace mxop

@@ -77,7 +77,7 @@ Gathered::Gathered(const ObjectPtr& last, const std::function<bool(const ObjectP
 NodeEntry Gathered::As(const std::string& op, std::shared_ptr<const FusedPlan> plan,
                        abi::Arguments arguments) const {
   arguments[kIdentity] = "";
-  const NodeEntry fused = MakeEntry(op, name, arguments, entries);
+  const NodeEntry fused = abi::MakeEntry(op, name, arguments, entries);
   SetPlanned(fused.node->attrs, {plan});
   return fused;
 }
@@ -90,15 +90,16 @@ NodeEntry Unfused(const ObjectPtr& fused) {
     for (const int operand : member.operands) inputs.push_back(values[operand]);
     const std::string& op = member.node->op()->name;
     values.push_back(
-        MakeEntry(op, fused->attrs.name + "_" + op, abi::ArgumentsOf(member.attrs()), inputs));
+        abi::MakeEntry(op, fused->attrs.name + "_" + op, abi::ArgumentsOf(member.attrs()), inputs));
   }
   values.back().node->attrs.name = fused->attrs.name;
   return values.back();
 }
 
 NodeEntry BackwardOf(const ObjectPtr& fused, std::vector<NodeEntry> inputs) {
-  const NodeEntry made = MakeEntry("_backward" + fused->op()->name, fused->attrs.name + "_backward",
-                                   abi::ArgumentsOf(fused->attrs), std::move(inputs));
+  const NodeEntry made =
+      abi::MakeEntry("_backward" + fused->op()->name, fused->attrs.name + "_backward",
+                     abi::ArgumentsOf(fused->attrs), std::move(inputs));
   abi::ParsedOf(made.node->attrs) = abi::ParsedOf(fused->attrs);
   abi::LinksOf(*made.node).control_deps = {fused};
   return made;

@@ -30,7 +30,8 @@ void TrackerBackward(Call& call) {
 
 // `of_first` is the gradient of the first input. The others have none.
 std::vector<NodeEntry> Gradients(NodeEntry of_first) {
-  std::vector<NodeEntry> gradients(kTrackerInputs, MakeEntry("_NoGradient", "NoGradient", {}, {}));
+  std::vector<NodeEntry> gradients(kTrackerInputs,
+                                   abi::MakeEntry("_NoGradient", "NoGradient", {}, {}));
   gradients.front() = std::move(of_first);
   return gradients;
 }
@@ -53,7 +54,7 @@ void DefineForward(Definition& definition) {
   definition.gradient = [](const ObjectPtr& node, const std::vector<NodeEntry>& dy) {
     std::vector<NodeEntry> inputs = InputsOf(node);
     inputs.front() = dy.front();
-    return Gradients(MakeEntry(kBackward, node->attrs.name + "_backward", {}, inputs));
+    return Gradients(abi::MakeEntry(kBackward, node->attrs.name + "_backward", {}, inputs));
   };
   definition.adjust = [](Op& op, Op&) { op.num_inputs = kTrackerInputs; };
 }

@@ -71,8 +71,8 @@ bool AddTrackers(nnvm::Symbol& symbol, Gate& gate) {
       if (!CanTrack(gate, layer)) continue;
       NodeEntry& weight = InputsOf(layer)[kWeight];
       const NodeEntry tracked =
-          MakeEntry(kTracker, kTracker + std::to_string(count++), {},
-                    {weight, {norm, kMeanOutput, 0}, inputs[kMovingMean], inputs[kMovingVar]});
+          abi::MakeEntry(kTracker, kTracker + std::to_string(count++), {},
+                         {weight, {norm, kMeanOutput, 0}, inputs[kMovingMean], inputs[kMovingVar]});
       gate.Equate(tracked, std::exchange(weight, tracked));
     }
   }

@@ -1,6 +1,5 @@
 // Gradients that are wrong in stock. Most are made of the wrong operators, so their mends hold on
 // GPUs too.
-#include "mxnet/graph/graph.h"
 #include "mxnet/repairs/repairs.h"
 
 namespace mxop {
@@ -23,7 +22,7 @@ void RepairGradient(const char* name, const Mend& mend) {
 
 // A step of the gradient of `node`.
 NodeEntry Apply(const char* op, const nnvm::ObjectPtr& node, Entries inputs) {
-  return MakeEntry(op, node->attrs.name + '_' + op, {}, std::move(inputs));
+  return abi::MakeEntry(op, node->attrs.name + '_' + op, {}, std::move(inputs));
 }
 
 // np.where(condition, x, 0) and its mirror pass the gradient to the elements that were not chosen.

@@ -88,10 +88,8 @@ nnvm::FGradient ScaledIfAsked(const nnvm::FGradient& stock) {
     nnvm::NodeAttrs& attrs = gradients[0].node->attrs;
     attrs.dict.at("out_grad") = "False";
     abi::FromMxnet(attrs.op->attr_parser)(&attrs);
-    const nnvm::ObjectPtr scaled =
-        abi::MakeNode(*nnvm::Op::Get("elemwise_mul"), attrs.name + "_scaled", {});
-    abi::LinksOf(*scaled).inputs = {gradients[0], heads[0]};
-    gradients[0] = nnvm::NodeEntry(scaled);
+    gradients[0] =
+        abi::MakeEntry("elemwise_mul", attrs.name + "_scaled", {}, {gradients[0], heads[0]});
     return gradients;
   };
 }

@@ -4,7 +4,6 @@
 #include "cpu/simd.h"
 #include "kernels/reduction/moments.h"
 #include "mxnet/binding/arguments.h"
-#include "mxnet/graph/graph.h"
 #include "mxnet/ops/reduction/reduction.h"
 
 namespace mxop {
@@ -40,8 +39,8 @@ std::vector<nnvm::NodeEntry> Gradient(const nnvm::ObjectPtr& node,
   int made = 0;
   const auto make = [&](const char* op, std::vector<nnvm::NodeEntry> inputs,
                         const abi::Arguments& arguments = {}) {
-    return MakeEntry(op, attrs.name + "_backward" + std::to_string(made++), arguments,
-                     std::move(inputs));
+    return abi::MakeEntry(op, attrs.name + "_backward" + std::to_string(made++), arguments,
+                          std::move(inputs));
   };
   const auto scalar = [](double value) {
     return abi::Arguments{{"scalar", std::to_string(value)}};

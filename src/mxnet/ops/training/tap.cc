@@ -4,7 +4,6 @@
 // nothing to write, and the array keeps its layout. The variable gets a copy of the gradient.
 #include "mxnet/binding/jobs.h"
 #include "mxnet/binding/registry.h"
-#include "mxnet/graph/graph.h"
 
 namespace mxop {
 namespace {
@@ -23,7 +22,7 @@ void Adjust(nnvm::Op& op, nnvm::Op&) {
   abi::SetAttribute(op, "TIsMKLDNN", true);
   abi::SetAttribute<mxnet::FComputeEx>(op, "FComputeEx<cpu>", [](const auto&...) {});
   abi::SetAttribute<nnvm::FGradient>(op, "FGradient", [](const auto&, const auto& dy) {
-    return std::vector{dy.front(), MakeEntry("_copy", "tapped", {}, {dy.front()})};
+    return std::vector{dy.front(), abi::MakeEntry("_copy", "tapped", {}, {dy.front()})};
   });
 }
 
