@@ -30,6 +30,19 @@ def test_a_block_serves_the_next_array_that_nearly_fills_it():
     assert reused("[SIZE, SIZE - 99, SIZE + 99, 2 * SIZE]") == ["True", "True", "False", "False"]
 
 
+def test_a_workspace_borrows_a_larger_block_and_so_adds_none():
+    code = """
+        import mxop
+        mxop.load()
+        table, indices = mx.nd.ones(3), mx.nd.zeros(1_000_000)  # whose places take 8 MB
+        out = mx.nd.zeros_like(indices)
+        mx.nd.tile(mx.nd.ones(1), 5_000_000)
+        mx.nd.take(table, indices, out=out)
+        print(mxop._library.open_library().mxop_idle_bytes(0))
+    """
+    assert run_python(code, MXNET_ENGINE_TYPE="NaiveEngine").stdout.split() == ["20000000"]
+
+
 def test_idle_blocks_make_way_for_a_new_peak_or_on_request():
     between = "mx.cpu().empty_cache() if size == SIZE else mx.nd.empty(3 * SIZE).asnumpy()"
     assert reused("[SIZE, SIZE - 1]", between) == ["False", "False"]

@@ -43,17 +43,23 @@ class MemoryPool {
   static constexpr std::chrono::seconds kLongestIdleTime{2};
   // Other code can fill some tens of MB in this time.
   static constexpr std::chrono::milliseconds kWatchInterval{4};
+  // So many times its size, for a workspace. With more, it would keep a huge block from ageing.
+  static constexpr int64_t kMostBorrowed = 8;
   // So few idle bytes are not worth interrupting the kernels for that often.
   static constexpr int64_t kFewBytes = 8 << 20;
 
   // Returns the block to use: an idle one that fits, in place of the fresh one, or else that.
-  void* Exchange(void* fresh, int64_t bytes) {
+  void* Exchange(void* fresh, int64_t bytes, bool may_borrow) {
     const std::lock_guard lock(mutex_);
     Block block{fresh, bytes, {}};
     // The last to be freed is the most likely to be in cache.
-    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
-      return idle.bytes >= bytes && idle.bytes - bytes <= bytes / 8;
-    });
+    const auto find = [&](int64_t most) {
+      return std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
+        return idle.bytes >= bytes && idle.bytes <= most;
+      });
+    };
+    auto found = find(bytes + bytes / 8);
+    if (found == idle_.rend() && may_borrow) found = find(kMostBorrowed * bytes);
     if (found != idle_.rend()) {
       std::free(fresh);
       block = *found;
@@ -161,6 +167,7 @@ struct StorageFunctions {
 
 StorageFunctions stock_storage;
 thread_local size_t overwritten_bytes = 0;
+thread_local bool wants_workspace = false;
 
 // For the tests: every block that we hand out holds NaN, in any floating-point dtype.
 const bool kIsPoisoned = dmlc::GetEnv("_MXOP_POISON", false);
@@ -174,7 +181,8 @@ void AllocateFromPool(Storage* storage, Storage::Handle* handle) {
   void* const fresh = handle->dptr;
   const size_t bytes = handle->size, written = std::min(overwritten_bytes, bytes);
   if (!IsOnCpu(handle->ctx) || written == 0) return;
-  if (bytes >= kLeastPooledBytes) handle->dptr = memory_pool->Exchange(fresh, bytes);
+  if (bytes >= kLeastPooledBytes)
+    handle->dptr = memory_pool->Exchange(fresh, bytes, wants_workspace);
   if (kIsPoisoned) std::memset(handle->dptr, 0xff, bytes);
   // A graph's later operators may use more of the block than its first.
   if (kIsPoisoned || handle->dptr != fresh) {
@@ -197,7 +205,9 @@ void EmptyPool(Storage* storage, mxnet::Context context) {
 
 }  // namespace
 
-Overwriting::Overwriting(size_t bytes) { overwritten_bytes = bytes; }
+Overwriting::Overwriting(size_t bytes, bool is_workspace) {
+  overwritten_bytes = bytes, wants_workspace = is_workspace;
+}
 
 Overwriting::~Overwriting() { overwritten_bytes = 0; }
 

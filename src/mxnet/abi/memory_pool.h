@@ -15,7 +15,8 @@ void PoolCpuMemory();
 // first `bytes`. The caller must write all of those before anything reads them.
 class Overwriting {
  public:
-  explicit Overwriting(size_t bytes);
+  // A workspace is soon freed again, and so may borrow a larger block than an array may.
+  explicit Overwriting(size_t bytes, bool is_workspace = false);
   Overwriting(const Overwriting&) = delete;
   ~Overwriting();
 };

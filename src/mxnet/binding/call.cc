@@ -14,7 +14,7 @@ cpu::Context CpuContext() {
   const int threads = abi::ThreadCount();
   WatchLoad(threads);
   return cpu::Context(threads, [](size_t bytes) {
-    const Overwriting workspace(bytes);
+    const Overwriting workspace(bytes, true);
     mxnet::Storage* const storage = mxnet::Storage::Get();
     const mxnet::Storage::Handle block = storage->Alloc(bytes, mxnet::Context::CPU());
     return std::shared_ptr<void>(block.dptr, [=](void*) { storage->Free(block); });
