@@ -466,6 +466,8 @@ def test_memory_is_flat_over_requests_of_changing_sizes():
         def bytes_after(sizes):
             for size in sizes:
                 predict(np.ones((1 + size % 2, 32, 8 + size // 2 % 40, 8 + size // 80), "float32"))
+            mx.nd.waitall()
+            mx.cpu().empty_cache()  # which blocks are idle depends on the order of the sizes
             return allocated_bytes()
 
         before = bytes_after([*range(400), *range(3199, 3100, -1)])
