@@ -95,12 +95,12 @@ def step(
         new, *states = OTHER_RULES[rule](w, Expected(g, size), (m, v, third), lr, wd, **settings)
         return [new, exact(g), *states]
     if rule == "rmsprop":  # whose one state is a mean of squares
-        squares = Expected(settings["gamma1"] * m + (1 - settings["gamma1"]) * g**2, m + size**2)
+        squares = _mean(m, g**2, size**2, settings["gamma1"])
         rate = lr / np.sqrt(squares.value + settings["epsilon"])
         return [Expected(w - rate * g, abs(w) + rate * size), exact(g), squares]
     if rule in ("adam", "adamw"):
         beta1, beta2 = settings["beta1"], settings["beta2"]
-        mean = Expected(beta1 * m + (1 - beta1) * g, abs(m) + size)
+        mean = _mean(m, g, size, beta1)
         variance = Expected(beta2 * v + (1 - beta2) * g**2, v + (1 - beta2) * size**2)
         rate = lr / (np.sqrt(variance.value) + settings["epsilon"])
         change = rate * mean.value if rule == "adam" else eta * (rate * mean.value + decay)

@@ -14,30 +14,25 @@ constexpr int kVectors = 4;           // of a row's sums, which stay in register
 constexpr int64_t kPlacesAhead = 12;  // by which the rows that they pick are prefetched
 constexpr int64_t kTasksOfAThread = 8;
 
-MXOP_INLINE const float* RowAhead(const Args& args, const float* matrix, int64_t at) {
-  return matrix + args.places[std::min(at + kPlacesAhead, args.starts[args.rows] - 1)] * args.width;
-}
-
-// The columns of one row of the result from `first` on. Only the last vector has that extent.
+// kCount vectors of one row of the result, from the column `first` on.
 template <int kCount, class Extent>
-MXOP_INLINE void SumRows(const Args& args, int64_t row, int64_t first, Extent last) {
-  const auto each = [&](auto visit) MXOP_INLINE_LAMBDA {
-    Unrolled<kCount - 1>([&](int j) MXOP_INLINE_LAMBDA { visit(j, j * kLanes<float>, Whole()); });
-    visit(kCount - 1, (kCount - 1) * kLanes<float>, last);
+MXOP_INLINE void SumRows(const Args& args, int64_t row, int64_t first, Extent extent) {
+  const int64_t last = args.starts[args.rows] - 1;
+  const auto picked = [&](int64_t at) MXOP_INLINE_LAMBDA {
+    return args.dense + args.places[at] * args.width + first;
   };
   Vec<float> sums[kCount] = {};
   for (int64_t at = args.starts[row]; at < args.starts[row + 1]; ++at) {
-    const float *const from = args.dense + args.places[at] * args.width + first,
-                       *const ahead = RowAhead(args, args.dense, at) + first;
-    each([&](int j, int i, auto extent) MXOP_INLINE_LAMBDA {
-      __builtin_prefetch(ahead + i);
-      sums[j] += args.values[at] * Load<float>(from + i, extent);
+    const float *const from = picked(at), *const ahead = picked(std::min(at + kPlacesAhead, last));
+    Unrolled<kCount>([&](int j) MXOP_INLINE_LAMBDA {
+      __builtin_prefetch(ahead + j * kLanes<float>);
+      sums[j] += args.values[at] * Load<float>(from + j * kLanes<float>, extent);
     });
   }
-  float* const to = static_cast<float*>(args.result.data) + row * args.width + first;
-  each([&](int j, int i, auto extent) MXOP_INLINE_LAMBDA {
-    Store<float>(to + i, args.result.adds() ? Load<float>(to + i, extent) + sums[j] : sums[j],
-                 extent);
+  Unrolled<kCount>([&](int j) MXOP_INLINE_LAMBDA {
+    float* const to =
+        static_cast<float*>(args.result.data) + row * args.width + first + j * kLanes<float>;
+    Store<float>(to, args.result.adds() ? Load<float>(to, extent) + sums[j] : sums[j], extent);
   });
 }
 

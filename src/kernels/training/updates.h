@@ -20,8 +20,8 @@
 //              w = (clip(z, beta1) - z) / ((epsilon + sqrt(n)) / lr + wd)
 //   FTML       g and v as in Adam;  e = (1 - beta1^t) / lr * (sqrt(v / (1 - beta2^t)) + epsilon)
 //              z = beta1 * z + (1 - beta1) * g - (e - beta1 * d) * w;  d = e;  w = -z / d
-//   LAMB       AdamW's m and v;  u = m / (1 - beta1^t) / (sqrt(v / (1 - beta2^t)) + epsilon) + wd *
-//   w
+//   LAMB       m and v as in AdamW
+//              u = m / (1 - beta1^t) / (sqrt(v / (1 - beta2^t)) + epsilon) + wd * w
 //              w -= lr * u * |w| / |u|, with the norms of the whole tensor
 #pragma once
 

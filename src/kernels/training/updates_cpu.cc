@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 
+#include "cpu/gemm/gemm.h"
 #include "cpu/many_tensors.h"
 #include "cpu/sweep/elements.h"
 #include "dispatch/cpu_kernel.h"
@@ -16,13 +17,6 @@ using Rule = UpdateRule;
 constexpr bool DecaysGradient(Rule rule) {
   return rule == Rule::kAdam || rule == Rule::kRmsProp || rule == Rule::kAdamax ||
          rule == Rule::kCentered || rule == Rule::kFtml;
-}
-
-// NaN stays.
-template <class V>
-MXOP_INLINE V Clamp(V value, V bound) {
-  value = value > bound ? bound : value;
-  return value < -bound ? -bound : value;
 }
 
 // LAMB takes two passes. The first changes only the states, and sums the squares of w and of u. The
@@ -71,7 +65,7 @@ Squares UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor
     V w = Load<A>(weight + i, extent), g = rescale * Load<A>(gradient + own, extent);
     if (DecaysGradient(kRule)) g += wd * w;
     if (kRule == Rule::kAdaDelta && scaled_gradient) Store<A>(scaled_gradient + i, g, extent);
-    g = Clamp(g, bound);
+    g = Clip(g, -bound, bound);
     // An infinite weight, as in a mask, stays infinite. Its own decay would make it NaN.
     const V finite = w - w == 0 ? w : V{};
     if constexpr (kRule == Rule::kSgd) {
@@ -110,7 +104,7 @@ Squares UpdateSegment(const UpdateSettings& settings, const TensorUpdate& tensor
     } else if constexpr (kRule == Rule::kFtrl) {
       const V old = Load<A>(second + i, extent), n = old + g * g, root = SquareRoot(n);
       const V z = Load<A>(first + i, extent) + (g - (root - SquareRoot(old)) * w / lr);
-      w = (Clamp(z, Broadcast(beta1)) - z) / ((epsilon + root) / lr + wd);
+      w = (Clip(z, Broadcast(-beta1), Broadcast(beta1)) - z) / ((epsilon + root) / lr + wd);
       Store<A>(first + i, z, extent), Store<A>(second + i, n, extent);
     } else if constexpr (kRule == Rule::kFtml) {
       const V v = beta2 * Load<A>(second + i, extent) + (1 - beta2) * g * g;
