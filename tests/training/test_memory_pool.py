@@ -32,11 +32,14 @@ def test_a_block_serves_the_next_array_that_nearly_fills_it():
 
 def test_a_workspace_borrows_a_larger_block_and_so_adds_none():
     code = """
-        import mxop
+        import numpy, mxop
         mxop.load()
+        # Idle blocks stay only below the peak, so leave room for whatever else the process takes.
+        ballast = numpy.ones(20_000_000)
         table, indices = mx.nd.ones(3), mx.nd.zeros(1_000_000)  # whose places take 8 MB
         out = mx.nd.zeros_like(indices)
         mx.nd.tile(mx.nd.ones(1), 5_000_000)
+        del ballast
         mx.nd.take(table, indices, out=out)
         print(mxop._library.open_library().mxop_idle_bytes(0))
     """
