@@ -1,24 +1,35 @@
 """Reads an NDArray's key of integers and slices."""
 
+from mxnet.base import _Null
 
-def scattered_part(key, tuple shape):
-    """For a tuple of integers and slices that go forwards, gives the slice operators' begin, end and
-    step, the shape of the part, and that shape with a 1 for each integer.
+cimport cython
 
-    None for any other key, and for a part that is empty or in one piece, which stock makes a view.
-    """
+
+@cython.final
+cdef class Part:
+    """What a key selects of an array."""
+
+    cdef readonly object begin, end, step  # as the slice operators take them
+    cdef readonly tuple shape, unsqueezed  # the second has a 1 for each integer
+    cdef readonly Py_ssize_t first, size  # in elements
+    cdef readonly bint is_scattered, is_whole
+
+
+def part_at(key, tuple shape):
+    """For a tuple of integers and slices that go forwards. None for any other key, and for an empty part."""
     if type(key) is not tuple or not 0 < len(key) <= len(shape) or 0 in shape:
         return None
+    cdef Part part = Part.__new__(Part)
     cdef list begins = [], ends = [], steps = [], kept = [], counts = []
-    cdef bint has_rows = False, is_scattered = False
     cdef Py_ssize_t axis, length, begin, end, step, count
+    cdef bint has_steps = False
+    part.size, part.is_whole = 1, True
     for axis in range(len(key)):
         index, length = key[axis], shape[axis]
         if type(index) is int and -length <= index < length:
             begin, count, step = index % length, 1, 1
             begins.append(begin)
             ends.append(begin + 1)
-            steps.append(1)
         elif type(index) is slice:
             try:
                 begin, end, step = index.indices(length)
@@ -30,14 +41,18 @@ def scattered_part(key, tuple shape):
             # Where the key leaves an end open, a graph that autograd records does so too.
             begins.append(None if index.start is None else begin)
             ends.append(None if index.stop is None else end)
-            steps.append(None if index.step is None else step)
             kept.append(count)
         else:
             return None
+        steps.append(step)
         counts.append(count)
-        is_scattered |= (has_rows and count < length) or (count > 1 and step > 1)
-        has_rows |= count > 1
-    if not is_scattered:
-        return None
+        has_steps |= step > 1
+        part.is_scattered |= (part.size > 1 and count < length) or (count > 1 and step > 1)
+        part.is_whole &= count == length
+        part.first, part.size = part.first * length + begin, part.size * count
     rest = shape[len(key) :]
-    return (tuple(begins), tuple(ends), tuple(steps)), tuple(kept) + rest, tuple(counts) + rest
+    for length in rest:
+        part.first, part.size = part.first * length, part.size * length
+    part.begin, part.end, part.step = tuple(begins), tuple(ends), tuple(steps) if has_steps else _Null
+    part.shape, part.unsqueezed = tuple(kept) + rest, tuple(counts) + rest
+    return part

@@ -8,15 +8,15 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from mxop._slices import scattered_part
+from mxop._slices import part_at
 
 
 def install() -> None:
-    _shorten(mx.nd.NDArray, mx.nd)
-    _shorten(mx.np.ndarray, mx.nd.numpy._internal)
+    _shorten(mx.nd.NDArray, mx.nd, mx.nd.NDArray.reshape)
+    _shorten(mx.np.ndarray, mx.nd.numpy._internal, mx.np.ndarray.reshape_view)
 
 
-def _shorten(kind: Any, operators: Any) -> None:
+def _shorten(kind: Any, operators: Any, view: Any) -> None:
     stock_get, stock_set = kind.__getitem__, kind.__setitem__
 
     @functools.wraps(stock_get)
@@ -27,9 +27,12 @@ def _shorten(kind: Any, operators: Any) -> None:
             if type(key) is kind and _takes_rows(self, key):
                 # The copy keeps the backward pass from later changes to the key.
                 return operators.gather_nd(self, operators.expand_dims(key, 0))
-            if found := scattered_part(key, shape):
-                part = operators.slice(self, *found[0])
-                return part if part.shape == found[1] else part.reshape(found[1])
+            part = part_at(key, shape)
+            if part and part.is_scattered:
+                copy = operators.slice(self, part.begin, part.end, part.step)
+                return copy if part.shape == part.unsqueezed else copy.reshape(part.shape)
+            if part and part.shape:
+                return view(view(self, -1)._slice(part.first, part.first + part.size), part.shape)
         return stock_get(self, key)
 
     @functools.wraps(stock_set)
@@ -43,19 +46,21 @@ def _shorten(kind: Any, operators: Any) -> None:
 def _assigns(array: Any, key: Any, value: Any) -> bool:
     """False if it has done nothing."""
     shape, is_number = array.shape, type(value) in (int, float)
-    if not shape or 0 in shape:
+    part = part_at(key if type(key) is tuple else (key,), shape or ())
+    if not part:
         return False
-    is_all, found = type(key) is slice and key == slice(None), scattered_part(key, shape)
-    if is_all and is_number:
+    if not part.is_whole and is_number:
+        array.slice_assign_scalar(float(value), part.begin, part.end, part.step)
+    elif not part.is_whole and _fits(value, array, part.shape):
+        array.slice_assign(value.reshape(part.unsqueezed), part.begin, part.end, part.step)
+    elif not part.is_whole or part.shape != shape:
+        return False
+    elif is_number:
         array._full(value)
-    elif is_all and type(value) is np.ndarray and value.shape == shape:
+    elif type(value) is np.ndarray and value.shape == shape:
         array._sync_copyfrom(value)
-    elif is_all and _fits(value, array, shape) and value.handle is not array.handle:
+    elif _fits(value, array, shape) and value.handle is not array.handle:
         value.reshape(shape).copyto(array)  # numpy mode's reshape copies, so the two may overlap
-    elif found and is_number:
-        array.slice_assign_scalar(float(value), *found[0])
-    elif found and _fits(value, array, found[1]):
-        array.slice_assign(value.reshape(found[2]), *found[0])
     else:
         return False
     return True
@@ -69,4 +74,4 @@ def _takes_rows(array: Any, key: Any) -> bool:
 
 def _fits(value: Any, array: Any, shape: tuple[int, ...]) -> bool:
     is_alike = type(value) is type(array) and value.dtype == array.dtype
-    return is_alike and value.ctx == array.ctx and value.shape == shape
+    return is_alike and value.ctx == array.ctx and value.shape in (shape, shape or (1,))

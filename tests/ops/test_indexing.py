@@ -51,6 +51,10 @@ def indexed_arrays():
         (1, rest, slice(1, 3)),
         (rest, slice(0, 4, 2)),
         (2, slice(1, 3)),
+        slice(1, None),
+        (rest, rest),
+        (-1, 2, 4),
+        (slice(1, 2), -2, slice(1, 4)),
     ]
     for api in nd, mx.np:
         rows = [api.array([[2, 0], [2, 1]], dtype=each) for each in ("int64", "float32")]

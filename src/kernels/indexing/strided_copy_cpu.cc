@@ -30,12 +30,13 @@ void StridedCopy::Run(const Args& args, cpu::Context& context) {
   const StridedArray* const arrays[] = {&args.to, &args.from};
   const Tiles tiles(args.space, arrays, 2, kTileElements);
   const auto move = args.to.adds() ? AdderOf(args.to.dtype) : MoverOf(args.to.dtype);
-  ParallelFor(tiles.size(), ThreadsFor(args.space.size(), context.threads),
-              [&](int64_t at, int64_t end) {
-                for (Tiles::Tile tile(tiles, at); at < end; ++at, tile.Next()) {
-                  move(tile.In(0), tile.In(1), tile.height(), tile.width());
-                }
-              });
+  const int threads = ThreadsFor(args.space.size(), context.threads);
+  const int64_t tasks = std::min<int64_t>(tiles.size(), threads > 1 ? 16 * threads : 1);
+  ForEachTask(tasks, threads, [&](int64_t task, int) {
+    auto [at, end] = Range::Part(tiles.size(), tasks, task);
+    for (Tiles::Tile tile(tiles, at); at < end; ++at, tile.Next())
+      move(tile.In(0), tile.In(1), tile.height(), tile.width());
+  });
 }
 
 // A tile of the whole array takes all its parts in turn, so it is in the cache for the narrow ones.
