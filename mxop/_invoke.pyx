@@ -14,10 +14,11 @@ ctypedef int (*Invoke)(
 ctypedef int (*InvokeGraph)(void*, int, void**, int*, void***, const int**) noexcept nogil
 ctypedef int (*GetShape)(void*, int*, const int**) noexcept nogil
 ctypedef int (*GetContext)(void*, int*, int*) noexcept nogil
-ctypedef int (*GetDType)(void*, int*) noexcept nogil
+ctypedef int (*GetNumber)(void*, int*) noexcept nogil
 ctypedef int (*Reshape)(void*, int, int64_t*, bint, void**) noexcept nogil
 ctypedef int (*At)(void*, uint32_t, void**) noexcept nogil
 ctypedef int (*Create)(const uint32_t*, uint32_t, int, int, int, int, void**) noexcept nogil
+ctypedef int (*GetOutputs)(void*, uint32_t*, void***) noexcept nogil
 ctypedef int (*Free)(void*) noexcept nogil
 
 cdef enum:
@@ -53,7 +54,8 @@ cdef class Calls:
     cdef InvokeGraph invoke_graph
     cdef GetShape get_shape
     cdef GetContext get_context
-    cdef GetDType get_dtype
+    cdef GetNumber get_dtype, get_storage
+    cdef GetOutputs get_outputs
     cdef Reshape reshape
     cdef At at
     cdef Create create
@@ -66,7 +68,9 @@ cdef class Calls:
         self.invoke_graph = <InvokeGraph> function_at(mx.base._LIB.MXInvokeCachedOpEx)
         self.get_shape = <GetShape> function_at(mx.base._LIB.MXNDArrayGetShapeEx)
         self.get_context = <GetContext> function_at(mx.base._LIB.MXNDArrayGetContext)
-        self.get_dtype = <GetDType> function_at(mx.base._LIB.MXNDArrayGetDType)
+        self.get_dtype = <GetNumber> function_at(mx.base._LIB.MXNDArrayGetDType)
+        self.get_storage = <GetNumber> function_at(mx.base._LIB.MXNDArrayGetStorageType)
+        self.get_outputs = <GetOutputs> function_at(mx.base._LIB.MXExecutorOutputs)
         self.context_type, self.dtypes = mx.Context, mx.nd.ndarray._DTYPE_MX_TO_NP
         self.reshape = <Reshape> function_at(mx.base._LIB.MXNDArrayReshape64)
         self.at = <At> function_at(mx.base._LIB.MXNDArrayAt)
@@ -233,6 +237,23 @@ cdef class Calls:
             return self.wrap_all(outputs, storages, count, graph.is_np_sym, False)
 
         return __call__
+
+    def outputs_getter(self):
+        """For an executor's _get_outputs, which each forward pass calls."""
+
+        def _get_outputs(executor):
+            cdef uint32_t count, index
+            cdef void** handles
+            cdef int storage
+            self.check_call(self.get_outputs(address_of(executor.handle), &count, &handles))
+            # MXNet reuses that list in later calls.
+            addresses, outputs = [<uintptr_t> handles[index] for index in range(count)], []
+            for address in addresses:
+                self.check_call(self.get_storage(<void*> <uintptr_t> address, &storage))
+                outputs.append(self.wrap(address, storage, False))
+            return outputs
+
+        return _get_outputs
 
     cdef wrap_all(self, void** outputs, const int* storages, int count, bint is_numpy, bint as_list):
         cdef list results = [

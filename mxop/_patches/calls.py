@@ -25,6 +25,7 @@ def install() -> None:
     mx.nd.register._verify_all_np_ndarrays = calls._verify_all_np_ndarrays
     mx.nd._internal.NDArrayBase.__del__ = calls.finalizer()
     mx.nd._internal.CachedOp.__call__ = calls.graph_caller(mx.nd._internal.CachedOp.__call__)
+    mx.executor.Executor._get_outputs = calls.outputs_getter()
     for name in "shape", "dtype", "context", "ctx":
         getter = getattr(calls, name.replace("ctx", "context"))
         setattr(NDArray, name, property(getter, doc=getattr(NDArray, name).__doc__))

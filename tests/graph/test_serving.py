@@ -76,6 +76,7 @@ LAYERS = {
     "many rows": ((3, 144, 30, 31), {"kernel": (1, 1), "num_filter": 144}),
     "few rows": ((2, 130, 11), {"kernel": (5,), "pad": (2,), "num_filter": 130, "num_group": 2}),
     "some rows": ((11, 300), None),
+    "long filters": ((3, 16001, 1, 1), {"kernel": (1, 1), "num_filter": 21}),
     # In these the lanes are pixels, whose last vector is not full.
     "few channels": ((2, 3, 50, 61), {"kernel": (1, 1), "num_filter": 3}),
     "deep planes": ((2, 21, 23, 19), {"kernel": (3, 5), "pad": (1, 2), "num_filter": 21}),
@@ -267,7 +268,8 @@ pytestmark = pytest.mark.skipif(instruction_set() == "baseline", reason="fused l
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("layer", [*LAYERS, *STOCKS_LAYERS])
 def test_each_layer_and_ending(layer, ending):
-    if layer.startswith(("first", "strided planes", "doubling", "words")) and "residual" in ending:
+    reshaping = "first", "strided planes", "doubling", "words", "long filters"
+    if layer.startswith(reshaping) and "residual" in ending:
         pytest.skip("its output has another shape")
     model = Model(layer, ending)
     model.check(WAYS["hybridize"](model)[0])

@@ -18,7 +18,7 @@ def _convolution(draw, sides):
         inputs, outputs = (draw.choice([12, 16, 24, 32]) for _ in "io")
     elif kind < 0.7:
         groups, window, step = draw.choice([1, 1, 1, 2]), draw.randint(1, 5), draw.choice([1, 2])
-        inputs, outputs = (draw.choice([3, 8, 16, 24, 32, 48]) for _ in "io")
+        inputs, outputs = (draw.choice([2, 3, 7, 8, 16, 24, 32, 48]) for _ in "io")
     else:
         groups, window, step = (
             draw.choice([3, 8, 16, 24]),

@@ -89,6 +89,7 @@ CALLS = """
     show(lambda: both(x, wrong=1))
     show(lambda: mx.nd.CachedOp(a * 2)(x, out=out))
     show(lambda: mx.nd.CachedOp(a.as_np_ndarray() * 2)(x.as_np_ndarray()))
+    show(mx.sym.Group([a + 1, mx.sym.cast_storage(a, "csr")]).bind(mx.cpu(), [x]).forward)
 
     for stype, devices in ("default", [0]), ("default", [1, 2]), ("row_sparse", [0]):
         weight = mx.gluon.Parameter("weight", shape=(2, 2), stype=stype)

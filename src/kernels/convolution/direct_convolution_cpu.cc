@@ -57,8 +57,8 @@ class Direct {
           *next++ = (tap * pitch_of_floats_ + c) * kTileVectors;
       }
     }
-    threads_ =
-        ThreadsFor(std::max<int64_t>(to_.size(), 4 * to_.channels) * depth_ / 8, context.threads);
+    threads_ = ThreadsFor(std::max<int64_t>(to_.size(), 4 * to_.channels) * (depth_ + 4) / 8,
+                          context.threads);
     CutIntoTasks(source_.at_once * to_.pixels());
     const int64_t sums = (kTileVectors + 1) * height_;
     const int64_t of_windows = is_whole_ ? height_ : 2 * height_ * reading_.taps;

@@ -14,6 +14,7 @@ using namespace cpu;
 // A tile of sums, one vector of each window and one of a filter fill the registers.
 constexpr int kFilters = 4, kMostWindows = kVectorBytes == 64 ? 5 : 3;
 constexpr int64_t kWindowBytes = 20 << 10;  // of the terms taken at a time, for the nearest cache
+constexpr int64_t kLeastPiece = kWindowBytes / sizeof(float), kLeastTasks = 8;
 
 // Adds to each output's sum, which is spread over the lanes of a vector. Meanwhile it fetches the
 // weights that lie `ahead`.
@@ -76,22 +77,35 @@ void DotConvolution::Run(const Args& args, cpu::Context& context) {
       EvenPart(depth, RoundUp(kWindowBytes / sizeof(float) / rows, kPixelLanes), kPixelLanes);
   const Grouping of_y = Grouping::Whole(y.channels, args.groups);
   const Finisher finisher(args.epilogue, of_y);
-  ForEachTask(of_y.vectors(), threads, [&](int64_t vector, int) {
-    const int64_t group = vector * kPixelLanes / of_y.padded;
+  // A few long filters are cut into pieces, so that threads can share them.
+  const int64_t vectors = of_y.vectors(), parts = DivideUp(depth, part);
+  const int64_t pieces =
+      std::clamp<int64_t>(depth / kLeastPiece, 1, DivideUp(kLeastTasks, vectors));
+  Pixel* const all_totals = pieces > 1 ? context.Allocate<Pixel>(vectors * pieces * rows) : nullptr;
+  const auto write = [&](int64_t vector, Pixel* totals) {
+    const Finisher::Channels channels = finisher.ChannelsOf(vector);
+    Pixel scratch[kMostRows];
+    for (int64_t image = 0; image < y.batch; ++image)
+      finisher.Write(y, image, channels, 0, y.pixels(), totals + image * y.pixels(), scratch);
+  };
+  ForEachTask(vectors * pieces, threads, [&](int64_t task, int) {
+    const int64_t vector = task / pieces, group = vector * kPixelLanes / of_y.padded;
     const int64_t first = vector * kPixelLanes % of_y.padded;
+    const int lanes = std::min<int64_t>(of_y.width - first, kPixelLanes);
     Pixel sums[kMostRows][kPixelLanes];
     std::fill_n(sums[0], rows * kPixelLanes, Pixel{});
-    for (int64_t k = 0; k < depth; k += part) {
+    const Range piece = Range::Part(parts, pieces, task % pieces);
+    for (int64_t k = piece.begin * part; k < piece.end * part; k += part) {
       const int64_t terms = std::min(part, depth - k);
-      for (int lane = 0; lane < kPixelLanes; lane += kFilters) {
+      for (int lane = 0; lane < lanes; lane += kFilters) {
         const float* filters[kFilters];
         for (int i = 0; i < kFilters; ++i) {
           const int64_t filter = group * of_y.width + std::min(first + lane + i, of_y.width - 1);
           filters[i] = args.weight + filter * depth + k;
         }
-        const bool goes_on = lane + kFilters == kPixelLanes && k + terms < depth;
-        const int64_t to_next = goes_on ? terms - lane * depth
-                                        : kFilters * depth - (lane + kFilters == kPixelLanes) * k;
+        const bool is_last = lane + kFilters >= lanes;
+        const int64_t to_next =
+            is_last && k + terms < depth ? terms - lane * depth : kFilters * depth - is_last * k;
         // The next filters of a long part would push the windows out of the nearest cache.
         const int64_t ahead = terms > 512 ? 128 : to_next;
         for (int64_t tiles = DivideUp(rows, kMostWindows), tile = 0; tile < tiles; ++tile) {
@@ -101,16 +115,19 @@ void DotConvolution::Run(const Args& args, cpu::Context& context) {
         }
       }
     }
-    Pixel totals[kMostRows];
+    Pixel own_totals[kMostRows];
+    Pixel* const totals = all_totals ? all_totals + task * rows : own_totals;
     for (int64_t row = 0; row < rows; ++row) {
       TransposeSquare(sums[row]);
       totals[row] = std::accumulate(sums[row] + 1, sums[row] + kPixelLanes, sums[row][0]);
     }
-    const Finisher::Channels channels = finisher.ChannelsOf(vector);
-    for (int64_t image = 0; image < y.batch; ++image) {
-      finisher.Write(y, image, channels, 0, y.pixels(), totals + image * y.pixels(), sums[0]);
-    }
+    if (!all_totals) write(vector, totals);
   });
+  for (int64_t vector = 0; all_totals && vector < vectors; ++vector) {
+    Pixel* const totals = all_totals + vector * pieces * rows;
+    for (int64_t i = rows; i < pieces * rows; ++i) totals[i % rows] += totals[i];
+    write(vector, totals);
+  }
 }
 
 MXOP_CPU_KERNEL(DotConvolution);

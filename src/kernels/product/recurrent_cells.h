@@ -36,19 +36,22 @@ struct Cell {
       return value;
     };
     T* const gates = row.gates;
+    // All loads come first. With few units, one would wait for any store to the gate before it.
     if constexpr (kCell == Kind::kLstm) {
-      const V input = put(Sigmoid(get(gates, 0)), gates, 0);
-      const V forget = put(Sigmoid(get(gates, 1)), gates, 1);
-      V cell = forget * get(row.last_cell) + input * put(Tanh(get(gates, 2)), gates, 2);
+      const V input = Sigmoid(get(gates, 0)), forget = Sigmoid(get(gates, 1));
+      const V fresh = Tanh(get(gates, 2)), output = Sigmoid(get(gates, 3));
+      V cell = forget * get(row.last_cell) + input * fresh;
+      put(input, gates, 0), put(forget, gates, 1), put(fresh, gates, 2), put(output, gates, 3);
       if (clips_nan) cell = cell == cell ? cell : least;
       cell = put(cell < least ? least : cell > most ? most : cell, row.cell);
-      put(put(Sigmoid(get(gates, 3)), gates, 3) * Tanh(cell), row.output);
+      put(output * Tanh(cell), row.output);
     } else if constexpr (kCell == Kind::kGru) {
-      const V reset = put(Sigmoid(get(gates, 0) + get(row.recurrent, 0)), gates, 0);
-      const V update = put(Sigmoid(get(gates, 1) + get(row.recurrent, 1)), gates, 1);
-      const V fresh =
-          put(Tanh(get(gates, 2) + reset * put(get(row.recurrent, 2), row.cell)), gates, 2);
-      put((1 - update) * fresh + update * get(row.last_output), row.output);
+      const V reset = Sigmoid(get(gates, 0) + get(row.recurrent, 0));
+      const V update = Sigmoid(get(gates, 1) + get(row.recurrent, 1));
+      const V recurrent = get(row.recurrent, 2), last = get(row.last_output);
+      const V fresh = Tanh(get(gates, 2) + reset * recurrent);
+      put(reset, gates, 0), put(update, gates, 1), put(fresh, gates, 2), put(recurrent, row.cell);
+      put((1 - update) * fresh + update * last, row.output);
     } else {
       const V sum = get(gates);
       put(kCell == Kind::kTanh ? Tanh(sum) : sum < 0 ? V{} : sum, row.output);

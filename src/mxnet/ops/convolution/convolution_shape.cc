@@ -60,7 +60,7 @@ int64_t ConvolutionShape::FindBlockInStock(bool of_x) const {
   // With AVX-512, these get no blocks of 8.
   if ((is_transposed || (of_x && rank != 4)) && (inputs % 16 || outputs % 16)) return 1;
   for (int64_t block = WidestBlock(); block >= 8; block /= 2) {
-    const bool suits = inputs % block == 0 || (!of_x && groups == 1 && inputs == 3);
+    const bool suits = inputs % block == 0 || (!of_x && groups == 1 && inputs < 8);
     if (is_depthwise ? groups % block == 0 : suits && outputs % block == 0) return block;
   }
   return 1;

@@ -136,6 +136,7 @@ struct Times {
   double Planar() const {
     const double runs = images * groups, pixels = runs * Vectors(shape.y_pixels);
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
+    const bool is_writing = depth <= 10 && shape.y_pixels >= 128;  // and does little else
     return Total({
         {pixels * depth * written, 0.071, 0.064},
         {pixels * depth * (strides == 1), 0.81, 1},
@@ -144,7 +145,8 @@ struct Times {
         {pixels * taps / groups, 2.6, 1.5},
         {panels, 34, 29},
         {panels * depth * std::ceil(written / 6), 0.75, 0.67},
-        {panels * written, 8, 4.7},
+        {panels * written * !is_writing, 8, 4.7},
+        {panels * written * is_writing, 3, 4.7},
         {runs * written, 0.18, 3.6},
         {std::min(pixels * depth * written, 6e4), 0, 0.14},
     });
