@@ -204,6 +204,19 @@ EngineError& ErrorOfWriter(mxnet::engine::VarHandle written) {
   return reinterpret_cast<ThreadedVar*>(written)->pending_write->trigger->operation->error;
 }
 
+int PendingJobs() {
+  struct ThreadedEngine {
+    const void* virtual_functions;
+    std::atomic<int> pending;
+  };
+  return reinterpret_cast<ThreadedEngine*>(mxnet::Engine::Get())->pending;
+}
+
+bool IsReadable(mxnet::engine::VarHandle variable) {
+  return !__atomic_load_n(&reinterpret_cast<ThreadedVar*>(variable)->pending_write,
+                          __ATOMIC_RELAXED);
+}
+
 int ThreadCount() { return mxnet::engine::OpenMP::Get()->GetRecommendedOMPThreadCount(true); }
 
 void* TempSpace(const mxnet::Resource& resource, size_t bytes) {

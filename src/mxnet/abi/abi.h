@@ -80,7 +80,7 @@ Function ForMxnetOnce(Function function) {
 template <class Result, class... Args>
 std::function<Result(Args...)> FromMxnet(std::function<Result(Args...)> function) {
   if (!function) return nullptr;
-  return [function](Args... args) -> Result {
+  return [function = std::move(function)](Args... args) -> Result {
     RawFunction<Result, Args...> raw;
     std::memcpy(&raw, &function, sizeof raw);
     return raw.invoke(&function, std::forward<Args>(args)...);
@@ -269,6 +269,10 @@ using EngineError = std::shared_ptr<std::exception_ptr>;
 // These two need a threaded engine, and an operation that is running with the variable.
 EngineError& ErrorOf(mxnet::engine::VarHandle variable);
 EngineError& ErrorOfWriter(mxnet::engine::VarHandle written);
+
+// These two need a threaded engine. Other threads may change the answer at any time.
+int PendingJobs();
+bool IsReadable(mxnet::engine::VarHandle variable);
 
 // ---- Threads
 

@@ -35,7 +35,6 @@ void Release(mxnet::Engine* engine, const Variables& written, FnProperty propert
 }
 
 void Edit(EngineFunctions& functions) {
-  stock = functions;
   functions.new_operator = [](mxnet::Engine* engine, Job job, const Variables& read,
                               const Variables& written, FnProperty property, const char* name,
                               bool waits) {
@@ -67,8 +66,7 @@ void Edit(EngineFunctions& functions) {
 
 void SeedGeneratorsLate() {
   [[maybe_unused]] static const bool is_done = [] {
-    static const VirtualTable<EngineFunctions> table(mxnet::Engine::Get(), Edit);
-    table.GiveTo(mxnet::Engine::Get());
+    EditEngine(stock, Edit);
     // A child process must not inherit the lock from a thread that it lacks.
     return pthread_atfork(nullptr, nullptr, [] { new (&mutex) std::recursive_mutex; });
   }();

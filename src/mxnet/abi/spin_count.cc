@@ -15,6 +15,8 @@
 #include <ctime>
 #include <thread>
 
+#include "mxnet/abi/abi.h"
+
 namespace mxop {
 namespace {
 
@@ -105,6 +107,8 @@ void ManageSpinCount() {
   }
   pthread_atfork(nullptr, nullptr, [] { is_watched = false; });
 }
+
+bool MaySpin() { return spin_count && *spin_count == kDefaultSpins && abi::ThreadCount() > 1; }
 
 void WatchLoad(int threads) {
   if (spin_count && threads > 1 && !is_watched && !is_watched.exchange(true)) {

@@ -13,4 +13,7 @@ void ManageSpinCount();
 // For each kernel to call. A thread then looks at the load some times a second.
 void WatchLoad(int threads);
 
+// Whether OpenMP's threads now spin for long, so that another which does takes nothing more.
+bool MaySpin();
+
 }  // namespace mxop

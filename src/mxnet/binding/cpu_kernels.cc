@@ -1,4 +1,5 @@
 // How a pass becomes an operator's CPU kernel.
+#include "mxnet/abi/short_waits.h"
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/state.h"
@@ -38,6 +39,7 @@ void TakeBlockedArrays(const nnvm::Op& op, const StockDispatch& stock) {
       op, "FInferStorageType",
       [stock](const NodeAttrs& attrs, int device, DispatchMode* mode, std::vector<int>* in,
               std::vector<int>* out) {
+        ShortenWaits();  // here, since every call and every graph passes before it is queued
         const std::optional<DispatchMode> of_stock = stock.Infer(attrs, device, in, out);
         if (!of_stock) return false;
         const bool is_dense = AllDense(*in) && AllDense(*out);

@@ -126,29 +126,24 @@ void TimeOperator(const nnvm::Op& op) {
 void TimeJobs() {
   using abi::EngineFunctions;
   static EngineFunctions stock;
-  static const abi::VirtualTable<EngineFunctions> table(
-      mxnet::Engine::Get(), [](EngineFunctions& functions) {
-        stock = functions;
-        functions.push = [](mxnet::Engine* engine, EngineFunctions::Job job, mxnet::Context context,
-                            const EngineFunctions::Variables& read,
-                            const EngineFunctions::Variables& written, mxnet::FnProperty property,
-                            int priority, const char* name, bool waits) {
-          if (name && !waits && property != mxnet::FnProperty::kDeleteVar &&
-              property != mxnet::FnProperty::kAsync) {
-            job = abi::ForMxnetOnce<EngineFunctions::Job>(
-                [own = abi::FromMxnet(job), name = std::string(name)](auto... arguments) {
-                  const std::string call =
-                      name + "\tjob\t";  // the job frees this closure as it ends
-                  const int64_t before = kernels_run, start = Now();
-                  own(arguments...);
-                  if (kernels_run == before) Record(call, "", start, Now());
-                });
-          }
-          stock.push(engine, std::move(job), context, read, written, property, priority, name,
-                     waits);
-        };
-      });
-  table.GiveTo(mxnet::Engine::Get());
+  abi::EditEngine(stock, [](EngineFunctions& functions) {
+    functions.push = [](mxnet::Engine* engine, EngineFunctions::Job job, mxnet::Context context,
+                        const EngineFunctions::Variables& read,
+                        const EngineFunctions::Variables& written, mxnet::FnProperty property,
+                        int priority, const char* name, bool waits) {
+      if (name && !waits && property != mxnet::FnProperty::kDeleteVar &&
+          property != mxnet::FnProperty::kAsync) {
+        job = abi::ForMxnetOnce<EngineFunctions::Job>(
+            [own = abi::FromMxnet(job), name = std::string(name)](auto... arguments) {
+              const std::string call = name + "\tjob\t";  // the job frees this closure as it ends
+              const int64_t before = kernels_run, start = Now();
+              own(arguments...);
+              if (kernels_run == before) Record(call, "", start, Now());
+            });
+      }
+      stock.push(engine, std::move(job), context, read, written, property, priority, name, waits);
+    };
+  });
 }
 
 }  // namespace

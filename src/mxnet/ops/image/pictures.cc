@@ -67,23 +67,18 @@ const Registrar kImresize({.name = "_cvimresize", .define = DefineResize, .featu
 // count of 1, and its siblings are using the other cores.
 void DecodeOnIdleThreads() {
   static abi::EngineFunctions stock;
-  static const abi::VirtualTable<abi::EngineFunctions> table(
-      mxnet::Engine::Get(), [](abi::EngineFunctions& functions) {
-        stock = functions;
-        functions.push = [](auto* engine, auto job, auto context, auto& read, auto& written,
-                            mxnet::FnProperty property, int priority, const char* name,
-                            bool waits) {
-          static const Usage usage("imdecode");
-          if (name && (!std::strcmp(name, "Imdecode") || !std::strcmp(name, "Imread")) &&
-              abi::ThreadCount() > 1) {
-            property = mxnet::FnProperty::kCPUPrioritized;
-            usage.Count(nullptr);
-          }
-          stock.push(engine, std::move(job), context, read, written, property, priority, name,
-                     waits);
-        };
-      });
-  table.GiveTo(mxnet::Engine::Get());
+  abi::EditEngine(stock, [](abi::EngineFunctions& functions) {
+    functions.push = [](auto* engine, auto job, auto context, auto& read, auto& written,
+                        mxnet::FnProperty property, int priority, const char* name, bool waits) {
+      static const Usage usage("imdecode");
+      if (name && (!std::strcmp(name, "Imdecode") || !std::strcmp(name, "Imread")) &&
+          abi::ThreadCount() > 1) {
+        property = mxnet::FnProperty::kCPUPrioritized;
+        usage.Count(nullptr);
+      }
+      stock.push(engine, std::move(job), context, read, written, property, priority, name, waits);
+    };
+  });
 }
 
 // The engine must not be started before the program has chosen one.
