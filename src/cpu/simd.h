@@ -74,6 +74,13 @@ MXOP_INLINE Vec<A> Broadcast(A value) {
   return value - Vec<A>{};
 }
 
+// NaN stays.
+template <class V>
+MXOP_INLINE V Clip(V value, V low, V high) {
+  value = low > value ? low : value;
+  return high < value ? high : value;
+}
+
 template <class V>
 MXOP_INLINE V SquareRoot(V value) {
   constexpr bool kIsFloat = sizeof(value[0]) == sizeof(float);

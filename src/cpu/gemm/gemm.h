@@ -63,13 +63,6 @@ struct VectorRows {
   int64_t vector_step;
 };
 
-// NaN stays.
-template <class V>
-MXOP_INLINE V Clip(V value, V low, V high) {
-  value = low > value ? low : value;
-  return high < value ? high : value;
-}
-
 template <class V>
 MXOP_INLINE V Leak(V value, V slope) {
   return value > 0 ? value : value * slope;

@@ -3,7 +3,6 @@
 #include <array>
 #include <limits>
 
-#include "cpu/gemm/gemm.h"
 #include "cpu/many_tensors.h"
 #include "cpu/sweep/elements.h"
 #include "dispatch/cpu_kernel.h"
