@@ -323,6 +323,39 @@ def test_the_addend_is_a_concatenation(cut):
     assert_agree(run_fused(chain, "hybrid"), reference(chain), chain.dtype)
 
 
+@pytest.mark.parametrize("inline_limit", [0, 99])
+@pytest.mark.parametrize("first", [16, 24, 5, "given"])
+def test_a_concats_gradient_is_blocked_only_if_no_user_gets_it(first, inline_limit):
+    class Joined(nn.HybridBlock):
+        def hybrid_forward(self, F, x, left, right, last):
+            def convolve(data, weight, filters):
+                return F.Convolution(data, weight, kernel=(1, 1), num_filter=filters, no_bias=True)
+
+            part = left if is_given else convolve(x, left, first)
+            return convolve(F.concat(part, convolve(x, right, 32)), last, 16)
+
+    rng, is_given, image = np.random.default_rng(0), first == "given", (2, 16, 20, 20)
+    width = 16 if is_given else first
+    shapes = image, image if is_given else (width, 16, 1, 1), (32, 16, 1, 1), (16, width + 32, 1, 1)
+    values = [rng.integers(-2, 3, shape).astype(float) for shape in shapes]
+    arrays, dy = [mx.nd.array(each) for each in values], rng.integers(-2, 3, image)
+    block, before = Joined(), fused_places()
+    block.hybridize(inline_limit=inline_limit)
+    for array in arrays:
+        array.attach_grad()
+    with mx.autograd.record():
+        y = block(*arrays)
+    assert "mxop" not in mx.autograd.get_symbol(y).tojson() or not inline_limit
+    y.backward(mx.nd.array(dy))
+    assert fused_places() == before + (not is_given)
+
+    joined = np.einsum("kj,nkhw->njhw", values[3][:, :, 0, 0], dy)
+    for array, part in zip(arrays[1:], np.split(joined, [width], 1)):
+        expected = part if array.shape == image else np.einsum("njhw,nchw->jc", part, values[0])
+        assert not is_blocked(array.grad)
+        np.testing.assert_array_equal(array.grad.asnumpy().squeeze(), expected)
+
+
 def test_a_monitor_sees_every_output():
     symbol = mx.sym.relu(batch_norm(mx.sym.var("x"), eps=1), name="relu")
     executor, seen = symbol.simple_bind(mx.cpu(), x=(2, 1)), []

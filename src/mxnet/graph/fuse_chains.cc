@@ -2,7 +2,6 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/graph/fused_chain.h"
 #include "mxnet/graph/fused_layer.h"
-#include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
 
 namespace mxop {
@@ -96,7 +95,6 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
     mxop_count_fused("elementwise chain");
     return FusedChain({node, [&](const ObjectPtr& other) { return find(other) == chain; }});
   });
-  if (has_changed) FindHiddenLayouts(symbol);
   return has_changed;
 }
 

@@ -4,7 +4,6 @@
 
 #include "mxnet/abi/late_seeding.h"
 #include "mxnet/graph/fused_layer.h"
-#include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/rewrite.h"
 
 namespace mxop {
@@ -119,7 +118,6 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
     // A copy that was dropped would have made the output plain.
     return FusedLayer({node, is_member}, !has_dropped);
   });
-  FindHiddenLayouts(symbol);
   return has_dropped || !by_last.empty();
 }
 

@@ -1,6 +1,5 @@
 // Makes a normalization and what follows it one operator of fused_norms.h.
 #include "mxnet/graph/fused_norms.h"
-#include "mxnet/graph/hidden_layouts.h"
 #include "mxnet/graph/match.h"
 #include "mxnet/graph/rewrite.h"
 #include "mxnet/ops/elementwise/activation.h"
@@ -112,7 +111,6 @@ bool Fuse(nnvm::Symbol& symbol, Gate& gate) {
     mxop_count_fused(chain->second.Description().c_str());
     return chain->second.Fused();
   });
-  FindHiddenLayouts(symbol);
   return true;
 }
 

@@ -1,8 +1,13 @@
-#include "mxnet/graph/hidden_layouts.h"
-
+// Finds the results that may be blocked although stock's are plain, because they reach no user, and
+// no operator that fails on a blocked array. That saves reordering them. The traits of the
+// operators decide, and the answer goes to each fused node's plan, and to each Concat.
 #include <unordered_set>
 
 #include "mxnet/graph/plan.h"
+#include "mxnet/graph/rewrite.h"
+#include "mxnet/ops/indexing/joins.h"
+#include "mxnet/settings.h"
+#include "mxnet/usage.h"
 
 namespace mxop {
 namespace {
@@ -15,9 +20,23 @@ Layouts LayoutsOf(const ObjectPtr& node) {
                                                                  : traits.layouts;
 }
 
-}  // namespace
+bool IsJoinOfLayers(const ObjectPtr& node) {
+  return OperatorOf(node) == "Concat" && IsReplaced("fusion") &&
+         LayoutsOf(node) != Layouts::kUnknown &&
+         LayoutsOf(InputsOf(node)[0].node) != Layouts::kUnknown;
+}
 
-void FindHiddenLayouts(const nnvm::Symbol& symbol) {
+bool MayApply(const Graph&, const ObjectPtr& node) {
+  return FindPlanned(node->attrs) || IsJoinOfLayers(node);
+}
+
+nnvm::NodeEntry ConcatThat(bool hides_gradients, const ObjectPtr& node) {
+  abi::Arguments arguments = abi::ArgumentsOf(node->attrs);
+  hides_gradients ? void(arguments[kHidesGradients] = "1") : void(arguments.erase(kHidesGradients));
+  return abi::MakeEntry("Concat", node->attrs.name, arguments, InputsOf(node));
+}
+
+bool Hide(nnvm::Symbol& symbol, Gate& gate) {
   const Graph graph(symbol);
   // The nodes whose output may get a blocked gradient, and those whose output may be blocked.
   std::unordered_set<ObjectPtr> hide_gradient, hide_output;
@@ -52,6 +71,25 @@ void FindHiddenLayouts(const nnvm::Symbol& symbol) {
       hidden.gradients[k] = hides_gradient(InputsOf(*node)[k]);
     SetPlanned((*node)->attrs, {planned->plan, hidden});
   }
+
+  bool has_changed = false;
+  gate.Replace(symbol, [&](const ObjectPtr& node) {
+    if (!IsJoinOfLayers(node) || !hide_gradient.count(node) || gate.use().keeps_every_node ||
+        !gate.Admits(node) || gate.Of({node, 0, 0}).shape.ndim() != 4) {
+      return nnvm::NodeEntry();
+    }
+    mxop_count_fused("concat with a blocked gradient");
+    return has_changed = true, ConcatThat(true, node);
+  });
+  return has_changed;
 }
+
+nnvm::NodeEntry Undo(const ObjectPtr& node) {
+  return FindArgument(node->attrs, kHidesGradients) ? ConcatThat(false, node) : nnvm::NodeEntry();
+}
+
+}  // namespace
+
+const Rewrite kHideLayouts{MayApply, Hide, Undo};
 
 }  // namespace mxop

@@ -24,7 +24,7 @@ struct FusedPlan {
   std::vector<Member> members;
 };
 
-// The results that may be blocked although stock's are plain: see hidden_layouts.h.
+// The results that may be blocked although stock's are plain: see hidden_layouts.cc.
 struct Hidden {
   bool output = false;
   std::bitset<32> gradients = {};  // by input

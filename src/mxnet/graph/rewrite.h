@@ -20,6 +20,6 @@ struct Rewrite {
   nnvm::NodeEntry (*undo)(const nnvm::ObjectPtr& node);
 };
 
-extern const Rewrite kTrackStatistics, kFuseLayers, kFuseNorms, kFuseChains;
+extern const Rewrite kTrackStatistics, kFuseLayers, kFuseNorms, kFuseChains, kHideLayouts;
 
 }  // namespace mxop

@@ -1,4 +1,6 @@
 // concat, stack and split. Each one's gradient is the opposite copy.
+#include "mxnet/ops/indexing/joins.h"
+
 #include "core/visit.h"
 #include "cpu/strided/strided.h"
 #include "mxnet/binding/arguments.h"
@@ -28,15 +30,16 @@ struct Form {
 };
 
 // The blocks of channels that all the arrays can have, so that none has to be reordered. Stock's
-// Concat keeps them too, but its gradient does not.
+// Concat keeps them too. Its gradient does not, so ours does only where no user can tell.
 int64_t SharedBlock(const Call& call, const Form& form) {
-  if (call.attrs.op->name != "Concat" || form.Whole(call).shape.ndim() != 4 ||
-      form.AxisOf(call) > 1)
-    return 1;
+  const bool may_keep =
+      form.joins ? call.attrs.op->name == "Concat" : Flag(call.attrs, kHidesGradients, false);
+  if (!may_keep || form.Whole(call).shape.ndim() != 4 || form.AxisOf(call) > 1) return 1;
   const int64_t block = BlockOf(call, 0);
   for (int k = 0; k < form.PartCount(call); ++k) {
     const TShape& shape = form.Part(call, k).shape;
-    if (shape.ndim() != 4 || shape[1] % block || BlockOf(call, k) != block) return 1;
+    if (shape.ndim() != 4 || shape[1] % block || (form.joins && BlockOf(call, k) != block))
+      return 1;
   }
   return block;
 }
