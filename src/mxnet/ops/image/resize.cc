@@ -62,11 +62,12 @@ void DefineResize(Definition& definition) {
   definition.backward_data = 1;
   definition.supports = [](const Call& call, int is_backward) {
     const TShape &x = call.Input(0).shape, &y = call.Result(0).shape;
-    // Ours reads whole rows, and stock only the pixels that it blends. And
-    // a few planes leave most of our lanes idle.
     if (!AreImages(call)) return false;
-    const bool reads_little = x[0] * x[1] <= 4 ? x[3] <= y[3] : x[3] < 4 * y[3] || x[3] < 32;
-    return is_backward || call.IsBlocked(0) || reads_little ||
+    // Ours reads whole rows, and stock only the pixels that it blends. That counts sooner where a
+    // few planes leave most of our lanes idle.
+    const bool shrinks = x[0] * x[1] <= 4 ? x[3] > y[3] : x[3] >= 4 * y[3];
+    const bool is_small = x[3] < 32 && x.Size() < 1 << 18;
+    return is_backward || call.IsBlocked(0) || !shrinks || is_small ||
            call.Decline("stock's kernel is as fast for its shape");
   };
   definition.on_gpus = false;
