@@ -45,7 +45,7 @@ class Dense(Products):
     ranks = (2, 4)
     requested: Table = ({},)
     threaded: Table = (((62, 700), {"form": 1}), ((1000, 500), {"form": 2}))
-    shapes: Table = ((4, 1), (5, 33), (23, 700), (410, 24), (200, 3, 130))
+    shapes: Table = ((4, 1), (5, 33), (23, 700), (3, 401), (300, 333), (410, 24), (200, 3, 130))
 
     def __init__(self) -> None:
         widths = [(5, False), (210, True), (32, False), (1, True)]
@@ -72,14 +72,16 @@ class Dense(Products):
         rows = math.prod(shapes["x"]) // shapes["weight"][1]
         outputs, inputs = shapes["weight"]
         size = outputs * inputs
+        has_many_weights = size > 2**16 and rows <= 1024 and outputs >= 32 and 256 <= inputs <= 8192
         # Stock keeps some layers with long sums, and some wide ones with very short sums.
         is_long = inputs > 1024 and (outputs < 64 or inputs > 3200)
         if is_long or outputs > 2048 or (outputs == 1 and rows * inputs > 2**17):
-            return False, False
+            return has_many_weights, False
         is_small = rows <= 1024 and size <= 16_384
         is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
         is_batch = 8 <= rows <= (64 if outputs < 128 else 160)
-        return is_small or is_batch, is_small or is_middling or requests["weight"] == "null"
+        forward = is_small or is_batch or has_many_weights
+        return forward, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:
         yield from (self.row((rows, 1024), num_hidden=1024) for rows in (32, 1024))

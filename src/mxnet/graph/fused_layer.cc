@@ -123,11 +123,6 @@ bool InferShape(const NodeAttrs& attrs, mxnet::ShapeVector* in, mxnet::ShapeVect
   return true;
 }
 
-// A dense layer's rows are the pixels of one image, with its channels last.
-Image RowsOf(const Output& array, int64_t size, int64_t channels) {
-  return {static_cast<float*>(array.data), 1, channels, 1, size / channels, channels, array.adds()};
-}
-
 // An array in the shape of the layer's output, or of its data.
 Image Read(Call& call, const Layer& layer, int input, int64_t channels) {
   if (!layer.is_dense) return ReadImage(call, input);
@@ -183,7 +178,7 @@ ConvolutionArgs ArgsOf(Call& call, const Layer& layer, int64_t channels, const L
   ConvolutionArgs args{};
   args.y = Write(call, layer, channels, layout);
   args.x = Read(call, layer, own[0], call.Input(own[1]).shape[1]);
-  args.groups = 1, args.weight = call.ReadFloats(own[1]);
+  args.weight = call.ReadFloats(own[1]);
   // Stock's kernels leave a weight in their own layout, which would be copied here at each call.
   if (call.IsBlocked(own[1])) KeepPlain(InputOf(call, own[1]));
   args.epilogue = EpilogueOf(call, layer, channels);
@@ -196,10 +191,7 @@ void RunDense(Call& call, const Layer& layer) {
   const int64_t rows = call.Result(0).shape.Size() / weight[0];
   const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
-  ConvolutionArgs args = ArgsOf(call, layer, weight[0], {});
-  args.in_bfloat16 = algorithm == Algorithm::kBfloat16;
-  algorithm == Algorithm::kDots ? call.Run<DotConvolution>(args)
-                                : call.Run<DirectConvolution>(args);
+  ConvolveRows(call, algorithm, ArgsOf(call, layer, weight[0], {}));
 }
 
 void RunConvolution(Call& call, const Layer& layer) {

@@ -102,4 +102,12 @@ void ConvolveData(Call& call, const ConvolutionShape& shape, Algorithm algorithm
 void ConvolveGradient(Call& call, const ConvolutionShape& shape, Algorithm of_data,
                       Algorithm of_weight, ConvolutionArgs args);
 
+// A dense layer's rows are the pixels of one image, with its channels last.
+inline Image RowsOf(const Output& array, int64_t size, int64_t channels) {
+  return {static_cast<float*>(array.data), 1, channels, 1, size / channels, channels, array.adds()};
+}
+
+// A dense layer's forward pass, with kDirect, kBfloat16 or kDots.
+void ConvolveRows(Call& call, Algorithm algorithm, ConvolutionArgs args);
+
 }  // namespace mxop

@@ -183,10 +183,12 @@ Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   // Stock has a good kernel for one row, but packs its weights for any more.
   if (rows > 1 && rows <= 4 && inputs >= 1024 && outputs > 1) return Algorithm::kDots;
   // Ours share out only the outputs, and their work for each needs some terms to repay it.
-  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) || inputs > 8192)
+  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) ||
+      (inputs > 8192 && rows > 64))
     return Algorithm::kStock;
   if (rows <= 3 || suits_dots) return Algorithm::kDots;
-  return RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect : Algorithm::kStock;
+  return rows >= 16 || RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect
+                                                             : Algorithm::kStock;
 }
 
 }  // namespace mxop

@@ -155,4 +155,10 @@ void ConvolveGradient(Call& call, const ConvolutionShape& shape, Algorithm of_da
   if (dx.data) Convolve(call, shape, of_data, args);
 }
 
+void ConvolveRows(Call& call, Algorithm algorithm, ConvolutionArgs args) {
+  args.groups = 1, args.in_bfloat16 = algorithm == Algorithm::kBfloat16;
+  algorithm == Algorithm::kDots ? call.Run<DotConvolution>(args)
+                                : call.Run<DirectConvolution>(args);
+}
+
 }  // namespace mxop
