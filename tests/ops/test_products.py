@@ -23,6 +23,33 @@ def test_too_few_matrices_of_attention():
     settle()
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("request_", ["write", "add"])
+@pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize(
+    "shape", [(1, 300, 333), (333, 300, 1), (5, 16001, 33), (50, 601, 890), (290, 1, 300)], ids=str
+)
+def test_dot_with_one_large_operand(rng, shape, transposes, request_):
+    """In small integers, whose sums are exact."""
+    rows, terms, columns = shape
+    a, b, dy = (
+        rng.integers(-2, 3, each) for each in [(rows, terms), (terms, columns), (rows, columns)]
+    )
+    arrays = [mx.nd.array(m.T if is_turned else m) for m, is_turned in zip((a, b), transposes)]
+    for array in arrays:
+        array.attach_grad(request_)
+        array.grad[:] = 1
+    with served() as counts:
+        with mx.autograd.record():
+            y = mx.nd.dot(*arrays, *transposes)
+        y.backward(mx.nd.array(dy))
+    assert counts["dot"] == 1
+    np.testing.assert_array_equal(y.asnumpy(), a @ b)
+    for array, is_turned, expected in zip(arrays, transposes, [dy @ b.T, a.T @ dy]):
+        gradient = array.grad.asnumpy() - (request_ == "add")
+        np.testing.assert_array_equal(gradient.T if is_turned else gradient, expected)
+
+
 def drawn_einsum(rng):
     """Up to four operands, whose axes of 1 broadcast."""
     lengths = dict(zip("abcde", rng.choice([1, 2, 3, 9, 18], 5)))

@@ -45,7 +45,7 @@ class Dense(Products):
     ranks = (2, 4)
     requested: Table = ({},)
     threaded: Table = (((62, 700), {"form": 1}), ((1000, 500), {"form": 2}))
-    shapes: Table = ((4, 1), (5, 33), (23, 700), (3, 401), (300, 333), (410, 24), (200, 3, 130))
+    shapes: Table = ((4, 1), (5, 33), (23, 700), (3, 401), (60, 2600), (410, 24), (200, 3, 130))
 
     def __init__(self) -> None:
         widths = [(5, False), (210, True), (32, False), (1, True)]

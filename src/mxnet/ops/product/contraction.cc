@@ -1,6 +1,7 @@
 #include "mxnet/ops/product/contraction.h"
 
 #include "kernels/product/product.h"
+#include "mxnet/ops/convolution/convolution_choice.h"
 #include "mxnet/precision.h"
 
 namespace mxop {
@@ -108,10 +109,43 @@ void ContractPair(Call& call, const Space& space, const StridedArray& a, const S
   if (out.copy.data) call.Run<StridedCopy>({out.own, out.copy, c});
 }
 
+// False if it has done nothing. `weights` has a row for each column of y.
+bool RunsAsDenseLayer(Call& call, const Matrix<const float>& x, const Matrix<const float>& weights,
+                      const Matrix<float>& y, const Matrix<const float>& addend) {
+  const auto is_dense = [](const Matrix<const float>& m) {
+    return (m.rows == 1 || m.row_step == m.columns) && (m.columns == 1 || m.column_step == 1);
+  };
+  const bool adds_at_most_a_bias =
+      !addend.data || (addend.row_step == 0 && addend.column_step == 1);
+  if (!is_dense(x) || !is_dense(weights) || !is_dense(y) || !adds_at_most_a_bias) return false;
+  const std::optional<Algorithm> algorithm = KernelForManyWeights(x.rows, x.columns, y.columns);
+  // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
+  const bool repays_packing = x.rows > 48 && x.columns * y.columns >= 1 << 19;
+  if (!algorithm || (algorithm == Algorithm::kDirect && !repays_packing)) return false;
+  ConvolutionArgs args{};
+  args.x = RowsOf({const_cast<float*>(x.data)}, x.rows * x.columns, x.columns);
+  args.y = RowsOf({y.data, Request::kWrite}, y.rows * y.columns, y.columns);
+  args.weight = weights.data, args.epilogue.bias = addend.data;
+  ConvolveRows(call, *algorithm, args);
+  return true;
+}
+
 }  // namespace
+
+std::optional<Algorithm> KernelForManyWeights(int64_t rows, int64_t inputs, int64_t outputs) {
+  if (inputs * outputs <= 1 << 16 || rows > 1024) return {};
+  const Algorithm algorithm = ChooseForDenseLayer(rows, inputs, outputs);
+  if (algorithm != Algorithm::kDirect && algorithm != Algorithm::kDots) return {};
+  return algorithm;
+}
 
 void MultiplyOn(Call& call, Gemm<float> product) {
   product.in_bfloat16 = RoundsProducts() && product.RepaysRounding();
+  if (const Gemm<float>& p = product; p.batch == 1 && p.scale == 1 && !p.in_bfloat16) {
+    if (RunsAsDenseLayer(call, p.a, p.b.Transposed(), p.c, p.addend) ||
+        RunsAsDenseLayer(call, p.b.Transposed(), p.a, p.c.Transposed(), p.addend.Transposed()))
+      return;
+  }
   call.Run<MultiplyMatrices>(product);
 }
 

@@ -4,7 +4,6 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
-#include "mxnet/ops/convolution/convolution_choice.h"
 #include "mxnet/ops/indexing/views.h"
 #include "mxnet/ops/product/contraction.h"
 #include "mxnet/precision.h"
@@ -32,28 +31,10 @@ bool SuitsKernel(const Call& call) {
 
 // ---- FullyConnected. The backward pass has (dy, x, weight), and gives dx, dweight and dbias.
 
-// The convolutions' kernels fetch many weights better than the matrix product does, which matters
-// unless there are many rows too.
-std::optional<Algorithm> AsConvolution(int64_t rows, const TShape& weight) {
-  if (weight.Size() <= 1 << 16 || rows > 1024) return {};
-  const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
-  if (algorithm != Algorithm::kDirect && algorithm != Algorithm::kDots) return {};
-  return algorithm;
-}
-
 void DenseForward(Call& call) {
-  if (!call.Wants(0)) return;
   const TShape& weight = call.Input(1).shape;
   const int64_t rows = call.Input(0).shape.Size() / weight[1];
   const Output y = call.Write(0);
-  if (const auto algorithm = AsConvolution(rows, weight)) {
-    ConvolutionArgs args{};
-    args.x = RowsOf(call.Read(0, {}, Aliasing::kApart), rows * weight[1], weight[1]);
-    args.y = RowsOf(y, rows * weight[0], weight[0]);
-    args.weight = call.ReadFloats(1);
-    if (call.input_count > 2) args.epilogue.bias = call.ReadFloats(2);
-    return ConvolveRows(call, *algorithm, args);
-  }
   Gemm<float> product{{call.ReadFloats(0), rows, weight[1]},
                       Operand{call.ReadFloats(1), weight[0], weight[1]}.Transposed(),
                       {nullptr, rows, weight[0]}};
@@ -88,7 +69,7 @@ bool SupportsDense(const Call& call, int data) {
   if (data && !call.Wants(1)) return true;  // stock then leaves dbias unwritten too
   if (call.IsBlocked(data + 1)) return call.Decline("stock has reordered its weight");
   if (RoundsProducts() && RepaysBfloat16(rows, weight[1], weight[0])) return true;
-  if (!data && AsConvolution(rows, weight)) return true;
+  if (!data && KernelForManyWeights(rows, weight[1], weight[0])) return true;
   // Stock has a high cost for each call, and a slow backward pass for layers of a middling size. On
   // large ones it is near the processor's peak, and with few rows near the memory's.
   const bool is_small = rows <= 1024 && weight.Size() <= 16384;
