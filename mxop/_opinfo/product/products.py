@@ -80,7 +80,8 @@ class Dense(Products):
         is_small = rows <= 1024 and size <= 16_384
         is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
         is_batch = 8 <= rows <= (64 if outputs < 128 else 160)
-        forward = is_small or is_batch or has_many_weights
+        is_short = outputs >= 1024 and inputs <= 16 and rows >= 64
+        forward = (is_small or is_batch or has_many_weights) and not is_short
         return forward, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:

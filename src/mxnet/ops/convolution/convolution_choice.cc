@@ -181,7 +181,8 @@ Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
     return Algorithm::kDots;
   // Stock has a good kernel for one row, but packs its weights for any more.
-  if (rows > 1 && rows <= 4 && inputs >= 1024 && outputs > 1) return Algorithm::kDots;
+  if (rows > 1 && rows <= (outputs < 4 ? 4 : most_rows) && inputs >= 1024 && outputs > 1)
+    return Algorithm::kDots;
   // Ours share out only the outputs, and their work for each needs some terms to repay it.
   if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) ||
       (inputs > 8192 && rows > 64))

@@ -80,7 +80,8 @@ bool SupportsDense(const Call& call, int data) {
       (weight[1] > 3200 && weight.Size() > 1 << 21) ||
       (!data && weight[0] == 1 && rows * weight[1] > 1 << 17);
   // Its work for each panel of the outputs needs some terms to repay it.
-  const bool is_short = weight[0] > 2048 && weight[1] < (data ? 3 : 16);
+  const bool is_short = (weight[0] > 2048 && weight[1] < (data ? 3 : 16)) ||
+                        (!data && weight[0] >= 1024 && weight[1] <= 16 && rows >= 64);
   if (is_long || is_short) return call.Decline("stock's kernel is as fast for its shape");
   return is_small ||
          (data ? is_middling && (rows >= 16 || (rows >= 4 && weight.Size() <= 1 << 18))
