@@ -29,8 +29,8 @@ struct EngineFunctions {
   const void* after[9];
 };
 
-// The edit lasts. `stock` gets the functions as they were, for the edited ones to call. It starts the
-// engine, which a program may first want to choose.
+// The edit lasts. `stock` gets the functions as they were, for the edited ones to call. It starts
+// the engine, which a program may first want to choose.
 inline void EditEngine(EngineFunctions& stock, void (*edit)(EngineFunctions&)) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
