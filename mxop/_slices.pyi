@@ -1,5 +1,14 @@
 from typing import Any
 
-Shape = tuple[int, ...]
+class Part:
+    begin: tuple[int | None, ...]
+    end: tuple[int | None, ...]
+    step: Any
+    shape: tuple[int, ...]
+    unsqueezed: tuple[int, ...]
+    first: int
+    size: int
+    is_scattered: bool
+    is_whole: bool
 
-def scattered_part(key: Any, shape: Shape) -> tuple[tuple[Any, Any, Any], Shape, Shape] | None: ...
+def part_at(key: Any, shape: tuple[int, ...]) -> Part | None: ...

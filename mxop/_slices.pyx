@@ -16,7 +16,7 @@ cdef class Part:
 
 
 def part_at(key, tuple shape):
-    """For a tuple of integers and slices that go forwards. None for any other key, and for an empty part."""
+    """None unless the key is a tuple of integers and forward slices, and selects something."""
     if type(key) is not tuple or not 0 < len(key) <= len(shape) or 0 in shape:
         return None
     cdef Part part = Part.__new__(Part)
@@ -53,6 +53,7 @@ def part_at(key, tuple shape):
     rest = shape[len(key) :]
     for length in rest:
         part.first, part.size = part.first * length, part.size * length
-    part.begin, part.end, part.step = tuple(begins), tuple(ends), tuple(steps) if has_steps else _Null
+    part.begin, part.end = tuple(begins), tuple(ends)
+    part.step = tuple(steps) if has_steps else _Null
     part.shape, part.unsqueezed = tuple(kept) + rest, tuple(counts) + rest
     return part
