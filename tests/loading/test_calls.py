@@ -104,3 +104,14 @@ def test_results_and_errors_are_stocks():
     is_ours = "    assert 'Calls' in repr(mx.nd.register._imperative_invoke)"
     ours = run_python("    import mxop; mxop.load()" + CALLS + is_ours, MXOP_REPLACE="calls")
     assert ours.stdout == run_python(CALLS).stdout
+
+
+def test_the_engine_may_be_hooked_twice_for_the_same_purpose():
+    code = """
+        import mxop; mxop.load()
+        for _ in range(2):
+            mxop._library.open_library().mxop_time_jobs()
+        print(mx.nd.ones(2).shape, flush=True)
+        import os; os._exit(0)
+    """
+    assert run_python(code).stdout.strip() == "(2,)"

@@ -29,11 +29,12 @@ struct EngineFunctions {
   const void* after[9];
 };
 
-// The edit lasts. `stock` gets the functions as they were, for the edited ones to call. It starts
-// the engine, which a program may first want to choose.
+// The edit lasts, and is made once. `stock` is static, and gets the functions as they were, for the
+// edited ones to call. It starts the engine, which a program may first want to choose.
 inline void EditEngine(EngineFunctions& stock, void (*edit)(EngineFunctions&)) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
+  if (stock.push) return;  // or the edited functions would call themselves
   const auto keep_and_edit = [&](EngineFunctions& functions) {
     stock = functions, edit(functions);
   };
