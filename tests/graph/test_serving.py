@@ -91,7 +91,7 @@ LAYERS = {
         (1, 64, 13, 13),
         {"kernel": (3, 3), "pad": (6, 6), "dilate": (6, 6), "num_filter": 64},
     ),
-    "volume": ((1, 32, 4, 12, 13), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 32}),
+    "volume": ((1, 64, 4, 16, 15), {"kernel": (3, 3, 3), "pad": (1, 1, 1), "num_filter": 64}),
     "thin volume": ((1, 3, 4, 20, 23), {"kernel": (3, 5, 5), "pad": (1, 2, 2), "num_filter": 3}),
     "words": ((4, 1, 30, 50), {"kernel": (3, 50), "num_filter": 40}),
     # With `adj`, it is a deconvolution.
@@ -108,10 +108,14 @@ STOCKS_LAYERS = {
         (3, 128, 1, 2),
         {"kernel": (5, 5), "pad": (2, 2), "num_filter": 128, "num_group": 2},
     ),
+    "one voxel": (
+        (1, 256, 1, 1, 1),
+        {"kernel": (3, 3, 3), "pad": (7, 7, 7), "dilate": (7, 7, 7), "num_filter": 256},
+    ),
     "few units": ((2000, 3), None),
 }
 WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows", "long"]
-WITH_WEIGHTS += ["mostly padding", "groups", "volume", "transposed"]
+WITH_WEIGHTS += ["mostly padding", "one voxel", "groups", "volume", "transposed"]
 
 
 class Model:
@@ -322,6 +326,33 @@ def test_a_weight_that_is_exported_stays_plain_and_current(predictions_before):
         model.values["layer_weight"] = shared.copy()
         shared.wait_to_read()
         model.check(lambda x: executor.forward(data=x)[0].asnumpy())
+
+
+def pull(weight, values):
+    store = mx.kv.create("local")
+    store.init(0, mx.nd.array(values))
+    store.pull([0], [[weight]])
+
+
+WRITES = {
+    "copyto": lambda weight, values: mx.nd.array(values).copyto(weight),
+    "from numpy": lambda weight, values: weight.__setitem__(slice(None), values),
+    "pull": pull,
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("sides", [1, 2, 3])
+def test_a_weight_that_stock_has_reordered_can_be_written(sides, write):
+    shape, window = (512, 64, *[3] * sides), {"kernel": (3,) * sides, "pad": (1,) * sides}
+    weight, x = mx.nd.zeros(shape), mx.nd.ones((1, 64, *[1] * sides))
+    mx.nd.Convolution(x, weight, no_bias=True, num_filter=512, **window).wait_to_read()
+    mx.nd.waitall()
+    with pytest.raises(mx.MXNetError, match="IsMKLDNNData"):
+        weight.to_dlpack_for_read()
+    values = np.random.default_rng(0).random(shape, "float32")
+    WRITES[write](weight, values)
+    np.testing.assert_array_equal(weight.asnumpy(), values)
 
 
 def test_the_thread_count_changes_no_bit():

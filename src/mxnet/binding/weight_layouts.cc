@@ -22,13 +22,18 @@ std::optional<Order> NoteOrder(const mxnet::NDArray& array, Order order) {
   return old;
 }
 
+bool IsDenseOnCpu(const mxnet::NDArray& array) {
+  return !array.is_none() && array.storage_type() == mxnet::kDefaultStorage &&
+         array.ctx().dev_type == mxnet::Context::kCPU;
+}
+
 }  // namespace
 
-// MXNet cannot copy into a blocked array of three or five axes, nor into one from a GPU.
+// MXNet cannot copy into a blocked array from a GPU.
 bool MayBeReordered(const mxnet::NDArray& weight) {
   static const bool may_have_gpus = abi::HasFeature("CUDA");
   const abi::Memory memory = abi::MemoryOf(weight);
-  return !may_have_gpus && weight.shape().ndim() % 2 == 0 && !weight.IsView() && memory.owner &&
+  return !may_have_gpus && !weight.IsView() && memory.owner &&
          weight.ctx().dev_type == mxnet::Context::kCPU &&
          notes.Read(memory.address) != Order::kPlain;
 }
@@ -44,13 +49,15 @@ void KeepPlain(const mxnet::NDArray& weight) {
 
 }  // namespace mxop
 
-// For mxop/_patches/exports.py, just before other code gets the array's address.
+// These are for mxop/_patches/layouts.py.
+extern "C" void mxop_make_plain(mxnet::NDArray* array) {
+  if (mxop::IsDenseOnCpu(*array)) array->Reorder2DefaultAsync();
+}
+
+// Just before other code gets the array's address.
 extern "C" void mxop_keep_plain(mxnet::NDArray* array) {
   using namespace mxop;
-  if (array->is_none() || array->storage_type() != mxnet::kDefaultStorage ||
-      array->ctx().dev_type != mxnet::Context::kCPU) {
-    return;
-  }
+  if (!IsDenseOnCpu(*array)) return;
   array->CheckAndAlloc();  // as the export would
   if (NoteOrder(*array, Order::kPlain) != Order::kMayBeStocks) return;
   MXNDArrayWaitToWrite(array);  // a prediction may be about to reorder it

@@ -2,6 +2,7 @@
 
 #include "cpu/strided/strided.h"
 #include "mxnet/binding/arguments.h"
+#include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/ops/convolution/convolution_choice.h"
 
@@ -105,6 +106,9 @@ void Forward(Call& call) {
   args.y = WriteImage(call, 0, is_plain ? 1 : shape.BlockInStock(true));
   args.x = ReadImage(call, kData);
   args.weight = call.ReadFloats(kWeight);
+  // As stock does, where a prediction has reordered it.
+  if (call.context.is_train && call.IsBlocked(kWeight))
+    InputOf(call, kWeight).Reorder2DefaultAsync();
   if (call.input_count > kBias) args.epilogue.bias = call.ReadFloats(kBias);
   ConvolveData(call, shape, choice.of_data, args);
 }

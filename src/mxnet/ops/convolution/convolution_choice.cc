@@ -161,8 +161,9 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   }
   if (kPreferred > Algorithm::kStock) return best.algorithm;
   const double epilogue = around.has_epilogue * (4000 + 1.6 * times.vectors * times.written_pixels);
-  // A near tie is ours, since stock keeps a kernel for each shape that a server meets.
-  const double margin = around.may_reorder_weight ? times.Margin(true) : 1;
+  // A near tie is ours, since stock keeps a kernel for each shape that a server meets. On lines and
+  // volumes, its kernels do worse than their estimate.
+  const double margin = around.may_reorder_weight && shape.rank == 4 ? times.Margin(true) : 1;
   if (best.algorithm != Algorithm::kNarrow || shape.y_pixels >= kLargePlane)
     best.Consider(
         (1.1 * times.Stock(around.may_reorder_weight) + epilogue + times.Slack() / 2) / margin,

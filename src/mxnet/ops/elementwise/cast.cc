@@ -1,4 +1,4 @@
-// Cast, its gradient, which casts back, and the copies that astype makes.
+// Cast, its gradient, which casts back, and the copies that astype and copyto make.
 #include "kernels/elementwise/cast.h"
 
 #include "mxnet/binding/cpu_call.h"
@@ -48,7 +48,10 @@ void DefineCopy(Definition& definition) {
                    array.ctx().dev_type == mxnet::Context::kCPU && array.shape().Size() > 0;
           };
           const mxnet::NDArray &from = in[0], &to = out[0];
-          if (from.dtype() == to.dtype() || !Casts(from.dtype(), to.dtype()) || !is_served(from) ||
+          // It fails on a blocked destination of three or five axes, as a weight may be.
+          const bool stock_may_fail =
+              to.dtype() == mshadow::kFloat32 && (to.shape().ndim() == 3 || to.shape().ndim() == 5);
+          if ((from.dtype() == to.dtype() && !stock_may_fail) || !Casts(from.dtype(), to.dtype()) || !is_served(from) ||
               !is_served(to) || from.shape() != to.shape() || from.var() == to.var())
             return stock(attrs, context, in, requests, out);
           PushJob("Cast", to.ctx(), {from.var()}, {to.var()}, [=](mxnet::RunContext on) {
