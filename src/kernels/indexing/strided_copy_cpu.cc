@@ -7,7 +7,7 @@ namespace {
 
 using namespace cpu;
 
-constexpr int64_t kTileElements = 4096;
+constexpr int64_t kTileElements = 4096, kTaskElements = 1 << 17;
 
 // Four bytes of any dtype move as a float, which changes no bit.
 auto MoverOf(DType dtype) {
@@ -28,10 +28,14 @@ auto AdderOf(DType dtype) {
 
 void StridedCopy::Run(const Args& args, cpu::Context& context) {
   const StridedArray* const arrays[] = {&args.to, &args.from};
-  const Tiles tiles(args.space, arrays, 2, kTileElements);
+  // Tiles keep a transposition in the cache. Filling reads nothing, and takes larger ones.
+  const bool fills = args.from.strides == Strides{} && args.space.size() >= kTaskElements;
+  const Tiles tiles(args.space, arrays, 2, fills ? 8 * kTileElements : kTileElements);
   const auto move = args.to.adds() ? AdderOf(args.to.dtype) : MoverOf(args.to.dtype);
   const int threads = ThreadsFor(args.space.size(), context.threads);
-  const int64_t tasks = std::min<int64_t>(tiles.size(), threads > 1 ? 16 * threads : 1);
+  // Claiming a task waits for the stores of the one before.
+  const int64_t each = std::clamp<int64_t>(args.space.size() / threads / kTaskElements, 1, 16);
+  const int64_t tasks = std::min<int64_t>(tiles.size(), threads > 1 ? each * threads : 1);
   ForEachTask(tasks, threads, [&](int64_t task, int) {
     auto [at, end] = Range::Part(tiles.size(), tasks, task);
     for (Tiles::Tile tile(tiles, at); at < end; ++at, tile.Next())
