@@ -34,6 +34,12 @@ class Prefetcher {
         row_step_(row_step),
         half_step_(std::min<int64_t>(rows * row_bytes * 5 / 4 / (2 * steps + 1) + 1, 64)) {}
 
+  // For many short rows, since a piece stays within one. Each goes down a column of cache lines.
+  static Prefetcher Down(const void* data, int64_t row_bytes, int64_t row_step) {
+    Prefetcher columns(data, row_bytes / 64 + 1, 1, 64, 0);
+    return columns.half_step_ = row_step, columns;
+  }
+
   MXOP_INLINE Piece Take(int64_t steps) {
     if (!rows_) return Piece::Idle(this);
     const Piece piece{row_ + at_, half_step_};

@@ -56,6 +56,19 @@ def up_and_down(_, shape):
     return Formula(lambda F, x, up, down: down(up(x)), up, down)
 
 
+def bottleneck(draw, shape):
+    """On images that are large enough for its kernel."""
+
+    def function(F, x, expand, depthwise, project):
+        images = F.tile(x.reshape((0, 0, -1, 1)), (2, 18))
+        hidden = F.tanh(depthwise(F.sigmoid(expand(images))))
+        return F.broadcast_add(x, project(hidden).mean())
+
+    size, stride = draw.choice([3, 5]), draw.choice([1, 1, (1, 2)])
+    depthwise = nn.Conv2D(40, size, stride, size // 2, groups=40)
+    return Formula(function, nn.Conv2D(40, 1), depthwise, nn.Conv2D(draw.choice([8, 40]), 1))
+
+
 def convolution_to(channels):
     return functools.partial(convolution, channels=channels)
 
@@ -531,6 +544,7 @@ REPLACED = {
     "grouped convolution": lambda _, shape: of_rank("Conv{}", shape)(
         shape[1], 3, padding=1, groups=shape[1] // (2 - shape[1] % 2)
     ),
+    "inverted bottleneck": bottleneck,
     "adaptive pooling": formula(
         lambda F, x: F.contrib.AdaptiveAvgPooling2D(x.reshape((0, 0, -1, 1)), (2, 1))
     ),

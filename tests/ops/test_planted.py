@@ -211,7 +211,7 @@ FAULTS = {
         "fusion",
     ),
     "a fused layer overwrites what is read again": (
-        "mxnet/graph/fused_layer.cc",
+        "mxnet/graph/layer.h",
         "if (Reads(later, inputs + i - 1)) return false;",
         "",
         "serving",

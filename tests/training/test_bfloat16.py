@@ -33,6 +33,24 @@ def test_operands_are_rounded_and_the_thread_count_changes_no_bit(call, least):
     assert one == three and int(one.split()[0]) >= least
 
 
+@needs_the_instructions
+def test_a_bottleneck_rounds_the_operands_of_its_two_products():
+    code = """
+        import hashlib
+        from graph.test_bottlenecks import BLOCKS, Block
+        from rounded_products import rounded
+        for name in "one slice", "slices", "bands", "two layers":
+            block = Block(*BLOCKS[name], ["leaky"] * 3)
+            x, y = block.predict()
+            errors = [np.median(abs(y - block.expected(x, f))) for f in (rounded, np.asarray)]
+            assert errors[0] < 1e-6 < 1e-4 < errors[1] < 1e-2, (name, errors)
+            assert abs(y - block.expected(x, rounded)).max() < 1e-2, name
+            print(hashlib.sha1(y).hexdigest())
+    """
+    one, three = (run(code, OMP_NUM_THREADS=n).stdout for n in "13")
+    assert one == three
+
+
 def test_it_is_off_by_default():
     printed = run(" import rounded_products; print(rounded_products.products())", "").stdout
     assert printed.split()[0] == "0"

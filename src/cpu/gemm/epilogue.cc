@@ -7,7 +7,7 @@
 namespace mxop::cpu {
 namespace {
 
-constexpr int64_t kRun = 256 / kPixelLanes;  // the pixels that a program takes at a time
+constexpr int64_t kRun = 512 / kPixelLanes;  // the pixels that a program takes at a time
 
 template <bool kAdds>
 void ScaleAndActivate(const Epilogue& epilogue, const Finisher::Channels& channels,
@@ -38,8 +38,10 @@ Finisher::Finisher(const Epilogue& epilogue, const Grouping& grouping)
   is_needed[epilogue.result.index] = true;
   epilogue.program->MarkOperands(is_needed);
   for (size_t i = 0; i < instructions.size(); ++i) {
-    if (is_needed[i]) steps_.push_back(i);
-    constants_.insert(constants_.end(), kRun, Broadcast(float(instructions[i].constant)));
+    if (!is_needed[i]) continue;
+    steps_.push_back(i);
+    if (instructions[i].opcode == Opcode::kConstant)
+      constants_.insert(constants_.end(), kRun, Broadcast(float(instructions[i].constant)));
   }
 }
 
@@ -73,20 +75,19 @@ void Finisher::Apply(const Channels& channels, const Pixel* sums, const Pixel* a
 }
 
 void Finisher::RunProgram(Pixel slope, const Pixel* addends, Pixel* values, int64_t count) const {
-  thread_local std::vector<Pixel> registers;
-  thread_local std::vector<const Pixel*> places;
   const std::vector<Instruction>& instructions = epilogue_.program->instructions;
-  if (places.size() < instructions.size()) {
-    registers.resize(constants_.size()), places.resize(instructions.size());
-  }
+  Pixel registers[steps_.size() * kRun];
+  const Pixel* places[instructions.size()];
   for (int64_t at = 0; at < count; at += kRun) {
     const int64_t run = std::min(kRun, count - at);
+    Pixel* next = registers;
+    const Pixel* constant = constants_.data();
     for (const int i : steps_) {
       const auto& [opcode, operands, number] = instructions[i];
-      Pixel* const own = i == steps_.back() ? values + at : &registers[i * kRun];
+      Pixel* const own = i == steps_.back() ? values + at : std::exchange(next, next + kRun);
       places[i] = own;
       if (opcode == Opcode::kConstant) {
-        places[i] = &constants_[i * kRun];
+        places[i] = std::exchange(constant, constant + kRun);
       } else if (opcode != Opcode::kInput) {
         const auto operand = [&, &operands = operands](int k) {
           return operands[k] < 0 ? nullptr : reinterpret_cast<const float*>(places[operands[k]]);

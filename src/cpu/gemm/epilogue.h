@@ -45,7 +45,7 @@ class Finisher {
   const Grouping grouping_;
   bool only_shifts_;
   std::vector<int> steps_;        // the instructions that the result needs
-  std::vector<Pixel> constants_;  // a run for each instruction
+  std::vector<Pixel> constants_;  // a run for each constant among those
 };
 
 // For sums whose lanes are the pixels of one channel. The output and any addend are plain.

@@ -59,6 +59,23 @@ MXOP_INLINE Vec<float> LoadPairs(const float* terms, int64_t count, float scale 
   return PairNeighbours(load(0), load(kCount));
 }
 
+// As TransposeRows in planes.h, for `count` pairs of neighbours.
+inline void TransposePairs(const float* from, int64_t row_step, int64_t rows, int64_t count,
+                           Vec<float>* to, int64_t step) {
+  constexpr int kCount = kLanes<float>;
+  for (int64_t c = 0; c < count; c += kCount) {
+    Vec<float> square[kCount];
+    Unrolled<kCount>([&](int lane) MXOP_INLINE_LAMBDA {
+      square[lane] =
+          LoadPairs(from + std::min<int64_t>(lane, rows - 1) * row_step + 2 * c, 2 * (count - c));
+    });
+    TransposeSquare(square);
+    Unrolled<kCount>([&](int i) MXOP_INLINE_LAMBDA {
+      if (c + i < count) to[(c + i) * step] = square[i];
+    });
+  }
+}
+
 // Pairs two runs, element by element. With no second one, each gets a zero.
 inline void PairRuns(const float* first, const float* second, int64_t count, float* to,
                      float scale = 1) {

@@ -90,4 +90,13 @@ struct NarrowConvolution {
   static void Run(const Args& args, cpu::Context& context);
 };
 
+// For the y of two or three layers in a row: a 1 × 1 one, a depthwise one, and perhaps another
+// 1 × 1 one. Only the first x and the last y have data, and only the last layer may have an addend.
+struct InvertedBottleneck {
+  struct Args {
+    ConvolutionArgs expansion, depthwise, projection;
+  };
+  static void Run(const Args& args, cpu::Context& context);
+};
+
 }  // namespace mxop

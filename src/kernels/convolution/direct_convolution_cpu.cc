@@ -172,19 +172,8 @@ class Direct {
     for (int vector = 0; pairs_first && vector < vectors; ++vector) {
       const int64_t first = (panel * kTileVectors + vector) * kPixelLanes;
       const float* const from = args_.weight + reading_.WeightAt(group, first, 2 * pairs.begin);
-      const int64_t last = reading_.outputs - first - 1;
-      for (int64_t c = 0; c < pairs.size(); c += kPixelLanes) {
-        Pixel square[kPixelLanes];
-        Unrolled<kPixelLanes>([&](int lane) MXOP_INLINE_LAMBDA {
-          square[lane] =
-              LoadPairs(from + std::min<int64_t>(lane, last) * reading_.out_stride + 2 * c,
-                        2 * (pairs.size() - c));
-        });
-        TransposeSquare(square);
-        Unrolled<kPixelLanes>([&](int i) MXOP_INLINE_LAMBDA {
-          if (c + i < pairs.size()) to[(c + i) * kTileVectors + vector] = square[i];
-        });
-      }
+      TransposePairs(from, reading_.out_stride, reading_.outputs - first, pairs.size(), to + vector,
+                     kTileVectors);
     }
     for (int64_t c = 0; !pairs_first && c < pairs.size(); c += kUnpaired / 2) {
       const int64_t count = std::min(kUnpaired / 2, pairs.size() - c), first = pairs.begin + c;

@@ -171,6 +171,19 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
   return best.algorithm;
 }
 
+bool SuitsBottleneck(const mxnet::TShape& data, const Window& rows, const mxnet::TShape& filtered) {
+  const int64_t inputs = data[1], hidden = filtered[1], reach = (rows.size - 1) * rows.dilation + 1;
+  // In a large image it expands some rows twice, and so must save more than those cost.
+  const bool repays = data[2] * data[3] <= 1024 || inputs <= 64 || hidden >= 3 * inputs;
+  // It multiplies one image at a time. Its scratch holds some whole rows, and all packed weights.
+  return repays && reach <= 5 && rows.stride <= 2 && filtered[2] * filtered[3] >= 36 &&
+         std::max(data[3], filtered[3]) <= 1024 && hidden >= 16 && inputs * hidden <= 1 << 18;
+}
+
+bool SuitsProjection(int64_t hidden, int64_t outputs) {
+  return 2 * outputs <= hidden && hidden * outputs <= 1 << 19;
+}
+
 Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
   if (RoundsProducts() && inputs % 2 == 0 && RepaysBfloat16(rows, inputs, outputs))
     return Algorithm::kBfloat16;

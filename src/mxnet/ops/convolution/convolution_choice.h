@@ -28,6 +28,13 @@ struct Surroundings {
 // For a fused layer, which can use every kernel.
 Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings& around);
 
+// Whether InvertedBottleneck beats a kernel for each layer. It has this data, and its depthwise
+// layer has this window and this output.
+bool SuitsBottleneck(const mxnet::TShape& data, const Window& rows, const mxnet::TShape& filtered);
+
+// Whether it should then take the third layer too.
+bool SuitsProjection(int64_t hidden, int64_t outputs);
+
 // kStock, kDirect, kBfloat16 or kDots.
 Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs);
 
