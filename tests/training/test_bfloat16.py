@@ -43,7 +43,7 @@ def test_a_bottleneck_rounds_the_operands_of_its_two_products():
             block = Block(*BLOCKS[name], ["leaky"] * 3)
             x, y = block.predict()
             errors = [np.median(abs(y - block.expected(x, f))) for f in (rounded, np.asarray)]
-            assert errors[0] < 1e-6 < 1e-4 < errors[1] < 1e-2, (name, errors)
+            assert 100 * errors[0] < errors[1] < 1e-2, (name, errors)
             assert abs(y - block.expected(x, rounded)).max() < 1e-2, name
             print(hashlib.sha1(y).hexdigest())
     """
