@@ -4,10 +4,10 @@
 
 namespace mxop {
 
-std::optional<std::vector<Layout::Dim>> Layout::Dims(Shape shape) const {
+std::optional<Layout::Order> Layout::Dims(Shape shape) const {
   // Innermost first: the blocks, then what is left of each axis, by rising stride.
-  std::vector<Dim> dims(blocks.rbegin(), blocks.rend()), rest;
-  dims.reserve(blocks.size() + shape.rank), rest.reserve(shape.rank);
+  Order dims, rest;
+  for (size_t k = blocks.size(); k--;) dims.push_back(blocks[k]);
   for (int axis = 0; axis < shape.rank; ++axis) rest.push_back({axis, shape[axis]});
   int64_t stride = 1;
   for (const Dim& block : blocks) {
@@ -28,7 +28,7 @@ std::optional<std::vector<Layout::Dim>> Layout::Dims(Shape shape) const {
 
 bool Layout::IsAsIfPlain(Shape shape) const {
   if (plain()) return true;
-  const std::vector<Dim> dims = Dims(shape).value();
+  const Order dims = Dims(shape).value();
   return std::is_sorted(dims.begin(), dims.end(), [](Dim a, Dim b) { return a.axis < b.axis; });
 }
 
@@ -36,7 +36,7 @@ std::optional<View> Layout::ChannelView(Shape shape, int axis) const {
   if (plain()) {
     return View{shape.Product(0, axis), shape[axis], shape.Product(axis + 1, shape.rank), 1};
   }
-  const std::vector<Dim> dims = Dims(shape).value();
+  const Order dims = Dims(shape).value();
   View view;
   bool seen = false;
   for (const Dim& dim : dims) {
@@ -45,7 +45,7 @@ std::optional<View> Layout::ChannelView(Shape shape, int axis) const {
     } else if (!seen) {
       view.planes = dim.extent;
       seen = true;
-    } else if (&dim == &dims.back()) {
+    } else if (&dim == dims.end() - 1) {
       view.lanes = dim.extent;
     } else {
       return std::nullopt;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/short_list.h"
 #include "core/view.h"
 
 namespace mxop {
@@ -47,8 +48,12 @@ struct Layout {
     bool operator==(const Dim& other) const { return axis == other.axis && extent == other.extent; }
   };
 
-  std::vector<int64_t> strides = {};  // of each axis; for one that is cut into blocks, of a block
-  std::vector<Dim> blocks = {};       // the innermost dimensions, outermost first
+  static constexpr int kMostAxes = 6, kMostBlocks = 4;
+  using Order = ShortList<Dim, kMostAxes + kMostBlocks>;
+
+  // Of each axis; for one that is cut into blocks, of a block.
+  ShortList<int64_t, kMostAxes> strides = {};
+  ShortList<Dim, kMostBlocks> blocks = {};  // the innermost dimensions, outermost first
 
   bool plain() const { return strides.empty(); }
   bool operator==(const Layout& other) const {
@@ -59,7 +64,7 @@ struct Layout {
   // A blocked layout's dimensions as they lie in memory, outermost first, without those of
   // extent 1. An axis that is cut into blocks has several. None if there are gaps between the
   // elements.
-  std::optional<std::vector<Dim>> Dims(Shape shape) const;
+  std::optional<Order> Dims(Shape shape) const;
 
   // As are blocks of channels where an image has one pixel.
   bool IsAsIfPlain(Shape shape) const;

@@ -31,11 +31,22 @@ class Context {
     return static_cast<V*>(AllocateBytes(count * sizeof(V)));
   }
 
+  // The same, for what only one thread of a parallel loop uses. It gets the memory that it had in
+  // the last kernel, which is in its own cache and need not be taken from another core's.
+  template <class V>
+  V* AllocateFor(int thread, int64_t count) {
+    return static_cast<V*>(AllocateBytesFor(thread, count * sizeof(V)));
+  }
+
  private:
+  struct Arena;
+
   void* AllocateBytes(size_t bytes);
+  void* AllocateBytesFor(int thread, size_t bytes);
 
   const Allocator allocator_;
   std::vector<std::shared_ptr<void>> blocks_;
+  std::shared_ptr<std::vector<Arena>> arenas_;  // by thread
   // For small calls, which would otherwise spend much of their time in malloc.
   size_t used_ = 0;
   alignas(64) char small_[16 << 10];

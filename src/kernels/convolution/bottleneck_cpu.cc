@@ -4,8 +4,6 @@
 // The projection sums the hidden channels by slices, which the shapes alone decide. Where there are
 // too few bands to share out, a task takes just one slice, and the sums are added afterwards. Their
 // order is the same either way.
-#include <numeric>
-
 #include "cpu/gemm/epilogue.h"
 #include "cpu/huge_pages.h"
 #include "dispatch/cpu_kernel.h"
@@ -59,22 +57,21 @@ class Bottleneck {
     for (int64_t i = 0; i < out_pitch_; ++i) of_outputs_[i] = i * kPixelLanes;
     for (int64_t c = 0; c < slice_width_; ++c) of_filtered_[c] = direct::OffsetOf(filtered, c);
     const int64_t vectors = slice_width_ / kPixelLanes, kept_vectors = kept_ * vectors;
-    // In the order of Scratch.
-    const int64_t sizes[] = {expansion_.in_bfloat16 * DivideUp(inputs_, kPixelLanes) * in_pitch_,
-                             kTileVectors * in_pitch_,
-                             bands_.padded_size(),
-                             vectors * out_pitch_,
-                             by_slices_ ? 0 : sums_size_,
-                             out_pitch_,
-                             kept_vectors * inputs_,
-                             kept_vectors * (filter_.taps() + 1),
-                             kept_ * slice_width_ * out_panels_ * kTileVectors};
-    Pixel* next = context.Allocate<Pixel>(threads_ * std::reduce(sizes, std::end(sizes)));
     for (int thread = 0; thread < threads_; ++thread) {
-      const auto take = [&](int k) { return std::exchange(next, next + sizes[k]); };
-      scratch_.push_back({take(0), take(1), take(2), take(3), take(4), take(5), take(6), take(7),
-                          take(8), context.Allocate<Finisher::Channels>(2 * kept_vectors),
-                          std::vector<int64_t>(kept_, -1)});
+      const auto pixels = [&](int64_t count) { return context.AllocateFor<Pixel>(thread, count); };
+      scratch_.push_back({
+          .paired = pixels(expansion_.in_bfloat16 * DivideUp(inputs_, kPixelLanes) * in_pitch_),
+          .hidden = pixels(kTileVectors * in_pitch_),
+          .padded = pixels(bands_.padded_size()),
+          .filtered = pixels(vectors * out_pitch_),
+          .sums = pixels(by_slices_ ? 0 : sums_size_),
+          .spare = pixels(out_pitch_),
+          .expanding = pixels(kept_vectors * inputs_),
+          .factors = pixels(kept_vectors * (filter_.taps() + 1)),
+          .projecting = pixels(kept_ * slice_width_ * out_panels_ * kTileVectors),
+          .channels = context.AllocateFor<Finisher::Channels>(thread, 2 * kept_vectors),
+          .slices = std::vector<int64_t>(kept_, -1),
+      });
     }
   }
 

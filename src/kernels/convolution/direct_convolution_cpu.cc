@@ -62,14 +62,13 @@ class Direct {
     CutIntoTasks(source_.at_once * to_.pixels());
     const int64_t sums = (kTileVectors + 1) * height_;
     const int64_t of_windows = is_whole_ ? height_ : 2 * height_ * reading_.taps;
-    const int64_t indices = RoundUp(of_windows + kept_panels_, 8);
+    const int64_t indices = of_windows + kept_panels_;
     const int64_t unpaired = args.in_bfloat16 * reading_.taps * pitch_of_floats_ * kTileVectors;
     const int64_t pixels = sums + unpaired + (keeps_ ? kept_panels_ * parts_ : 1) * packed_size_;
-    Pixel* own_pixels = context.Allocate<Pixel>(threads_ * pixels);
-    int64_t* own_indices = context.Allocate<int64_t>(threads_ * indices);
     scratch_.reserve(threads_);
-    for (int thread = 0; thread < threads_;
-         ++thread, own_pixels += pixels, own_indices += indices) {
+    for (int thread = 0; thread < threads_; ++thread) {
+      int64_t* const own_indices = context.AllocateFor<int64_t>(thread, indices);
+      Pixel* const own_pixels = context.AllocateFor<Pixel>(thread, pixels);
       scratch_.push_back({own_pixels, own_pixels + sums, own_pixels + sums + unpaired, own_indices,
                           own_indices + of_windows});
       std::fill_n(scratch_.back().panels, kept_panels_, -1);

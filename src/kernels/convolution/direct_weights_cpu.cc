@@ -47,11 +47,12 @@ class WeightGradient {
     const bool is_one_piece = slices_ == 1 && source_.at_once == args.x.batch;
     if (!is_one_piece) sums_ = context.Allocate<Pixel>(slices_ * of_slice_);
     for (int thread = 0; thread < threads_; ++thread) {
-      scratch_.push_back({context.Allocate<Pixel>(kBlockPixels * kMostVectors),
-                          context.Allocate<Pixel>(kBlockPixels),
-                          context.Allocate<Pixel>(is_one_piece * chunk_ * taps_ * kMostVectors),
-                          context.Allocate<int64_t>(2 * kBlockPixels * taps_),
-                          context.Allocate<int64_t>(chunk_ * (taps_ + 1))});
+      scratch_.push_back(
+          {context.AllocateFor<Pixel>(thread, kBlockPixels * kMostVectors),
+           context.AllocateFor<Pixel>(thread, kBlockPixels),
+           context.AllocateFor<Pixel>(thread, is_one_piece * chunk_ * taps_ * kMostVectors),
+           context.AllocateFor<int64_t>(thread, 2 * kBlockPixels * taps_),
+           context.AllocateFor<int64_t>(thread, chunk_ * (taps_ + 1))});
     }
   }
 

@@ -40,21 +40,24 @@ constexpr decltype(&AddTapGradients<1>) kByTaps[kMostTaps] = {
 
 class Narrow : Bands {
  public:
-  Narrow(const ConvolutionArgs& args, Context& context) : Bands(args, 0), context_(context) {}
+  Narrow(const ConvolutionArgs& args, Context& context) : Bands(args, 0), context_(context) {
+    const int64_t each = padded_size_ + copy_size_ + lanes_ * args.taps() + 1;
+    for (int thread = 0; thread < threads_; ++thread)
+      scratch_.push_back(context.AllocateFor<Pixel>(thread, each));
+  }
 
   // Writes `out` and dweight, if they are wanted. False if a weight or dweight is not finite. The
   // batch is cut into slices by the shape alone, and their gradients are added in order.
   bool Run(const Image& out, const Output& dweight) const {
     const int64_t slices = std::min(to_.batch * bands_, DivideUp(kLeastTasks, vectors_));
     const int64_t each = lanes_ * args_.taps();
-    Pixel* const factors = context_.Allocate<Pixel>(threads_ * (each + 1));
     Pixel* const totals =
         dweight.wanted() ? context_.Allocate<Pixel>(slices * vectors_ * each) : nullptr;
     std::atomic<bool> is_finite = true;
     ForEachTask(slices * vectors_, threads_, [&](int64_t task, int thread) {
       const int64_t vector = task % vectors_;
-      Pixel *const padded = ScratchOf(thread), *const copy = padded + padded_size_;
-      Pixel* const own_factors = factors + thread * (each + 1);
+      Pixel *const padded = scratch_[thread], *const copy = padded + padded_size_;
+      Pixel* const own_factors = copy + copy_size_;
       const Finisher::Channels channels = finisher_.ChannelsOf(vector);
       if (out.data) {
         if (!PackWeights(vector, own_factors)) is_finite = false;
@@ -102,8 +105,6 @@ class Narrow : Bands {
   }
 
  private:
-  Pixel* ScratchOf(int64_t thread) const { return scratch_ + thread * (padded_size_ + copy_size_); }
-
   // Where the next band's are likely to be.
   const char* InputsAfter(int64_t image, int64_t vector, int64_t band) const {
     const bool is_last = band + 1 == bands_;
@@ -133,7 +134,7 @@ class Narrow : Bands {
   const int64_t vectors_ = of_x_.vectors(), bands_ = count(), padded_size_ = padded_size();
   const int64_t copy_size_ = std::max(most_inputs(), 2 * most_outputs());
   const int threads_ = ThreadsFor(args_.y.size() * args_.taps() * lanes_ / 4, context_.threads);
-  Pixel* const scratch_ = context_.Allocate<Pixel>(threads_ * (padded_size_ + copy_size_));
+  std::vector<Pixel*> scratch_;
 };
 
 }  // namespace

@@ -72,13 +72,14 @@ class Convolver {
         std::min(shares ? kTilesWithShared : kTilesWithOwn, at_once_ * tiling_.per_image());
     channel_offsets_ = ChannelOffsets(std::min(depth_, kDepth), most_tiles_);
     for (int thread = 0; thread < threads_; ++thread) {
-      scratch_.push_back({context.Allocate<Tile>(most_tiles_),
-                          context.Allocate<Square>(terms_ * most_tiles_),
-                          context.Allocate<Pixel>(Transformed::Size(all_vectors_ * most_tiles_)),
-                          shares ? nullptr : context.Allocate<Pixel>(chunk_size_),
-                          context.Allocate<Pixel>(Transformed::Size(most_tiles_ * kTileVectors)),
-                          context.Allocate<Pixel>(kPanelLanes * tiling_.most_span),
-                          context.Allocate<Pixel>(most_tiles_ * all_vectors_ * kPoints)});
+      const auto pixels = [&](int64_t count) { return context.AllocateFor<Pixel>(thread, count); };
+      scratch_.push_back({context.AllocateFor<Tile>(thread, most_tiles_),
+                          context.AllocateFor<Square>(thread, terms_ * most_tiles_),
+                          pixels(Transformed::Size(all_vectors_ * most_tiles_)),
+                          shares ? nullptr : pixels(chunk_size_),
+                          pixels(Transformed::Size(most_tiles_ * kTileVectors)),
+                          pixels(kPanelLanes * tiling_.most_span),
+                          pixels(most_tiles_ * all_vectors_ * kPoints)});
     }
     if (shares) shared_weights_ = context.Allocate<Pixel>(all_shared);
   }

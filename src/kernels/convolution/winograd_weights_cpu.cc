@@ -62,11 +62,12 @@ class WeightGradient {
     sums_ = context.Allocate<Pixel>(slices_ * filters_ * taps_);
     sizes_ = context.Allocate<Sizes>(slices_ * filters_);
     for (int thread = 0; thread < threads_; ++thread) {
-      scratch_.push_back({context.Allocate<Square>(terms_.size() * most_tiles_),
-                          context.Allocate<Square>(most_tiles_),
-                          context.Allocate<Pixel>(Transformed::Size(all_vectors_ * most_tiles_)),
-                          context.Allocate<Pixel>(Transformed::Size(kTileVectors * most_tiles_)),
-                          context.Allocate<Pixel>(Transformed::Size(kRows * kTileVectors))});
+      scratch_.push_back(
+          {context.AllocateFor<Square>(thread, terms_.size() * most_tiles_),
+           context.AllocateFor<Square>(thread, most_tiles_),
+           context.AllocateFor<Pixel>(thread, Transformed::Size(all_vectors_ * most_tiles_)),
+           context.AllocateFor<Pixel>(thread, Transformed::Size(kTileVectors * most_tiles_)),
+           context.AllocateFor<Pixel>(thread, Transformed::Size(kRows * kTileVectors))});
     }
   }
 

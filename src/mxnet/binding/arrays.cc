@@ -34,12 +34,14 @@ std::optional<Layout> LayoutOf(const NDArray& array) {
     return std::nullopt;
   }
   const auto& blocking = data.format_desc.blocking;
+  if (data.ndims > Layout::kMostAxes || blocking.inner_nblks > Layout::kMostBlocks)
+    return std::nullopt;
   Layout layout;
-  layout.strides.assign(blocking.strides, blocking.strides + data.ndims);
+  for (int axis = 0; axis < data.ndims; ++axis) layout.strides.push_back(blocking.strides[axis]);
   for (int i = 0; i < blocking.inner_nblks; ++i) {
     layout.blocks.push_back({int(blocking.inner_idxs[i]), blocking.inner_blks[i]});
   }
-  return layout.Dims(ShapeOf(shape)) ? std::optional(std::move(layout)) : std::nullopt;
+  return layout.Dims(ShapeOf(shape)) ? std::optional(layout) : std::nullopt;
 }
 
 RecycledArrays::~RecycledArrays() {

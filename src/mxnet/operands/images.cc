@@ -33,9 +33,9 @@ Image ImageOf(const Tensor& tensor) {
 Layout InBlocks(const mxnet::TShape& shape, int64_t block) {
   // With one pixel, blocks change nothing.
   if (block == 1 || Product(shape, 2, shape.ndim()) == 1) return {};
-  Layout layout{std::vector<int64_t>(shape.ndim()), {{1, block}}};
+  Layout layout{{}, {{1, block}}};
   for (int axis = 0; axis < shape.ndim(); ++axis)
-    layout.strides[axis] = Product(shape, axis + 1, shape.ndim()) * (axis ? block : 1);
+    layout.strides.push_back(Product(shape, axis + 1, shape.ndim()) * (axis ? block : 1));
   return layout;
 }
 
