@@ -184,7 +184,10 @@ struct Times {
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool fills_16 = lanes == 16 && shape.outputs % 16 == 0;
     const bool is_first = groups == 1 && !is_turned && shape.inputs <= (fills_16 ? 15 : 3);
-    const bool has_blocks = shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first);
+    // With AVX-512 it predicts on channels that are last, which suits any count of inputs.
+    const bool takes_any = keeps_weights && fills_16 && shape.inputs > 16;
+    const bool has_blocks =
+        shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first || takes_any);
     // A deconvolution adds its bias in a slow pass of its own.
     const double of_bias =
         (shape.is_transposed && is_turned && shape.has_bias) * 20 * x_size / lanes;
