@@ -147,6 +147,20 @@ constexpr auto ByShape(std::integer_sequence<int, kIndex...>) {
       MultiplyTiles<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1, kOwn, kPairs>...};
 }
 
+// Products of pairs take half as long again, so more sums must be under way. Returns the rows that
+// it has taken.
+template <int kRows, int kVectors>
+int64_t MultiplyHighTiles(const TileProduct<float>& product) {
+  // The rest fills at least a tile of the usual height, or is nothing.
+  const int64_t rows = product.a.row_count;
+  const int64_t count = rows / kRows - (rows > kRows && rows % kRows && rows % kRows < 4);
+  (product.rows_of_b ? MultiplyTiles<float, kRows, kVectors, kOfB, kHasPairs>
+   : product.rows_of_c
+       ? MultiplyTiles<float, kRows, kVectors, kOfC, kHasPairs>
+       : MultiplyTiles<float, kRows, kVectors, kNeither, kHasPairs>)(product, 0, count);
+  return count * kRows;
+}
+
 template <class T, bool kPairs>
 constexpr auto ByTable() {
   constexpr auto kShapes = std::make_integer_sequence<int, kMostVectors * kTileRows>();
@@ -163,10 +177,16 @@ void Multiply(const TileProduct<T>& product) {
   const Table table = product.rows_of_b ? kOfB : product.rows_of_c ? kOfC : kNeither;
   const auto* by_rows = &kAll[product.has_pairs][table][(product.vectors - 1) * kTileRows];
   // A tile of under four rows waits for its own sums, so the last two tiles share their rows.
-  const int64_t rows = product.a.row_count, rest = rows % kTileRows;
-  const int64_t whole = rows / kTileRows - (rest && rows > kTileRows);
-  if (whole) by_rows[kTileRows - 1](product, 0, whole);
-  for (int64_t row = whole * kTileRows, count; row < rows; row += count) {
+  int64_t first = 0;
+  if constexpr (kMayPair) {
+    if (product.has_pairs && product.vectors <= 2)
+      first = product.vectors == 1 ? MultiplyHighTiles<12, 1>(product)
+                                   : MultiplyHighTiles<8, 2>(product);
+  }
+  const int64_t rows = product.a.row_count, left = rows - first;
+  const int64_t whole = left / kTileRows - (left % kTileRows && left > kTileRows);
+  if (whole) by_rows[kTileRows - 1](product, first, whole);
+  for (int64_t row = first + whole * kTileRows, count; row < rows; row += count) {
     count = rows - row > kTileRows ? (rows - row + 1) / 2 : rows - row;
     by_rows[count - 1](product, row, 1);
   }
