@@ -21,6 +21,7 @@ from mxnet.base import _LIB, SymbolHandle, check_call
 from mxop._check.samples import MOST_CALLS, NO_ROOM, Sample, Samples, bytes_of
 from mxop._library import is_replaced
 from mxop._operators import EXPLICIT_NAMES, REPLACEABLE_NAMES
+from mxop._patches import recurrent
 from mxop._patches.functions import handle_of
 
 POOLED_BYTES = 1 << 20  # from this size on, mxop's pool could reach even an operator of stock's
@@ -38,6 +39,8 @@ class Capture:
         self._wrap(_LIB, "MXAutogradBackwardEx", self._backward)
         self._wrap(mx.executor.Executor, "forward", self._forward_executor)
         self._wrap(mx.executor.Executor, "backward", self._backward_executor)
+        # Stock lacks the operator that takes a recurrent layer's weights apart.
+        self._wrap(recurrent, "only_predicts", lambda _: False)
         os.register_at_fork(after_in_child=self._forget)
         atexit.register(self.end)
 

@@ -21,6 +21,7 @@ def install(loaded_path: bytes) -> None:
         layouts,
         non_affine_norms,
         onnx,
+        recurrent,
         repairs,
         trainers,
     )
@@ -43,3 +44,5 @@ def install(loaded_path: bytes) -> None:
     ]:
         if not names or any(map(is_replaced, names)):
             patch.install()
+    if is_replaced("RNN") and is_replaced("serving"):
+        recurrent.install()

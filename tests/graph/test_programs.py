@@ -131,8 +131,8 @@ def test_programs_agree_with_stock(tmp_path, part):
     missing = set(REPLACEABLE_NAMES) - status["ran"].keys()
     # Stock runs these only imperatively, and only the first part draws them so.
     assert not {name for name in missing if not (part and name.endswith(("hstack", "dstack")))}
-    # Each norm and ending, but for GroupNorm with PReLU, chains, layers, bottlenecks and concat.
-    assert len(status["fused"]) == 4 * 5 - 1 + 4
+    # Each norm and ending, but for GroupNorm with PReLU, and five other rewrites.
+    assert len(status["fused"]) == 4 * 5 - 1 + 5
 
 
 @pytest.mark.slow

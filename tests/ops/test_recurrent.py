@@ -140,6 +140,78 @@ def test_nan_in_a_cell_may_be_clipped():
         assert np.isfinite(y).all() == clips
 
 
+GLUON_LAYERS = {
+    "lstm": lambda: mx.gluon.rnn.LSTM(7, 2),
+    "projected": lambda: mx.gluon.rnn.LSTM(7, 2, bidirectional=True, projection_size=3),
+    "clipped": lambda: mx.gluon.rnn.LSTM(7, state_clip_min=-0.1, state_clip_max=0.2),
+    "with lengths": lambda: mx.gluon.rnn.LSTM(7, bidirectional=True, use_sequence_length=True),
+    "gru": lambda: mx.gluon.rnn.GRU(6, 3, layout="NTC", dropout=0.5, bidirectional=True),
+    "rnn": lambda: mx.gluon.rnn.RNN(5, activation="tanh"),
+}
+
+
+def joins_its_weights(counts):
+    return counts["_rnn_param_concat"] > 0
+
+
+@pytest.mark.parametrize("way", ["imperative", "hybridized", "numpy mode"])
+@pytest.mark.parametrize("name", GLUON_LAYERS)
+def test_a_gluon_layer_predicts_on_its_weights_where_they_lie(rng, name, way):
+    is_numpy = way == "numpy mode"
+    with mx.util.np_shape(is_numpy), mx.util.np_array(is_numpy):
+        layer, make = GLUON_LAYERS[name](), mx.np.array if is_numpy else mx.nd.array
+        layer.initialize(mx.init.Normal(0.5))
+        layer.hybridize(way == "hybridized")
+        given = [make(rng.normal(size=(4, 4, 3)), dtype="float32")]
+        given.append([each + 0.5 for each in layer.begin_state(4, make_ones(is_numpy))])
+        given += [make([4, 1, 2, 3], dtype="float32")] * (name == "with lengths")
+        for change in 0, 0.25:
+            with served() as joining, mx.autograd.record(train_mode=False):
+                layer(*given)
+            for parameter in layer.collect_params().values():
+                parameter.data()[:] += change
+            with mx.autograd.record(train_mode=False):
+                y, states = layer(*given)
+            mx.nd.waitall()
+            with served() as counts:
+                own, own_states = layer(*given)
+            assert joins_its_weights(joining) and not joins_its_weights(counts)
+            assert counts["RNN"] == 1 and type(own) is type(y)
+            for ours, expected in zip([own, *own_states], [y, *states]):
+                np.testing.assert_array_equal(ours.asnumpy(), expected.asnumpy())
+
+
+def make_ones(is_numpy):
+    return lambda shape, **_: (mx.np.ones if is_numpy else mx.nd.ones)(shape)
+
+
+def test_an_executor_infers_the_shapes_of_weights_that_it_reads_apart(rng):
+    layer = mx.gluon.rnn.GRU(6, 2, prefix="")
+    y, _ = layer(mx.sym.var("x"), [mx.sym.var("state")])
+    executor = y.simple_bind(mx.cpu(), "null", x=(4, 5, 3))
+    for array in executor.arg_arrays:
+        array[:] = rng.normal(size=array.shape)
+    named = {name: array.asnumpy().astype(float) for name, array in executor.arg_dict.items()}
+    parts = [f"l{k}_{g}2h_{t}" for t in ("weight", "bias") for k in (0, 1) for g in "ih"]
+    values = {"x": named["x"], "state": named["state"]}
+    values["parameters"] = np.concatenate([named[name].ravel() for name in parts])
+    expected = reference(values, drawn("gru", state_size=6, num_layers=2)[1])[0]
+    for is_train in False, True:
+        with served() as counts:
+            np.testing.assert_allclose(executor.forward(is_train)[0].asnumpy(), expected, atol=1e-5)
+        assert joins_its_weights(counts) == is_train
+
+
+def test_a_gluon_layer_that_cannot_read_its_weights_apart_does_as_before():
+    layer = mx.gluon.rnn.GRU(4, input_size=3, dtype="float64")
+    layer.initialize()
+    with served() as counts:
+        assert layer(mx.nd.ones((2, 2, 3), dtype="float64")).dtype == np.float64
+    assert joins_its_weights(counts)
+    with pytest.raises(mx.MXNetError, match="Shape inconsistent"):
+        layer(mx.nd.ones((2, 2, 5), dtype="float64"))
+
+
 def test_a_fused_cell_in_an_executor_and_numpy_mode(rng):
     """The executor is not told that a backward pass follows its prediction."""
     cell = mx.rnn.FusedRNNCell(6, 2, mode="gru", bidirectional=True, prefix="")

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "core/view.h"
+#include "core/visit.h"
 #include "cpu/context.h"
 
 namespace mxop {
@@ -34,6 +36,29 @@ struct Recurrence {
   int64_t width() const { return projection ? projection : units; }
   int64_t inputs_of(int64_t layer) const { return layer ? directions * width() : inputs; }
 
+  // The rows and columns of each weight, and then of each bias, which has no columns.
+  std::vector<std::pair<int64_t, int64_t>> parts() const {
+    std::vector<std::pair<int64_t, int64_t>> all;
+    for (int64_t i = 0; i < layers * directions; ++i) {
+      all.emplace_back(gates() * units, inputs_of(i / directions));
+      all.emplace_back(gates() * units, width());
+      if (projection) all.emplace_back(projection, units);
+    }
+    all.insert(all.end(), 2 * layers * directions, {gates() * units, 0});
+    return all;
+  }
+
+  // Where each of those starts in one vector of all.
+  template <class Void>
+  std::vector<Void*> PartsIn(Void* flat) const {
+    std::vector<Void*> starts;
+    for (const auto& [rows, columns] : parts()) {
+      const int64_t bytes = rows * std::max<int64_t>(columns, 1) * SizeOf(dtype);
+      starts.push_back(std::exchange(flat, (char*)flat + bytes));
+    }
+    return starts;
+  }
+
   // The elements that one direction of a layer keeps for the backward pass: its gates, its outputs
   // before and after any projection, and its cell states. All but its outputs are of `span` steps.
   int64_t kept_by_direction(int64_t span) const {
@@ -54,8 +79,8 @@ struct RecurrentPass {
   struct Args {
     const Recurrence& recurrence;
     RecurrentArrays<const void*> inputs;
-    const void* parameters;
-    void* kept;  // null going forward if nothing is to be kept
+    std::vector<const void*> parameters;  // as Recurrence::parts lists them
+    void* kept;                           // null going forward if nothing is to be kept
 
     // A backward pass has the outputs' gradients, of which those of the states may be null. Its
     // results are the inputs' gradients.

@@ -17,20 +17,15 @@ using Kind = Recurrence::Cell;
 // One direction of one layer, within the parameters or their gradient.
 template <class T>
 struct Weights {
-  Weights(const Recurrence& r, T* all, int64_t index) {
-    const int64_t gates = r.gates() * r.units;
-    const auto weights_before = [&](int64_t end) {
-      int64_t count = 0;
-      for (int64_t i = 0; i < end; ++i) {
-        count += gates * (r.inputs_of(i / r.directions) + r.width()) + r.projection * r.units;
-      }
-      return count;
-    };
-    input = {all + weights_before(index), gates, r.inputs_of(index / r.directions)};
-    recurrent = {input.At(gates), gates, r.width()};
-    projection = {recurrent.At(gates), r.projection, r.units};
-    input_bias = all + weights_before(r.layers * r.directions) + 2 * index * gates;
-    recurrent_bias = input_bias + gates;
+  template <class Void>
+  Weights(const Recurrence& r, const std::vector<Void*>& parts, int64_t index) {
+    const int64_t gates = r.gates() * r.units, each = r.projection ? 3 : 2;
+    const auto part = [&](int64_t k) { return static_cast<T*>(parts[k]); };
+    input = {part(each * index), gates, r.inputs_of(index / r.directions)};
+    recurrent = {part(each * index + 1), gates, r.width()};
+    projection = {part(each * index + 2), r.projection, r.units};
+    input_bias = part(each * r.layers * r.directions + 2 * index);
+    recurrent_bias = part(each * r.layers * r.directions + 2 * index + 1);
   }
 
   Matrix<T> input, recurrent, projection;
@@ -171,7 +166,7 @@ class Direction {
     if (dx.data) MultiplyInto(dx, adds_to_dx, dgates, w_.input);
     if (!args_.dparameters.wanted()) return;
 
-    const Weights<T> dw(r_, static_cast<T*>(args_.dparameters.data), index_);
+    const Weights<T> dw(r_, r_.PartsIn(args_.dparameters.data), index_);
     const bool adds = args_.dparameters.adds();
     MultiplyInto(dw.input, adds, dgates.Transposed(), x);
     MultiplyInto(dw.recurrent, adds, drecurrent.Transposed(), outputs_.Rows(before_, rows_));
@@ -244,7 +239,7 @@ class Direction {
   const int64_t index_, batch_ = r_.batch, rows_ = r_.steps * batch_;
   const int64_t span_rows_ = SpanOf(args_) * batch_;
   Context context_;
-  const Weights<const T> w_{r_, static_cast<const T*>(args_.parameters), index_};
+  const Weights<const T> w_{r_, args_.parameters, index_};
   const bool is_lstm_ = r_.cell == Kind::kLstm, is_gru_ = r_.cell == Kind::kGru;
   const bool is_reversed_ = index_ % r_.directions;
   // Outputs and cells have one more step, for the initial state. A row's own values, and those of

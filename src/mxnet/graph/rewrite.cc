@@ -7,8 +7,8 @@ namespace mxop {
 namespace {
 
 // In the order in which they run.
-const Rewrite* const kRewrites[] = {&kTrackStatistics, &kFuseLayers, &kFuseNorms, &kFuseChains,
-                                    &kHideLayouts};
+const Rewrite* const kRewrites[] = {&kTrackStatistics, &kUnjoinParameters, &kFuseLayers,
+                                    &kFuseNorms,       &kFuseChains,       &kHideLayouts};
 
 bool MayApply(const Rewrite& rewrite, const Graph& graph) {
   return std::any_of(graph.nodes().begin(), graph.nodes().end(),

@@ -20,6 +20,7 @@ struct Rewrite {
   nnvm::NodeEntry (*undo)(const nnvm::ObjectPtr& node);
 };
 
-extern const Rewrite kTrackStatistics, kFuseLayers, kFuseNorms, kFuseChains, kHideLayouts;
+extern const Rewrite kTrackStatistics, kUnjoinParameters, kFuseLayers, kFuseNorms, kFuseChains,
+    kHideLayouts;
 
 }  // namespace mxop

@@ -1,5 +1,5 @@
 // The RNN operator on a CPU.
-#include "kernels/product/recurrent.h"
+#include "mxnet/ops/product/recurrent.h"
 
 #include "cpu/simd.h"
 #include "mxnet/binding/arguments.h"
@@ -54,31 +54,20 @@ std::vector<int64_t> ReadLengths(Call& call, int64_t steps) {
   return lengths;
 }
 
-Recurrence Describe(Call& call) {
-  const nnvm::NodeAttrs& attrs = call.attrs;
-  const auto [shape, dtype] = call.Input(kData);
-  const auto number = [&](const char* name, double fallback = 0) {
-    return IsGiven(attrs, name) ? AnyNumber(attrs, name, fallback) : fallback;
-  };
-  Recurrence r{CellOf(attrs),
-               DType(dtype),
-               shape[0],
-               shape[1],
-               shape[2],
-               int64_t(number("state_size")),
-               int64_t(number("num_layers")),
-               1 + Flag(attrs, "bidirectional", false),
-               int64_t(number("projection_size"))};
-  r.in_bfloat16 = RoundsProducts() && r.dtype == DType::kFloat32 && r.units >= 32;
-  r.least = number("lstm_state_clip_min", r.least), r.most = number("lstm_state_clip_max", r.most);
-  if (r.least > r.most) Refuse(attrs, "lstm_state_clip_min is greater than lstm_state_clip_max");
-  r.clips_nan = IsGiven(attrs, "lstm_state_clip_min") && Flag(attrs, "lstm_state_clip_nan", false);
-  if (Flag(attrs, "use_sequence_length", false)) r.lengths = ReadLengths(call, r.steps);
-  if (call.context.is_train && r.layers > 1) r.dropout = Float(attrs, "p");
-  for (int half = 0; r.dropout && half < 2; ++half) {
-    r.seed = r.seed << 32 | abi::GeneratorOf(call.context.requested.at(0))();
-  }
-  return r;
+double NumberOr(const nnvm::NodeAttrs& attrs, const char* name, double fallback = 0) {
+  return IsGiven(attrs, name) ? AnyNumber(attrs, name, fallback) : fallback;
+}
+
+Recurrence SizesOf(const nnvm::NodeAttrs& attrs, const mxnet::TShape& data, DType dtype) {
+  return {CellOf(attrs),
+          dtype,
+          data[0],
+          data[1],
+          data[2],
+          int64_t(NumberOr(attrs, "state_size")),
+          int64_t(NumberOr(attrs, "num_layers")),
+          1 + Flag(attrs, "bidirectional", false),
+          int64_t(NumberOr(attrs, "projection_size"))};
 }
 
 const void* Values(Call& call, int input) { return call.Read(input, {}, Aliasing::kApart).data; }
@@ -87,7 +76,7 @@ RecurrentPass::Args ArgsOf(Call& call, const LastPass& last, int cell) {
   const bool is_lstm = last.recurrence.cell == Cell::kLstm;
   return {last.recurrence,
           {Values(call, kData), Values(call, kState), is_lstm ? Values(call, cell) : nullptr},
-          Values(call, kParameters),
+          last.recurrence.PartsIn(Values(call, kParameters)),
           last.kept};
 }
 
@@ -156,4 +145,28 @@ const Registrar kRecurrent(
     {.name = "RNN", .backward = "_backward_RNN", .define = Define, .traits = {.has_weight = true}});
 
 }  // namespace
+
+mxnet::ShapeVector PartsOf(const nnvm::NodeAttrs& attrs, const mxnet::TShape& data) {
+  mxnet::ShapeVector shapes;
+  for (const auto& [rows, columns] : SizesOf(attrs, data, DType::kFloat32).parts())
+    shapes.push_back(columns ? mxnet::TShape{rows, columns} : mxnet::TShape(1, rows));
+  return shapes;
+}
+
+Recurrence Describe(Call& call) {
+  const nnvm::NodeAttrs& attrs = call.attrs;
+  Recurrence r = SizesOf(attrs, call.Input(kData).shape, DType(call.Input(kData).dtype));
+  r.in_bfloat16 = RoundsProducts() && r.dtype == DType::kFloat32 && r.units >= 32;
+  r.least = NumberOr(attrs, "lstm_state_clip_min", r.least),
+  r.most = NumberOr(attrs, "lstm_state_clip_max", r.most);
+  if (r.least > r.most) Refuse(attrs, "lstm_state_clip_min is greater than lstm_state_clip_max");
+  r.clips_nan = IsGiven(attrs, "lstm_state_clip_min") && Flag(attrs, "lstm_state_clip_nan", false);
+  if (Flag(attrs, "use_sequence_length", false)) r.lengths = ReadLengths(call, r.steps);
+  if (call.context.is_train && r.layers > 1) r.dropout = Float(attrs, "p");
+  for (int half = 0; r.dropout && half < 2; ++half) {
+    r.seed = r.seed << 32 | abi::GeneratorOf(call.context.requested.at(0))();
+  }
+  return r;
+}
+
 }  // namespace mxop
