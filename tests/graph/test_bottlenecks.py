@@ -1,4 +1,4 @@
-"""In prediction, a depthwise layer runs as one operator with the 1 × 1 layers round it."""
+"""In prediction, a depthwise layer runs as one operator with the pointwise layers round it."""
 
 import random
 

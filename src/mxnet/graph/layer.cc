@@ -4,6 +4,7 @@
 #include "mxnet/binding/cpu_call.h"
 #include "mxnet/binding/weight_layouts.h"
 #include "mxnet/ops/convolution/convolution_choice.h"
+#include "mxnet/ops/convolution/dense_choice.h"
 
 namespace mxop {
 namespace {
@@ -72,7 +73,7 @@ ConvolutionArgs ArgsOf(Call& call, const Layer& layer, int64_t channels, const L
 void RunDense(Call& call, const Layer& layer) {
   const TShape& weight = call.Input(layer.members[0].operands[1]).shape;
   const int64_t rows = call.Result(0).shape.Size() / weight[0];
-  const Algorithm algorithm = ChooseForDenseLayer(rows, weight[1], weight[0]);
+  const Algorithm algorithm = ChooseForDenseLayer({rows, weight[1], weight[0]});
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
   ConvolveRows(call, algorithm, ArgsOf(call, layer, weight[0], {}));
 }

@@ -1,16 +1,11 @@
 #include "mxnet/ops/convolution/convolution_choice.h"
 
-#include "core/product.h"
 #include "mxnet/ops/convolution/convolution_times.h"
 #include "mxnet/precision.h"
 
 namespace mxop {
 namespace {
 
-// Costs are in multiplications. So many take as long as stock's kernel needs to start.
-constexpr double kCostOfACall = 1e6;
-// A dot product ends with a sum across its lanes, which takes as long as a hundred terms.
-constexpr int64_t kLeastDotTerms = 256;
 // With fewer pixels, stock's cost for each group outweighs all else if groups are narrow.
 constexpr int64_t kLargePlane = 256;
 
@@ -92,9 +87,6 @@ Fastest ChooseOurs(const Times& times, bool may_write_plain = true) {
   best.Consider(handicap * times.Bfloat16(), Algorithm::kBfloat16);
   return best;
 }
-
-// With few rows, packing the weights takes much of the time, and stock has them packed already.
-bool RepaysPacking(int64_t rows, int64_t weights) { return rows >= 40 || weights <= 1 << 16; }
 
 // For one pixel, stock's plain product reads many weights once where they lie. Ours would pack them
 // all, even those that meet only padding.
@@ -182,28 +174,6 @@ bool SuitsBottleneck(const mxnet::TShape& data, const Window& rows, const mxnet:
 
 bool SuitsProjection(int64_t hidden, int64_t outputs) {
   return 2 * outputs <= hidden && hidden * outputs <= 1 << 19;
-}
-
-Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs) {
-  if (RoundsProducts() && inputs % 2 == 0 && RepaysBfloat16(rows, inputs, outputs))
-    return Algorithm::kBfloat16;
-  if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
-    return Algorithm::kDirect;
-  // With AVX2 and short sums, the matrix kernel catches up at fewer rows.
-  const int64_t most_rows = Lanes() == 8 && inputs < 1024 ? 12 : 16;
-  const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
-  if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
-    return Algorithm::kDots;
-  // Stock has a good kernel for one row, but packs its weights for any more.
-  if (rows > 1 && rows <= (outputs < 4 ? 4 : most_rows) && inputs >= 1024 && outputs > 1)
-    return Algorithm::kDots;
-  // Ours share out only the outputs, and their work for each needs some terms to repay it.
-  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) ||
-      (inputs > 8192 && rows > 64))
-    return Algorithm::kStock;
-  if (rows <= 3 || suits_dots) return Algorithm::kDots;
-  return rows >= 16 || RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect
-                                                             : Algorithm::kStock;
 }
 
 }  // namespace mxop

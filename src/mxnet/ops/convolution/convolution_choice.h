@@ -35,7 +35,4 @@ bool SuitsBottleneck(const mxnet::TShape& data, const Window& rows, const mxnet:
 // Whether it should then take the third layer too.
 bool SuitsProjection(int64_t hidden, int64_t outputs);
 
-// kStock, kDirect, kBfloat16 or kDots.
-Algorithm ChooseForDenseLayer(int64_t rows, int64_t inputs, int64_t outputs);
-
 }  // namespace mxop

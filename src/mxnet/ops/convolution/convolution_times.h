@@ -20,6 +20,16 @@ inline int64_t Lanes() {
 }
 inline int64_t InVectors(int64_t channels) { return (channels + Lanes() - 1) / Lanes() * Lanes(); }
 
+// Costs are in multiplications. So many take as long as stock's kernel needs to start.
+inline constexpr double kCostOfACall = 1e6;
+// A dot product ends with a sum across its lanes, which takes as long as a hundred terms.
+inline constexpr int64_t kLeastDotTerms = 256;
+
+// With few rows, packing the weights takes much of the time, and stock has them packed already.
+inline bool RepaysPacking(int64_t rows, int64_t weights) {
+  return rows >= 40 || weights <= 1 << 16;
+}
+
 enum class Writes { kY, kDx, kDweight };
 
 struct Times {

@@ -1,7 +1,7 @@
 #include "mxnet/ops/product/contraction.h"
 
 #include "kernels/product/product.h"
-#include "mxnet/ops/convolution/convolution_choice.h"
+#include "mxnet/ops/convolution/dense_choice.h"
 #include "mxnet/precision.h"
 
 namespace mxop {
@@ -118,10 +118,8 @@ bool RunsAsDenseLayer(Call& call, const Matrix<const float>& x, const Matrix<con
   const bool adds_at_most_a_bias =
       !addend.data || (addend.row_step == 0 && addend.column_step == 1);
   if (!is_dense(x) || !is_dense(weights) || !is_dense(y) || !adds_at_most_a_bias) return false;
-  const std::optional<Algorithm> algorithm = KernelForManyWeights(x.rows, x.columns, y.columns);
-  // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
-  const bool repays_packing = x.rows > 48 && x.columns * y.columns >= 1 << 19;
-  if (!algorithm || (algorithm == Algorithm::kDirect && !repays_packing)) return false;
+  const std::optional<Algorithm> algorithm = ChooseForProduct({x.rows, x.columns, y.columns});
+  if (!algorithm) return false;
   ConvolutionArgs args{};
   args.x = RowsOf({const_cast<float*>(x.data)}, x.rows * x.columns, x.columns);
   args.y = RowsOf({y.data, Request::kWrite}, y.rows * y.columns, y.columns);
@@ -131,13 +129,6 @@ bool RunsAsDenseLayer(Call& call, const Matrix<const float>& x, const Matrix<con
 }
 
 }  // namespace
-
-std::optional<Algorithm> KernelForManyWeights(int64_t rows, int64_t inputs, int64_t outputs) {
-  if (inputs * outputs <= 1 << 16 || rows > 1024) return {};
-  const Algorithm algorithm = ChooseForDenseLayer(rows, inputs, outputs);
-  if (algorithm != Algorithm::kDirect && algorithm != Algorithm::kDots) return {};
-  return algorithm;
-}
 
 void MultiplyOn(Call& call, Gemm<float> product) {
   product.in_bfloat16 = RoundsProducts() && product.RepaysRounding();

@@ -4,15 +4,10 @@
 #include "core/product.h"
 #include "cpu/strided/strided.h"
 #include "mxnet/binding/call.h"
-#include "mxnet/ops/convolution/convolution.h"
 
 namespace mxop {
 
 inline constexpr size_t kMostFactors = kMostArrays / 2;
-
-// The convolutions' kernels fetch many weights better than the matrix product does, which matters
-// unless there are many rows too. None if neither of them suits.
-std::optional<Algorithm> KernelForManyWeights(int64_t rows, int64_t inputs, int64_t outputs);
 
 // In bfloat16 if MXOP_PRECISION allows that, and it is faster.
 void MultiplyOn(Call& call, Gemm<float> product);

@@ -4,9 +4,9 @@
 #include "mxnet/binding/arguments.h"
 #include "mxnet/binding/registry.h"
 #include "mxnet/operands/maps.h"
+#include "mxnet/ops/convolution/dense_choice.h"
 #include "mxnet/ops/indexing/views.h"
 #include "mxnet/ops/product/contraction.h"
-#include "mxnet/precision.h"
 
 namespace mxop {
 namespace {
@@ -68,24 +68,7 @@ bool SupportsDense(const Call& call, int data) {
   if (!data && call.requests[0] == mxnet::kAddTo) return call.Decline("it adds to its output");
   if (data && !call.Wants(1)) return true;  // stock then leaves dbias unwritten too
   if (call.IsBlocked(data + 1)) return call.Decline("stock has reordered its weight");
-  if (RoundsProducts() && RepaysBfloat16(rows, weight[1], weight[0])) return true;
-  if (!data && KernelForManyWeights(rows, weight[1], weight[0])) return true;
-  // Stock has a high cost for each call, and a slow backward pass for layers of a middling size. On
-  // large ones it is near the processor's peak, and with few rows near the memory's.
-  const bool is_small = rows <= 1024 && weight.Size() <= 16384;
-  const bool is_middling = rows <= 4096 && weight[0] <= 4096 && rows * weight.Size() <= 1 << 29;
-  // Ours does not share out the terms of a sum, so long ones need outputs to share.
-  const bool is_long =
-      (weight[0] < 64 && weight[1] > 1024 && std::max<int64_t>(rows, 8) * weight[1] > 1 << 14) ||
-      (weight[1] > 3200 && weight.Size() > 1 << 21) ||
-      (!data && weight[0] == 1 && rows * weight[1] > 1 << 17);
-  // Its work for each panel of the outputs needs some terms to repay it.
-  const bool is_short = (weight[0] > 2048 && weight[1] < (data ? 3 : 16)) ||
-                        (!data && weight[0] >= 1024 && weight[1] <= 16 && rows >= 64);
-  if (is_long || is_short) return call.Decline("stock's kernel is as fast for its shape");
-  return is_small ||
-         (data ? is_middling && (rows >= 16 || (rows >= 4 && weight.Size() <= 1 << 18))
-               : rows >= 8 && rows <= (weight[0] < 128 ? 64 : 160)) ||
+  return BeatsStock({rows, weight[1], weight[0]}, data) ||
          call.Decline("stock's kernel is as fast for its shape");
 }
 

@@ -1,0 +1,72 @@
+#include "mxnet/ops/convolution/dense_choice.h"
+
+#include "core/product.h"
+#include "mxnet/ops/convolution/convolution_times.h"
+#include "mxnet/precision.h"
+
+namespace mxop {
+namespace {
+
+bool SuitsConvolutionKernels(const DenseShape& shape) {
+  if (shape.weights() <= 1 << 16 || shape.rows > 1024) return false;
+  const Algorithm algorithm = ChooseForDenseLayer(shape);
+  return algorithm == Algorithm::kDirect || algorithm == Algorithm::kDots;
+}
+
+}  // namespace
+
+Algorithm ChooseForDenseLayer(const DenseShape& shape) {
+  const auto [rows, inputs, outputs] = shape;
+  if (RoundsProducts() && inputs % 2 == 0 && RepaysBfloat16(rows, inputs, outputs))
+    return Algorithm::kBfloat16;
+  if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
+    return Algorithm::kDirect;
+  // With AVX2 and short sums, the matrix kernel catches up at fewer rows.
+  const int64_t most_rows = Lanes() == 8 && inputs < 1024 ? 12 : 16;
+  const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
+  if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
+    return Algorithm::kDots;
+  // Stock has a good kernel for one row, but packs its weights for any more.
+  if (rows > 1 && rows <= (outputs < 4 ? 4 : most_rows) && inputs >= 1024 && outputs > 1)
+    return Algorithm::kDots;
+  // Ours share out only the outputs, and their work for each needs some terms to repay it.
+  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) ||
+      (inputs > 8192 && rows > 64))
+    return Algorithm::kStock;
+  if (rows <= 3 || suits_dots) return Algorithm::kDots;
+  return rows >= 16 || RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect
+                                                             : Algorithm::kStock;
+}
+
+std::optional<Algorithm> ChooseForProduct(const DenseShape& shape) {
+  if (!SuitsConvolutionKernels(shape)) return {};
+  const Algorithm algorithm = ChooseForDenseLayer(shape);
+  // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
+  const bool repays_packing = shape.rows > 48 && shape.weights() >= 1 << 19;
+  if (algorithm == Algorithm::kDirect && !repays_packing) return {};
+  return algorithm;
+}
+
+bool BeatsStock(const DenseShape& shape, bool is_backward) {
+  const auto [rows, inputs, outputs] = shape;
+  const int64_t weights = shape.weights();
+  if (RoundsProducts() && RepaysBfloat16(rows, inputs, outputs)) return true;
+  if (!is_backward && SuitsConvolutionKernels(shape)) return true;
+  // The matrix product does not share out the terms of a sum, so long ones need outputs to share.
+  const bool is_long =
+      (outputs < 64 && inputs > 1024 && std::max<int64_t>(rows, 8) * inputs > 1 << 14) ||
+      (inputs > 3200 && weights > 1 << 21) ||
+      (!is_backward && outputs == 1 && rows * inputs > 1 << 17);
+  // Its work for each panel of the outputs needs some terms to repay it.
+  const bool is_short = (outputs > 2048 && inputs < (is_backward ? 3 : 16)) ||
+                        (!is_backward && outputs >= 1024 && inputs <= 16 && rows >= 64);
+  if (is_long || is_short) return false;
+  // Stock has a high cost for each call, and a slow backward pass for layers of a middling size. On
+  // large ones it is near the processor's peak, and with few rows near the memory's.
+  if (rows <= 1024 && weights <= 16384) return true;
+  if (!is_backward) return rows >= 8 && rows <= (outputs < 128 ? 64 : 160);
+  const bool is_middling = rows <= 4096 && outputs <= 4096 && rows * weights <= 1 << 29;
+  return is_middling && (rows >= 16 || (rows >= 4 && weights <= 1 << 18));
+}
+
+}  // namespace mxop
