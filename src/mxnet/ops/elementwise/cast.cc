@@ -51,8 +51,9 @@ void DefineCopy(Definition& definition) {
           // It fails on a blocked destination of three or five axes, as a weight may be.
           const bool stock_may_fail =
               to.dtype() == mshadow::kFloat32 && (to.shape().ndim() == 3 || to.shape().ndim() == 5);
-          if ((from.dtype() == to.dtype() && !stock_may_fail) || !Casts(from.dtype(), to.dtype()) || !is_served(from) ||
-              !is_served(to) || from.shape() != to.shape() || from.var() == to.var())
+          if ((from.dtype() == to.dtype() && !stock_may_fail) || !Casts(from.dtype(), to.dtype()) ||
+              !is_served(from) || !is_served(to) || from.shape() != to.shape() ||
+              from.var() == to.var())
             return stock(attrs, context, in, requests, out);
           PushJob("Cast", to.ctx(), {from.var()}, {to.var()}, [=](mxnet::RunContext on) {
             PerformOnCpu(Forward, node->attrs, {false, false, on, {}, {}},
