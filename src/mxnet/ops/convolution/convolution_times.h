@@ -237,6 +237,7 @@ struct Times {
           {skipping, 0.066, 0.096},
           {skipping * (int64_t(written) % 16 > 0), 0.034, 0},
           {filters * useful, 0.29, 1.5},
+          {filters * useful * (images - 1) * (shape.y_pixels == 1), 0.13, 0},  // read for each
           {elements, 0.95, 0.24},
           {x_size / lanes * !is_first, 1.6, 1},
           {short_windows * !is_first, 0, 0.39},
