@@ -51,10 +51,11 @@ struct Recurrence {
   // Where each of those starts in one vector of all.
   template <class Void>
   std::vector<Void*> PartsIn(Void* flat) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
     std::vector<Void*> starts;
     for (const auto& [rows, columns] : parts()) {
       const int64_t bytes = rows * std::max<int64_t>(columns, 1) * SizeOf(dtype);
-      starts.push_back(std::exchange(flat, (char*)flat + bytes));
+      starts.push_back(std::exchange(flat, static_cast<Byte*>(flat) + bytes));
     }
     return starts;
   }

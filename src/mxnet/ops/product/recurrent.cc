@@ -157,7 +157,7 @@ Recurrence Describe(Call& call) {
   const nnvm::NodeAttrs& attrs = call.attrs;
   Recurrence r = SizesOf(attrs, call.Input(kData).shape, DType(call.Input(kData).dtype));
   r.in_bfloat16 = RoundsProducts() && r.dtype == DType::kFloat32 && r.units >= 32;
-  r.least = NumberOr(attrs, "lstm_state_clip_min", r.least),
+  r.least = NumberOr(attrs, "lstm_state_clip_min", r.least);
   r.most = NumberOr(attrs, "lstm_state_clip_max", r.most);
   if (r.least > r.most) Refuse(attrs, "lstm_state_clip_min is greater than lstm_state_clip_max");
   r.clips_nan = IsGiven(attrs, "lstm_state_clip_min") && Flag(attrs, "lstm_state_clip_nan", false);
