@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from mxop._check.calls import AGREES, NEARER, SEVERITY, UNCHECKED, WRONG, Call
+from mxop._check.float64 import in_float64
 from mxop._check.replay import Arrays, results
 
 IN_PROGRAM = " in the program"  # ends the name of a result that is not from a replay
@@ -144,6 +145,8 @@ class Trial:
         rounding = ROUNDING * _epsilon(array.dtype)
         if apart <= rounding * size or (label != name and self.is_random):
             return AGREES, ""
+        if not size and apart <= rounding * self.size_of_terms(name):
+            return AGREES, ""
         if apart <= min(1e-3 * size, MARGIN * self.noise(name, NUDGES)):
             return AGREES, ""
 
@@ -177,6 +180,18 @@ class Trial:
         outputs = (name for name in again if name.startswith("output"))
         return any(_distance(_values(again[n]), _values(self.stock[n])) for n in outputs)
 
+    def size_of_terms(self, name: str) -> float:
+        """Roughly, of a gradient. Where they cancel, stock may get zero and mxop their rounding."""
+        source = name.replace("the gradient of ", "")
+        if source == name:
+            return 0
+        heads = (key for key in self.arrays if key.startswith("head"))
+        loss = sum(
+            _size(_values(self.arrays[h]) * _values(self.stock[f"output{h[4:]}"])) for h in heads
+        )
+        size = _size(_values(self.arrays[f"input {self.call.names.index(source)}"]))
+        return loss / size if size else 0
+
     def noise(self, name: str, nudges: list[int]) -> float:
         for seed in range(len(self._noises), len(nudges)):
             rng = np.random.default_rng(seed)
@@ -194,14 +209,7 @@ class Trial:
 
     @functools.cached_property
     def in_float64(self) -> tuple[Call, Arrays]:
-        call = copy.deepcopy(self.call)
-        for node in call.nodes():
-            node["attrs"].pop("__dtype__", None)
-            for key in node["attrs"].keys() & {"dtype", "out_dtype"}:
-                node["attrs"][key] = (
-                    "float64" if "float" in node["attrs"][key] else node["attrs"][key]
-                )
-        return call, {
+        return in_float64(self.call), {
             key: a.astype("float64") if _epsilon(a.dtype) else a for key, a in self.arrays.items()
         }
 

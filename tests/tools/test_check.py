@@ -93,6 +93,10 @@ FAULTY = """
         loss = mx.nd.sigmoid(x) * -1 + mx.nd.sigmoid(x.T).T + mx.nd.tanh(x)
     loss.backward()
     chain(x)
+    dropped = mx.gluon.nn.HybridLambda(lambda F, x: F.Dropout(F.exp(x) + 1), prefix="dropped_")
+    dropped.hybridize()
+    with mx.autograd.train_mode():
+        dropped(x)
 """
 
 
@@ -131,6 +135,7 @@ def test_faults_are_named_saved_and_avoided(tmp_path):
         "tanh (8, 5), training": "-tanh",
         "sigmoid (8, 5), training": "-sigmoid",  # and not the call whose head gradient is positive
         "block chain (8, 5)": "-fusion",
+        "block dropped (8, 5), training": "-fusion",
     }
     fault = wrong["sigmoid (8, 5), training"]
     assert "the gradient of input 0" in fault["reason"]
@@ -188,6 +193,35 @@ def test_where_stock_is_the_wrong_one(tmp_path):
         done.returncode == 0
         and {name: verdicts(findings).get(name) for name in expected} == expected
     ), done.stderr
+
+
+def test_stocks_lost_digits_and_a_gradient_that_cancels_are_no_faults(tmp_path):
+    program = """
+        from mxnet.gluon import nn
+        mx.random.seed(0)
+        def trained(function, x):
+            x.attach_grad()
+            with mx.autograd.record():
+                y = function(x)
+            y.backward(mx.nd.random.normal(shape=y.shape))
+
+        def hybridized(prefix, *layers):
+            net = nn.HybridSequential(prefix=prefix)
+            net.add(*layers, nn.Dropout(0.3), nn.HybridLambda(lambda F, x: F.LRN(x, nsize=1)))
+            net.initialize()
+            net.hybridize()
+            return net
+
+        picture = mx.nd.random.normal(shape=(1, 2, 512, 512)).relu()
+        trained(lambda x: mx.nd.InstanceNorm(x, mx.nd.ones(2), mx.nd.ones(2)), picture)
+        trained(hybridized("style_", nn.InstanceNorm()), picture)
+        trained(hybridized("sync_", mx.gluon.contrib.nn.SyncBatchNorm(2, 1)), picture + 10)
+        trained(hybridized("elu_", nn.ELU()), mx.nd.random.normal(0, 1e-4, (2, 3, 8, 8)))
+        trained(mx.nd.L2Normalization, mx.nd.random.uniform(1, 2, (2, 1)))
+    """
+    done, findings = checked(tmp_path, program)
+    found = {name: each for name, each in verdicts(findings).items() if "training" in name}
+    assert len(found) == 5 and set(found.values()) <= {"agrees", NEARER}, done.stderr
 
 
 def test_a_tie_is_no_fault_but_what_comes_before_it_is_checked(tmp_path):
