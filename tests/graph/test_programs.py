@@ -38,12 +38,13 @@ def run_programs(module, folder, seeds, attempt, replace, **settings):
 
 def may_differ(outcome, number, kind, name):
     is_training, _, _ = outcome.passes[number]
+    # Stock's second backward pass forgets Dropout's mask, and SpatialTransformer's grid.
+    forgets = "dropout" in outcome.description or "SpatialTransformer" in outcome.description
+    if kind == "gradient" and outcome.passes[number][2] == 2 and forgets:
+        return True
     # In a graph, stock's PReLU may overwrite dy before it takes the slopes' gradient.
     if kind == "gradient" and name.endswith("alpha"):
         return not outcome.description.startswith("imperative")
-    # Stock's second backward pass forgets Dropout's mask.
-    if kind == "gradient" and outcome.passes[number][2] == 2 and "dropout" in outcome.description:
-        return True
     # Stock's SyncBatchNorm fills its hidden outputs only in training.
     if "syncbatchnorm" in name and name.endswith(("fwd_mean", "fwd_var")):
         return True

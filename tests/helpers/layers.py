@@ -335,6 +335,16 @@ def sampled(F, x):
     return F.broadcast_add(x, F.BilinearSampler(images, grid).mean())
 
 
+def transformed(F, x):
+    """The places lie between pixels."""
+    images = F.tile(x.reshape((0, 0, -1, 1)), (1, 2))
+    slopes = F.tile(F.tanh(images.mean((1, 2, 3)).reshape((-1, 1))), 2) / 1024
+    maps = F.tile(F.concat(slopes, F.ones_like(slopes).mean(1, keepdims=True) * 0.37), 2)
+    kinds = {"transform_type": "affine", "sampler_type": "bilinear"}
+    y = F.SpatialTransformer(images, maps, target_shape=(2, 3), **kinds)
+    return F.broadcast_add(x, y.mean())
+
+
 def spelled(F, x):
     scores = F.tile(x.reshape((0, 0, -1)).swapaxes(0, 1), 2)
     scores, labels = F.tile(scores, (2, 1, 1)), F.ones_like(detached(x).sum(0, exclude=True))
@@ -366,6 +376,7 @@ STRIDED = {
         contracted_in_numpy_mode(lambda np, a, b: np.tensordot(a, np.swapaxes(b, 0, 1), 1)),
         contracted_in_numpy_mode(lambda np, a, b: np.einsum("nij,njk->ikn", a, b)),
     ),
+    "SpatialTransformer": all_of(transformed),
     "LRN, sampling and CTC": all_of(
         as_images(lambda F, x: F.LRN(x, nsize=3, alpha=0.5)), sampled, spelled, noisy
     ),

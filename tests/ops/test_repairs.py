@@ -108,6 +108,20 @@ def test_var_and_std_have_a_gradient(dtype, out):
         assert y.item() == 2 and x.grad.tolist() == [[-0.75, 0.75]] * 2
 
 
+def test_each_backward_pass_of_a_spatial_transformer_has_the_grid():
+    """Stock's first one overwrites it. Each pixel goes to its mirror image."""
+    x, dy = nd.ones((1, 1, 3, 5)), nd.arange(15).reshape(1, 1, 3, 5)
+    x.attach_grad()
+    kinds = {"transform_type": "affine", "sampler_type": "bilinear", "target_shape": (3, 5)}
+    with mx.autograd.record():
+        y = nd.SpatialTransformer(x, nd.array([[-1, 0, 0, 0, 1, 0]]), **kinds)
+    for _ in range(2):
+        y.backward(dy, retain_graph=True)
+        np.testing.assert_array_equal(x.grad.asnumpy(), dy.asnumpy()[..., ::-1])
+    with pytest.raises(mx.MXNetError, match="loc must have a row for each of 2 images, but has 1"):
+        nd.SpatialTransformer(nd.ones((2, 1, 3, 5)), nd.ones((1, 6)), **kinds).wait_to_read()
+
+
 def test_a_label_that_cannot_be_spelled_has_an_infinite_loss():
     x = nd.zeros((2, 2, 3))
     x.attach_grad()

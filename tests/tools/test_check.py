@@ -93,9 +93,9 @@ FAULTY = """
         loss = mx.nd.sigmoid(x) * -1 + mx.nd.sigmoid(x.T).T + mx.nd.tanh(x)
     loss.backward()
     chain(x)
-    dropped = mx.gluon.nn.HybridLambda(lambda F, x: F.Dropout(F.exp(x) + 1), prefix="dropped_")
+    dropped = mx.gluon.nn.HybridLambda(lambda F, x: F.Dropout(chain(x)), prefix="dropped_")
     dropped.hybridize()
-    with mx.autograd.train_mode():
+    with mx.autograd.record():
         dropped(x)
 """
 

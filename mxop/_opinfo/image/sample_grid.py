@@ -1,8 +1,8 @@
-"""BilinearSampler, with a grid that reaches beyond the images."""
+"""BilinearSampler and SpatialTransformer, with grids that reach beyond the images."""
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -50,4 +50,32 @@ class BilinearSampler(OnImages):
         return dict(zip(("y", "dx", "dgrid"), results))
 
 
-RECORDS = [BilinearSampler(*both_passes("BilinearSampler"))]
+class SpatialTransformer(BilinearSampler):
+    learned = ("x", "loc")
+
+    def __init__(self) -> None:
+        own = {"target_shape": (17, 33), "transform_type": "affine", "sampler_type": "bilinear"}
+        super().__init__(*both_passes("SpatialTransformer"), lambda _: [own])
+
+    def parameters(self, shape: Shape, dtype: str, arguments: Arguments, rng: Rng) -> Inputs:
+        """The places are again odd multiples of 1/4096."""
+        super().parameters(shape, dtype, arguments, rng)
+        maps = rng.integers(-100, 100, (shape[0], 2, 3)) / 128 + [0, 0, 1 / 4096]
+        return {"loc": (maps.reshape(-1, 6), dtype)}
+
+    def output(self, shape: Shape, dtype: str, arguments: Arguments) -> tuple[Shape, str]:
+        return (*shape[:2], 17, 33), dtype
+
+    def formula(self, x: Array, dy: Array, loc: Array, **_: Any) -> Results:  # type: ignore[override]
+        across, down = np.meshgrid(np.linspace(-1, 1, 33), np.linspace(-1, 1, 17))
+        pixels = np.stack([across, down, np.ones_like(down)])
+        results = super().formula(x, dy, np.tensordot(loc.reshape(-1, 2, 3), pixels, 1))
+        dgrid = results.pop("dgrid")
+        sums = (
+            np.einsum("nkij,mij->nkm", *pair).reshape(-1, 6)
+            for pair in [(dgrid.value, pixels), (dgrid.scale, abs(pixels))]
+        )
+        return {**results, "dloc": Expected(*sums)}
+
+
+RECORDS = [BilinearSampler(*both_passes("BilinearSampler")), SpatialTransformer()]
