@@ -38,7 +38,7 @@ bool NarrowKernelServes(const ConvolutionShape& shape, bool writes_only_y, bool 
   if (!writes_only_y && !std::all_of(shape.sides.begin(), shape.sides.end(), reads_all))
     return false;
   const int64_t channels = std::max(shape.x_channels(), shape.y_channels());
-  if (predicts && shape.BlockInStock(true) > 1 && shape.useless > 0.4) return false;
+  if (predicts && HasBlockedKernelInStock(shape) && shape.useless > 0.4) return false;
   if (shape.batch * shape.y_pixels * InVectors(channels) * 16 < kCostOfACall) return true;
   const Side& across = shape.sides[2];
   // It copies whole rows, and long ones leave the cache.
@@ -65,7 +65,8 @@ Fastest ChooseInFloat32(const Times& times, bool may_write_plain) {
     return window.size >= window.stride && std::min(window.stride, window.dilation) == 1;
   };
   const int64_t fewest = std::min(shape.inputs, shape.outputs);
-  if (fewest < 8 || shape.taps == 1 ||
+  // With a stride they save little, which transforming the data for so few channels would use up.
+  if (fewest < (times.strides > 1 ? 16 : 8) || shape.taps == 1 ||
       !std::all_of(shape.sides.begin(), shape.sides.end(), suits_tiles))
     return best;
   best.Consider(times.Tiles(2), Algorithm::kSmallTiles);

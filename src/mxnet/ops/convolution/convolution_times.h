@@ -30,6 +30,13 @@ inline bool RepaysPacking(int64_t rows, int64_t weights) {
   return rows >= 40 || weights <= 1 << 16;
 }
 
+// A depthwise deconvolution has one too, although its result is plain.
+inline bool HasBlockedKernelInStock(const ConvolutionShape& shape) {
+  return shape.BlockInStock(true) > 1 ||
+         (shape.is_transposed && shape.rank == 4 && shape.inputs * shape.outputs == 1 &&
+          shape.groups % 8 == 0);
+}
+
 enum class Writes { kY, kDx, kDweight };
 
 struct Times {
@@ -196,14 +203,14 @@ struct Times {
     const bool is_first = groups == 1 && !is_turned && shape.inputs <= (fills_16 ? 15 : 3);
     // With AVX-512 it predicts on channels that are last, which suits any count of inputs.
     const bool takes_any = keeps_weights && fills_16 && shape.inputs > 16;
+    // A deconvolution's forward pass gets only the widest blocks.
+    const int64_t block = shape.is_transposed && is_turned ? lanes : 8;
     const bool has_blocks =
-        shape.outputs % 8 == 0 && (shape.inputs % 8 == 0 || is_first || takes_any);
+        shape.outputs % block == 0 && (shape.inputs % block == 0 || is_first || takes_any);
     // A deconvolution adds its bias in a slow pass of its own.
     const double of_bias =
         (shape.is_transposed && is_turned && shape.has_bias) * 20 * x_size / lanes;
-    const bool turns_blocks = shape.is_transposed && shape.rank == 4 && shape.groups % 8 == 0;
-    if (shape.inputs * shape.outputs == 1 && groups > 1 &&
-        (shape.BlockInStock(true) > 1 || turns_blocks)) {
+    if (shape.inputs * shape.outputs == 1 && groups > 1 && HasBlockedKernelInStock(shape)) {
       return of_bias + Total({
                            {products * useful, 0, 0.059},
                            {products, 0.12, 0.061},
