@@ -22,7 +22,7 @@ from mxop._patches.rewriting import (
 )
 
 StockCachedOp: Any = mx.nd.CachedOp
-_stock_bind = Symbol.bind
+_stock_graph, _stock_bind = mx.nd.CachedOp, Symbol.bind
 
 DEFAULT_INLINE_LIMIT = 2
 
@@ -54,10 +54,9 @@ def _without_trackers(callback: Callable[..., None]) -> Callable[..., None]:
 
 
 class CachedOp(StockCachedOp):
-    """It is itself the user's graph, which serves GPUs, and whatever needs no rewriting."""
+    """Stands for the user's own graph and its rewrites. MXNet takes long to make each."""
 
     def __init__(self, sym: Any, flags: Any = ()) -> None:
-        super().__init__(sym, flags)
         self.constants: set[str] = set()  # the parameters that can never have a gradient
         self._hook: tuple[Any, ...] = ()
         # By whether it only predicts, and by the inputs' classes, which tell their storage types.
@@ -69,10 +68,24 @@ class CachedOp(StockCachedOp):
         # must depend on the size of the user's graph, not of ours.
         self._is_inlined = operators <= int(dict(flags).get("inline_limit", DEFAULT_INLINE_LIMIT))
         self._flags = list({**dict(flags), "inline_limit": 2**30 * self._is_inlined}.items())
+        self._own_flags = list(flags)
+        if not operators:
+            self._own = _stock_graph(sym, flags)
+
+    @functools.cached_property
+    def _own(self) -> Any:
+        """For GPUs, and whatever needs no rewriting."""
+        return _stock_graph(self._symbol, self._own_flags)
+
+    handle = property(lambda self: self._own.handle)
+    is_np_sym = property(lambda self: self._own.is_np_sym)
+
+    def __del__(self) -> None:
+        """Each graph frees itself."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._symbol is None or not args or not _is_cpu(args[0].ctx):
-            return super().__call__(*args, **kwargs)
+            return self._own(*args, **kwargs)
         predicts = not (mx.autograd.is_recording() or mx.autograd.is_training())
         key = predicts, *map(type, args)
         # A rewrite serves new shapes and dtypes too, until it refuses one. It is then made again.
@@ -87,7 +100,7 @@ class CachedOp(StockCachedOp):
                     raise
                 del self._rewritten[key]
         try:
-            return super().__call__(*args, **kwargs)
+            return self._own(*args, **kwargs)
         except mx.MXNetError:
             self._rewritten.clear()  # what was decided for a bad call says nothing of the next
             raise
@@ -116,7 +129,7 @@ class CachedOp(StockCachedOp):
 
     def _register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
         """A hook must see every output, so it ends fusion. Gluon registers it at each call."""
-        super()._register_op_hook(callback, monitor_all)
+        self._own._register_op_hook(callback, monitor_all)
         if not self._hook:
             self._rewritten.clear()
         self._hook = callback and _without_trackers(callback), monitor_all

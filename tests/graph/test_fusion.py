@@ -436,11 +436,11 @@ def test_batch_norm_with_relu_of_plain_data_before_a_convolution():
 def test_two_chains_on_the_same_input_stay_two():
     """MXNet merges the nodes of a hybridized block that have the same inputs and arguments."""
     shared = mx.sym.flip(mx.sym.var("x"), axis=0)
-    outputs = [mx.sym.exp(shared * 2), mx.sym.exp(shared * 3), mx.sym.tanh(shared * 2)]
+    outputs = [mx.sym.exp(shared * 2), mx.sym.exp(shared * 3), mx.sym.exp(shared + 2)]
     graph = mx.nd.CachedOp(mx.sym.Group(outputs), [("inline_limit", 0)])
     before, x = mxop.status()["ran"].get("fused chain", 0), np.float32([1, -1])
     actual = [each.asnumpy() for each in graph(mx.nd.array(x[::-1]))]
-    np.testing.assert_allclose(actual, [np.exp(2 * x), np.exp(3 * x), np.tanh(2 * x)], 1e-6)
+    np.testing.assert_allclose(actual, [np.exp(2 * x), np.exp(3 * x), np.exp(x + 2)], 1e-6)
     assert mxop.status()["ran"]["fused chain"] == before + 3
 
 

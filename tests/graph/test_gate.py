@@ -152,3 +152,15 @@ def test_an_infinite_bound_after_a_kernel_has_met_a_range_error():
             assert clip().asnumpy().tolist() == [0, 2]
         assert mxop.status()["ran"]["fused chain"] == 1
     """)
+
+
+def test_duplicates_are_merged_as_in_stock_before_they_are_fused():
+    """Merged, the two roots are one chain. Dropouts and outputs stay apart."""
+    twice = [F.sqrt(F.square(X) + 9) for _ in range(2)]
+    with served() as counts:
+        np.testing.assert_allclose(gradient_of(F.dot(*twice), [4, 0]), [8, 0], rtol=1e-6)
+    assert counts["fused chain"] == 1
+    graph = as_block(F.Group([F.Dropout(X * 2 + 1, mode="always") for _ in range(2)] + twice))
+    dropped, again, root, same = graph(mx.nd.ones(200) * 4)
+    root[:] = 0
+    assert (dropped != again).sum() > 50 and same.asnumpy().tolist() == [5] * 200

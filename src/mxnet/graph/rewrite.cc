@@ -21,8 +21,8 @@ bool ApplyRewrites(nnvm::Symbol& symbol, GraphUse& use) {
                      symbol.ListInputs(nnvm::Symbol::kAuxiliaryStates));
   };
   const auto inputs = list_inputs();
+  bool has_changed = !use.keeps_every_node && MergeDuplicates(symbol);
   Gate gate(symbol, use);
-  bool has_changed = false;
   for (const Rewrite* rewrite : kRewrites) {
     if (MayApply(*rewrite, Graph(symbol))) has_changed |= rewrite->apply(symbol, gate);
   }

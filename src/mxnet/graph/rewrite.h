@@ -20,6 +20,10 @@ struct Rewrite {
   nnvm::NodeEntry (*undo)(const nnvm::ObjectPtr& node);
 };
 
+// Before all rewrites, since the gate finds the gradients of what is left. Returns whether there
+// were any.
+bool MergeDuplicates(nnvm::Symbol& symbol);
+
 extern const Rewrite kTrackStatistics, kUnjoinParameters, kFuseLayers, kFuseNorms, kFuseChains,
     kHideLayouts;
 
