@@ -3,6 +3,7 @@
 from mxnet.base import _Null
 
 cimport cython
+from cpython.slice cimport PySlice_GetIndicesEx
 
 
 @cython.final
@@ -32,15 +33,14 @@ def part_at(key, tuple shape):
             ends.append(begin + 1)
         elif type(index) is slice:
             try:
-                begin, end, step = index.indices(length)
-            except (TypeError, ValueError, OverflowError):
+                PySlice_GetIndicesEx(index, length, &begin, &end, &step, &count)
+            except (TypeError, ValueError):
                 return None
-            if step < 0 or end <= begin:
+            if not 0 < step <= length or count == 0:
                 return None
-            count = (end - begin - 1) // step + 1
             # Where the key leaves an end open, a graph that autograd records does so too.
-            begins.append(None if index.start is None else begin)
-            ends.append(None if index.stop is None else end)
+            begins.append(None if (<slice> index).start is None else begin)
+            ends.append(None if (<slice> index).stop is None else end)
             kept.append(count)
         else:
             return None

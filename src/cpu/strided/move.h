@@ -56,8 +56,10 @@ void Move(Patch target, Patch source, int64_t height, int64_t width) {
       for (; height--; to += target.row_step, from += source.row_step) {
         const Vec<float> same = Broadcast(Convert<float>(*from));
         if (source.step == 0) {
-          ForEachVector<float>(
-              width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA { put(to + i, same, extent); });
+          int64_t i = 0;
+#pragma GCC unroll 4  // or the loop's jump takes longer than its store
+          for (; i + kCount <= width; i += kCount) put(to + i, same, Whole());
+          if (i < width) put(to + i, same, Part{int(width - i)});
         } else {
           ForEachVector<float>(width, [&](int64_t i, auto extent) MXOP_INLINE_LAMBDA {
             put(to + i, Load<float>(from + i, extent), extent);

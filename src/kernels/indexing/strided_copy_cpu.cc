@@ -29,10 +29,11 @@ auto AdderOf(DType dtype) {
 void StridedCopy::Run(const Args& args, cpu::Context& context) {
   const StridedArray* const arrays[] = {&args.to, &args.from};
   // Tiles keep a transposition in the cache. Filling reads nothing, and takes larger ones.
-  const bool fills = args.from.strides == Strides{} && args.space.size() >= kTaskElements;
+  const bool fills = args.from.strides == Strides{};
   const Tiles tiles(args.space, arrays, 2, fills ? 8 * kTileElements : kTileElements);
   const auto move = args.to.adds() ? AdderOf(args.to.dtype) : MoverOf(args.to.dtype);
-  const int threads = ThreadsFor(args.space.size(), context.threads);
+  // It is so quick that a second thread, which takes its core from Python, pays only from 1 MB on.
+  const int threads = ThreadsFor(args.space.size() / (fills ? 8 : 1), context.threads);
   // Claiming a task waits for the stores of the one before.
   const int64_t each = std::clamp<int64_t>(args.space.size() / threads / kTaskElements, 1, 16);
   const int64_t tasks = std::min<int64_t>(tiles.size(), threads > 1 ? each * threads : 1);
