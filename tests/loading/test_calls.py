@@ -115,3 +115,37 @@ def test_the_engine_may_be_hooked_twice_for_the_same_purpose():
         import os; os._exit(0)
     """
     assert run_python(code).stdout.strip() == "(2,)"
+
+
+def test_functions_that_are_compiled_at_their_first_call_are_stocks():
+    code = """
+        import contextlib, hashlib, inspect, itertools
+
+        def show(each, *parts):
+            print(each.__module__, each.__name__, hashlib.sha1(repr(parts).encode()).hexdigest())
+
+        modules = [module for name, module in sorted(sys.modules.items()) if name[:6] == "mxnet."]
+        functions = [
+            each
+            for module in modules
+            for each in vars(module).values()
+            if inspect.isfunction(each) and each.__globals__["__name__"].endswith(".register")
+            if each.__code__.co_filename == "<string>"
+        ]
+        print(sum("_compiled" in each.__code__.co_names for each in functions))
+        for each in functions:
+            show(each, each.__qualname__, str(inspect.signature(each)), each.__doc__)
+        x = mx.nd.arange(4, dtype="int32").reshape(2, 2)
+        print(mx.nd.concat(x, x, dim=0), mx.nd.sum(x, 1, True), mx.nd.abs(data=x, out=x) is x)
+        print(mx.sym.FullyConnected(mx.sym.var("x"), num_hidden=2, attr={"__a__": "b"}).tojson())
+        for register in mx.nd.register, mx.sym.register:
+            with contextlib.suppress(AttributeError, IndexError):  # in stock; after the last
+                for index in itertools.count():
+                    register._compiled(index)
+        for each in functions:
+            show(each, each.__code__.co_code, each.__code__.co_names)
+    """
+    late, *ours = run_python(code).stdout.splitlines()
+    late_in_stock, *stock = run_python(code, MXOP_REPLACE="none").stdout.splitlines()
+    assert int(late) > 2000 and int(late_in_stock) == 0 and len(ours) == len(stock)
+    assert not [pair for pair in zip(ours, stock) if pair[0] != pair[1]][:3]

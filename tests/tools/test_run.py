@@ -62,6 +62,11 @@ def test_a_program_sees_no_difference(tmp_path, program, ending, options):
     assert python(tmp_path, *options, *RUN, *arguments) == plain
 
 
+def test_the_operators_functions_are_compiled_late(tmp_path):
+    code = "import mxnet as mx; print('_compiled' in mx.nd.sin.__code__.co_names)"
+    assert python(tmp_path, *RUN, "-c", code)[1] == "True\n"
+
+
 def test_other_ways_to_spell_the_command(tmp_path):
     write(tmp_path / "main.py", DESCRIBE)
     assert python(tmp_path, "-Om", "mxop", "run", "main.py") == python(tmp_path, "-O", "main.py")

@@ -47,6 +47,7 @@ def read_module(path: str) -> ModuleType:
 def wait_for_imports() -> None:
     after_import = read_module("_after_import.py").after_import
     after_import("numpy", lambda np: read_module("_patches/numpy_names.py").restore(np))
+    after_import("mxnet.base", lambda base: read_module("_patches/lazy_functions.py").install(base))
     after_import("mxnet", load_mxop)
 
 
