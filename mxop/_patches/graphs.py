@@ -22,6 +22,7 @@ from mxop._patches.rewriting import (
 )
 
 StockCachedOp: Any = mx.nd.CachedOp
+# The class again, for the user's own graph: tests plant faults in rewrites under the first name.
 _stock_graph, _stock_bind = mx.nd.CachedOp, Symbol.bind
 
 DEFAULT_INLINE_LIMIT = 2

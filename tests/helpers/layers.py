@@ -175,7 +175,8 @@ def stacked(name):
 
     def function(np, x):
         stack = getattr(np, name if isinstance(x, mx.nd.NDArray) else "column_stack")
-        return x + np.mean(np.sin(stack([x * x, x * 2])), keepdims=True)
+        y = np.tanh(x)  # the sine of a large square would turn on the last bit of x
+        return x + np.mean(np.sin(stack([y * y, y * 2])), keepdims=True)
 
     return in_numpy_mode(function)
 
