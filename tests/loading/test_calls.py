@@ -129,8 +129,8 @@ def test_functions_that_are_compiled_at_their_first_call_are_stocks():
             each
             for module in modules
             for each in vars(module).values()
-            if inspect.isfunction(each) and each.__globals__["__name__"].endswith(".register")
-            if each.__code__.co_filename == "<string>"
+            if inspect.isfunction(each) and each.__code__.co_filename == "<string>"
+            if each.__globals__.get("__name__", "").endswith(".register")
         ]
         print(sum("_compiled" in each.__code__.co_names for each in functions))
         for each in functions:
