@@ -313,7 +313,7 @@ def test_the_check_of_a_program_flags_it(copy, tmp_path, fault):
     # The pool's fault shows in stock's flip, which the check must then not excuse.
     judge = copy / "mxop/_check/judge.py"
     judge.write_text(judge.read_text().replace('"_image_flip",', ""))
-    settings = {"_MXOP_POISON": "0", "MXOP_REPLACE": "-images" if fault == "pool" else "all"}
+    settings = {"_MXOP_POISON": "0", "MXOP_REPLACE": "-images" if fault == "pool" else ""}
     done, findings = checked(tmp_path, program, PYTHONPATH=str(copy), **settings)
     assert done.returncode == 1, done.stderr
     assert {each["avoided_by"] for each in findings.values() if each["verdict"] == WRONG} == {
