@@ -511,6 +511,24 @@ def test_memory_is_flat_over_requests_of_changing_sizes():
     run_python(code, GLIBC_TUNABLES="glibc.malloc.tcache_count=0", _MXOP_ALGORITHM="9")
 
 
+def test_dot_products_on_every_kind_of_window():
+    """Whether this kernel would be chosen depends on the processor, so it is asked for."""
+    code = """
+        import mxop; mxop.load()
+        from graph.test_serving import LAYERS, Model, through_module
+        for shape, window in [
+            ((2, 32, 3, 4), {"kernel": (3, 3), "pad": (1, 1)}),
+            ((1, 45, 6, 9), {"kernel": (3, 2), "pad": (0, 1), "stride": (1, 2)}),
+            ((1, 64, 5, 4), {"kernel": (3, 3), "pad": (2, 1), "dilate": (2, 1), "num_group": 2}),
+            ((2, 70, 11), {"kernel": (5,), "pad": (2,)}),
+        ]:
+            LAYERS["small map"] = shape, {**window, "num_filter": 42}
+            model = Model("small map", "relu")
+            model.check(through_module(model)[0])
+    """
+    run_python(code, _MXOP_ALGORITHM="2")
+
+
 QUANTIZE = """
     from mxnet.contrib import quantization
     from graph.test_serving import Model, predicting
