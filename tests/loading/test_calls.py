@@ -1,5 +1,7 @@
 """The compiled version of MXNet's Python for each call behaves as the original does."""
 
+from mxop._cli.run.timings import FILE, Timings
+
 from support import run_python
 
 CALLS = """
@@ -106,15 +108,20 @@ def test_results_and_errors_are_stocks():
     assert ours.stdout == run_python(CALLS).stdout
 
 
-def test_the_engine_may_be_hooked_twice_for_the_same_purpose():
+def test_the_engine_may_be_hooked_twice_for_the_same_purpose(tmp_path):
     code = """
         import mxop; mxop.load()
+        library = mxop._library.open_library()
+        assert not library.mxop_time_kernels(sys.argv[1].encode())
         for _ in range(2):
-            mxop._library.open_library().mxop_time_jobs()
-        print(mx.nd.ones(2).shape, flush=True)
-        import os; os._exit(0)
+            assert not library.mxop_time_jobs()
+        copy = mx.nd.ones(2).copyto(mx.cpu(1))
+        # A job's time is recorded after it completes, but before its thread runs the next one.
+        (copy + 1).wait_to_read()
     """
-    assert run_python(code).stdout.strip() == "(2,)"
+    run_python(code, tmp_path / FILE)
+    lines = Timings(tmp_path).lines.values()
+    assert [line.calls for line in lines if line.operator == "copying arrays"] == [1]
 
 
 def test_functions_that_are_compiled_at_their_first_call_are_stocks():

@@ -157,5 +157,5 @@ extern "C" const char* mxop_time_kernels(const char* path) {
   });
 }
 
-// It starts the engine, which the program may first want to choose.
+// It needs mxop_time_kernels first, and starts the engine, which the program may want to choose.
 extern "C" const char* mxop_time_jobs() { return mxop::ErrorOf(mxop::profile::TimeJobs); }
