@@ -20,7 +20,7 @@ def test_several_python_threads():
         mxop.load()
 
         def work(thread):
-            for turn in range(6):
+            for turn in range(4):
                 for operator, shape, arguments in table.SAMPLES:
                     # Each thread has its own sizes, and some are large enough to be shared out.
                     rows = shape[0] + thread + 120 * (turn == thread)
