@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <vector>
@@ -54,7 +55,11 @@ void ForEachTask(int64_t count, int threads, Work&& work) {
   struct alignas(64) Share {
     std::atomic<int64_t> left, end;
 
-    bool Claim() { return left > 0 && left-- > 0; }
+    // How many it got. Several while many are left, since a claim can take as long as a short task.
+    int64_t Claim() {
+      const int64_t seen = left, wanted = 1 + seen / 16;
+      return seen > 0 ? std::clamp<int64_t>(left.fetch_sub(wanted), 0, wanted) : 0;
+    }
   };
   if (count <= 1) threads = 1;
   std::vector<Share> shares(threads);
@@ -63,10 +68,13 @@ void ForEachTask(int64_t count, int threads, Work&& work) {
     shares[thread].left = own.size(), shares[thread].end = own.end;
   }
   ParallelFor(threads, threads, [&](int64_t thread, int64_t) {
-    for (int64_t task = count * thread / threads; shares[thread].Claim();) work(task++, thread);
-    for (int step = 1; step < threads; ++step) {
-      for (Share& other = shares[(thread + step) % threads]; other.Claim();)
-        work(--other.end, thread);
+    int64_t task = count * thread / threads;
+    for (int step = 0; step < threads; ++step) {
+      Share& share = shares[(thread + step) % threads];
+      while (int64_t claimed = share.Claim()) {
+        if (step) task = share.end -= claimed;
+        while (claimed--) work(task++, thread);
+      }
     }
   });
 }
