@@ -61,8 +61,9 @@ class Resize(OnImages):
     def serves(
         self, shapes: Mapping[str, Shape], dtype: str, requests: Mapping[str, str]
     ) -> tuple[bool, bool]:
-        """Stock gets the forward pass that shrinks long rows much."""
-        return shapes["x"][3] < 32, True
+        """Stock gets the forward pass that shrinks long rows much, or makes many tiny planes."""
+        images, channels, _, width = shapes["x"]
+        return width < 32 and images * channels < 256, True
 
     def table(self) -> Iterable[Case]:
         yield self.row(self.timed_shape, against_torch=False, height=384, width=384)

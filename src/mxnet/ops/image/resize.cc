@@ -65,9 +65,11 @@ void DefineResize(Definition& definition) {
     if (!AreImages(call)) return false;
     // Ours reads whole rows, and stock only the pixels that it blends. That counts sooner where a
     // few planes leave most of our lanes idle.
-    const bool shrinks = x[0] * x[1] <= 4 ? x[3] > y[3] : x[3] >= 4 * y[3];
+    const bool shrinks = x[0] * x[1] <= 4 ? x[3] > y[3] : x[3] >= 3 * y[3];
     const bool is_small = x[3] < 32 && x.Size() < 1 << 18;
-    return is_backward || call.IsBlocked(0) || !shrinks || is_small ||
+    // So few pixels would not repay turning each vector of channels round.
+    const bool has_tiny_planes = y[2] * y[3] < 16 && x[0] * x[1] >= 256;
+    return is_backward || call.IsBlocked(0) || ((!shrinks || is_small) && !has_tiny_planes) ||
            call.Decline("stock's kernel is as fast for its shape");
   };
   definition.on_gpus = false;
