@@ -64,7 +64,7 @@ void CopyWindow(const ConvolutionArgs& args, int64_t row, float* to) {
 void DotConvolution::Run(const Args& args, cpu::Context& context) {
   const Image &x = args.x, &y = args.y;
   const int64_t rows = y.batch * y.pixels(), depth = x.channels / args.groups * args.taps();
-  const int threads = ThreadsFor(args.weight_size() * DivideUp(rows, 4), context.threads);
+  const int threads = ThreadsFor(y.channels * (depth + 32) * DivideUp(rows, 4), context.threads);
   // A dense layer's rows are their own windows.
   const bool is_dense = args.taps() == 1 && x.pixels() == y.pixels() && !args.rows.pad &&
                         !args.columns.pad && (x.pixels() == 1 || x.block == x.channels);

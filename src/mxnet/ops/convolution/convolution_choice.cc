@@ -153,8 +153,7 @@ Algorithm ChooseForFusedLayer(const ConvolutionShape& shape, const Surroundings&
     return best.algorithm;
   }
   if (kPreferred > Algorithm::kStock) return best.algorithm;
-  const double epilogue =
-      around.has_epilogue * (4000 + times.vectors * (50 + 1.6 * times.written_pixels));
+  const double epilogue = around.has_epilogue * times.Epilogue();
   // A near tie is ours, since stock keeps a kernel for each shape that a server meets. On lines and
   // volumes, its kernels do worse than their estimate.
   const double margin = around.may_reorder_weight && shape.rank == 4 ? times.Margin(true) : 1;

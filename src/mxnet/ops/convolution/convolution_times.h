@@ -155,13 +155,13 @@ struct Times {
     const double panels = runs * Vectors(shape.y_pixels / 4.0);
     const bool is_writing = depth <= 10 && shape.y_pixels >= 128;  // and does little else
     return Total({
-        {pixels * depth * written, 0.071, 0.064},
+        {pixels * depth * written, 0.071, 0.078},
         {pixels * depth * (strides == 1), 0.81, 1},
         {read_vectors, 0.5, 0.39},
-        {pixels * depth * (strides > 1), 4.5, 3.9},
+        {pixels * depth * (strides > 1), 4.5, 4.9},
         {pixels * taps / groups, 2.6, 1.5},
         {panels, 34, 29},
-        {panels * depth * std::ceil(written / 6), 0.75, 0.67},
+        {panels * depth * std::ceil(written / 6), 0.75, 0.78},
         {panels * written * !is_writing, 8, 4.7},
         {panels * written * is_writing, 3, 4.7},
         {runs * written, 0.18, 3.6},
@@ -200,7 +200,10 @@ struct Times {
     const double products = rows * weights / lanes, filters = weights / lanes;
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool fills_16 = lanes == 16 && shape.outputs % 16 == 0;
-    const bool is_first = groups == 1 && !is_turned && shape.inputs <= (fills_16 ? 15 : 3);
+    const bool is_first = groups == 1 && !is_turned &&
+                          shape.inputs <= (fills_16     ? 15
+                                           : is_weights ? 3
+                                                        : 7);
     // With AVX-512 it predicts on channels that are last, which suits any count of inputs.
     const bool takes_any = keeps_weights && fills_16 && shape.inputs > 16;
     // A deconvolution's forward pass gets only the widest blocks.
@@ -269,6 +272,13 @@ struct Times {
                          {short_windows, 0, 0.27},
                          {1, 10000, 26000},
                      });
+  }
+
+  // After stock's kernel, whose blocks first become plain unless the channels fill wide ones.
+  double Epilogue() const {
+    const double channels = groups * written;
+    const bool unblocks = shape.BlockInStock(true) > 1 && int64_t(channels) % 16;
+    return 4000 + Vectors(channels) * (50 + (1.6 + 3 * unblocks) * written_pixels);
   }
 
   // Of the operator's data, for stock's plain product. Its own kernels read blocks.
