@@ -69,6 +69,8 @@ LAYERS = {
     "one axis": ((2, 8, 19), {"kernel": (3,), "pad": (1,), "num_filter": 8}),
     "dense": ((5, 20), None),
     "one row": ((1, 70), None),
+    "few units": ((2000, 3), None),
+    "many points": ((1500, 40), None),
     "three rows": ((3, 530), None),
     "one pixel": ((2, 48, 1, 1), {"kernel": (1, 1), "num_filter": 48}),
     # These are cut into several tasks, with their sums in several parts.
@@ -112,7 +114,7 @@ STOCKS_LAYERS = {
         (1, 256, 1, 1, 1),
         {"kernel": (3, 3, 3), "pad": (7, 7, 7), "dilate": (7, 7, 7), "num_filter": 256},
     ),
-    "few units": ((2000, 3), None),
+    "two units": ((20000, 2), None),
 }
 WITH_WEIGHTS = ["winograd", "pointwise", "depthwise", "dense", "few rows", "long"]
 WITH_WEIGHTS += ["mostly padding", "one voxel", "groups", "volume", "transposed"]

@@ -45,7 +45,16 @@ class Dense(Products):
     ranks = (2, 4)
     requested: Table = ({},)
     threaded: Table = (((62, 700), {"form": 1}), ((1000, 500), {"form": 2}))
-    shapes: Table = ((4, 1), (5, 33), (23, 700), (3, 401), (60, 2600), (410, 24), (200, 3, 130))
+    shapes: Table = (
+        (4, 1),
+        (5, 33),
+        (23, 700),
+        (3, 401),
+        (60, 2600),
+        (410, 24),
+        (200, 3, 130),
+        (1100, 9),
+    )
 
     def __init__(self) -> None:
         widths = [(5, False), (210, True), (32, False), (1, True)]
@@ -73,15 +82,19 @@ class Dense(Products):
         outputs, inputs = shapes["weight"]
         size = outputs * inputs
         has_many_weights = size > 2**16 and rows <= 1024 and outputs >= 32 and 256 <= inputs <= 8192
+        has_few_dots = rows <= 32 and 2 <= outputs <= 8 and inputs >= 256
+        is_one_dot_each = outputs == 1 and inputs >= 256 and rows >= 32 and rows * inputs > 2**16
+        is_tall = rows > 1024 and 2 < outputs <= 1024 and inputs < 48
+        suits_convolutions = has_many_weights or has_few_dots or is_one_dot_each or is_tall
         # Stock keeps some layers with long sums, and some wide ones with very short sums.
         is_long = inputs > 1024 and (outputs < 64 or inputs > 3200)
         if is_long or outputs > 2048 or (outputs == 1 and rows * inputs > 2**17):
-            return has_many_weights, False
+            return suits_convolutions, False
         is_small = rows <= 1024 and size <= 16_384
         is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
         is_batch = 8 <= rows <= (64 if outputs < 128 else 160)
         is_short = outputs >= 1024 and inputs <= 16 and rows >= 64
-        forward = (is_small or is_batch or has_many_weights) and not is_short
+        forward = suits_convolutions or ((is_small or is_batch) and not is_short)
         return forward, is_small or is_middling or requests["weight"] == "null"
 
     def table(self) -> Iterable[Case]:

@@ -73,7 +73,8 @@ ConvolutionArgs ArgsOf(Call& call, const Layer& layer, int64_t channels, const L
 void RunDense(Call& call, const Layer& layer) {
   const TShape& weight = call.Input(layer.members[0].operands[1]).shape;
   const int64_t rows = call.Result(0).shape.Size() / weight[0];
-  const Algorithm algorithm = ChooseForDenseLayer({rows, weight[1], weight[0]});
+  const Algorithm algorithm =
+      ChooseForDenseLayer({rows, weight[1], weight[0]}, layer.members.size() > 1);
   if (algorithm == Algorithm::kStock) return RunUnfused(call, layer, weight[0]);
   ConvolveRows(call, algorithm, ArgsOf(call, layer, weight[0], {}));
 }

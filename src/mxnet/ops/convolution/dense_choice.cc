@@ -7,42 +7,54 @@
 namespace mxop {
 namespace {
 
+// It mostly reads its data or writes its output, which stock's kernel does more than once.
+bool IsNarrow(const DenseShape& shape) {
+  return shape.outputs < 32 || shape.inputs < (shape.rows == 1 && shape.outputs > 4096 ? 192 : 48);
+}
+
 bool SuitsConvolutionKernels(const DenseShape& shape) {
-  if (shape.weights() <= 1 << 16 || shape.rows > 1024) return false;
   const Algorithm algorithm = ChooseForDenseLayer(shape);
-  return algorithm == Algorithm::kDirect || algorithm == Algorithm::kDots;
+  if (algorithm == Algorithm::kDots) return shape.weights() > 1 << 16 || shape.outputs < 32;
+  return algorithm == Algorithm::kDirect &&
+         (shape.rows > 1024 ? IsNarrow(shape) : shape.weights() > 1 << 16);
 }
 
 }  // namespace
 
-Algorithm ChooseForDenseLayer(const DenseShape& shape) {
+Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue) {
   const auto [rows, inputs, outputs] = shape;
   if (RoundsProducts() && inputs % 2 == 0 && RepaysBfloat16(rows, inputs, outputs))
     return Algorithm::kBfloat16;
+  // The matrix kernel catches up at fewer rows with AVX2 and short sums, and later with idle lanes.
+  const int64_t most_rows = outputs <= 8                    ? DotConvolution::kMostRows
+                            : Lanes() == 8 && inputs < 1024 ? 12
+                                                            : 16;
+  const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
+  if (suits_dots && outputs < 32)
+    return outputs > 1 || rows * inputs <= 1 << 19 ? Algorithm::kDots : Algorithm::kStock;
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
-  // With AVX2 and short sums, the matrix kernel catches up at fewer rows.
-  const int64_t most_rows = Lanes() == 8 && inputs < 1024 ? 12 : 16;
-  const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
   if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
     return Algorithm::kDots;
   // Stock has a good kernel for one row, but packs its weights for any more.
-  if (rows > 1 && rows <= (outputs < 4 ? 4 : most_rows) && inputs >= 1024 && outputs > 1)
-    return Algorithm::kDots;
-  // Ours share out only the outputs, and their work for each needs some terms to repay it.
-  if (outputs < 32 || inputs < (rows == 1 && outputs > 4096 ? 128 : 48) ||
-      (inputs > 8192 && rows > 64))
-    return Algorithm::kStock;
+  if (suits_dots && rows > 1 && inputs >= 1024) return Algorithm::kDots;
+  if (inputs > 8192 && rows > 64) return Algorithm::kStock;
+  if (IsNarrow(shape)) {
+    // Our work for each vector of outputs needs many rows to repay it, or else a pass saved.
+    const bool repays = has_epilogue || (rows >= 32 && outputs <= 1024);
+    const bool idles = inputs > 512 || (outputs <= 2 && rows * inputs >= 1 << 15);
+    if (!repays || idles) return Algorithm::kStock;
+  }
   if (rows <= 3 || suits_dots) return Algorithm::kDots;
-  return rows >= 16 || RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect
-                                                             : Algorithm::kStock;
+  return rows >= 16 || IsNarrow(shape) || RepaysPacking(rows, inputs * outputs) ? Algorithm::kDirect
+                                                                                : Algorithm::kStock;
 }
 
 std::optional<Algorithm> ChooseForProduct(const DenseShape& shape) {
   if (!SuitsConvolutionKernels(shape)) return {};
   const Algorithm algorithm = ChooseForDenseLayer(shape);
   // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
-  const bool repays_packing = shape.rows > 48 && shape.weights() >= 1 << 19;
+  const bool repays_packing = shape.rows > 1024 || (shape.rows > 48 && shape.weights() >= 1 << 19);
   if (algorithm == Algorithm::kDirect && !repays_packing) return {};
   return algorithm;
 }
@@ -52,6 +64,8 @@ bool BeatsStock(const DenseShape& shape, bool is_backward) {
   const int64_t weights = shape.weights();
   if (RoundsProducts() && RepaysBfloat16(rows, inputs, outputs)) return true;
   if (!is_backward && SuitsConvolutionKernels(shape)) return true;
+  // Turned round, a layer of one unit has one row, and its data for weights.
+  if (!is_backward && outputs == 1 && SuitsConvolutionKernels({1, inputs, rows})) return true;
   // The matrix product does not share out the terms of a sum, so long ones need outputs to share.
   const bool is_long =
       (outputs < 64 && inputs > 1024 && std::max<int64_t>(rows, 8) * inputs > 1 << 14) ||

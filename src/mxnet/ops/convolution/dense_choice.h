@@ -13,7 +13,7 @@ struct DenseShape {
 };
 
 // For a fused layer: kStock, kDirect, kBfloat16 or kDots.
-Algorithm ChooseForDenseLayer(const DenseShape& shape);
+Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue = false);
 
 // For a product: kDirect or kDots, or none if the matrix product is as fast.
 std::optional<Algorithm> ChooseForProduct(const DenseShape& shape);

@@ -115,15 +115,19 @@ bool RunsAsDenseLayer(Call& call, const Matrix<const float>& x, const Matrix<con
   const auto is_dense = [](const Matrix<const float>& m) {
     return (m.rows == 1 || m.row_step == m.columns) && (m.columns == 1 || m.column_step == 1);
   };
+  // A layer of one unit, turned round, adds the same number to every column.
+  const bool adds_a_number = addend.data && addend.rows == 1 && addend.column_step == 0;
   const bool adds_at_most_a_bias =
-      !addend.data || (addend.row_step == 0 && addend.column_step == 1);
+      !addend.data || adds_a_number || (addend.row_step == 0 && addend.column_step == 1);
   if (!is_dense(x) || !is_dense(weights) || !is_dense(y) || !adds_at_most_a_bias) return false;
   const std::optional<Algorithm> algorithm = ChooseForProduct({x.rows, x.columns, y.columns});
   if (!algorithm) return false;
   ConvolutionArgs args{};
   args.x = RowsOf({const_cast<float*>(x.data)}, x.rows * x.columns, x.columns);
   args.y = RowsOf({y.data, Request::kWrite}, y.rows * y.columns, y.columns);
-  args.weight = weights.data, args.epilogue.bias = addend.data;
+  const std::vector<float> repeated(adds_a_number ? y.columns : 0,
+                                    adds_a_number ? *addend.data : 0);
+  args.weight = weights.data, args.epilogue.bias = adds_a_number ? repeated.data() : addend.data;
   ConvolveRows(call, *algorithm, args);
   return true;
 }
