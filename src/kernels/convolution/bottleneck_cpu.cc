@@ -21,7 +21,9 @@ constexpr int64_t kTasksOfAThread = 4;  // with so many, an odd one costs little
 
 // What a thread has to itself.
 struct alignas(64) Scratch {
-  Pixel *paired, *hidden, *padded, *filtered, *sums, *spare;
+  Pixel *paired, *hidden;
+  narrow::Padded padded;
+  Pixel *filtered, *sums, *spare;
   Pixel *expanding, *factors, *projecting;  // the packed weights
   Finisher::Channels* channels;             // for each panel, the expansion's and the filter's
   std::vector<int64_t> slices;              // those that are packed
@@ -62,7 +64,7 @@ class Bottleneck {
       scratch_.push_back({
           .paired = pixels(expansion_.in_bfloat16 * DivideUp(inputs_, kPixelLanes) * in_pitch_),
           .hidden = pixels(kTileVectors * in_pitch_),
-          .padded = pixels(bands_.padded_size()),
+          .padded = {pixels(bands_.padded_size())},
           .filtered = pixels(vectors * out_pitch_),
           .sums = pixels(by_slices_ ? 0 : sums_size_),
           .spare = pixels(out_pitch_),
@@ -230,7 +232,7 @@ class Bottleneck {
   void Filter(int64_t image, int64_t band, int j, int64_t at, Pixel* results, Scratch& own) const {
     const Pixel* const inputs = own.hidden + j * in_pitch_;
     bands_.Pad(band, inputs, own.padded);
-    bands_.Convolve(band, inputs, own.padded, own.factors + (at + j) * (filter_.taps() + 1),
+    bands_.Convolve(band, inputs, own.padded.pixels, own.factors + (at + j) * (filter_.taps() + 1),
                     results, reinterpret_cast<const char*>(inputs));
     const Finisher::Channels& channels = own.channels[2 * at + kTileVectors + j];
     const Range pixels = bands_.OutputsOf(band);

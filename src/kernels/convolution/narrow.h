@@ -34,6 +34,12 @@ struct Band {
   int64_t rows, columns;  // of the stencil's outputs
 };
 
+// A thread's memory for one band after another. The zeros at its sides are written only once.
+struct alignas(64) Padded {
+  Pixel* pixels;
+  bool has_zeros = false;
+};
+
 struct Weights {
   const Pixel* factors;  // as (j, tap)
   int lanes;             // of a group
@@ -160,18 +166,24 @@ class Bands {
   }
 
   // Copies a band's inputs between zeros. The commonest window needs just a row of those.
-  void Pad(int64_t band, const Pixel* inputs, Pixel* padded) const {
-    const int64_t top = TopOf(band), width = from_.width;
-    if (is_three_by_three_) return void(std::fill_n(padded, width, Pixel{}));
+  void Pad(int64_t band, const Pixel* inputs, Padded& copy) const {
+    Pixel* padded = copy.pixels;
+    const int64_t top = TopOf(band), width = from_.width, rows = rows_.InputsFor(band_height_);
+    if (!std::exchange(copy.has_zeros, true))
+      std::fill_n(padded, is_three_by_three_ ? width : rows * pitch_, Pixel{});
+    if (is_three_by_three_) return;
     const int64_t left = std::min(-columns_.least, pitch_), kept = std::min(width, pitch_ - left);
-    for (int64_t row = top; row < top + rows_.InputsFor(band_height_); ++row, padded += pitch_) {
-      if (row < 0 || row >= from_.height) {
+    for (int64_t row = top; row < top + rows; ++row, padded += pitch_) {
+      if (row >= 0 && row < from_.height) {
+        // The empty asm keeps it a loop, since a call of memcpy takes longer than a short row.
+        for (int64_t i = 0; i < kept; ++i) {
+          padded[left + i] = inputs[i];
+          asm("");
+        }
+        inputs += width;
+      } else if (band_height_ < to_.height) {  // another band may have had inputs there
         std::fill_n(padded, pitch_, Pixel{});
-        continue;
       }
-      for (int64_t i = 0; i < pitch_; ++i)
-        padded[i] = uint64_t(i - left) < uint64_t(kept) ? inputs[i - left] : Pixel{};
-      inputs += width;
     }
   }
 

@@ -43,12 +43,12 @@ class Narrow : Bands {
   Narrow(const ConvolutionArgs& args, Context& context) : Bands(args, 0), context_(context) {
     const int64_t each = padded_size_ + copy_size_ + lanes_ * args.taps() + 1;
     for (int thread = 0; thread < threads_; ++thread)
-      scratch_.push_back(context.AllocateFor<Pixel>(thread, each));
+      scratch_.push_back({context.AllocateFor<Pixel>(thread, each)});
   }
 
   // Writes `out` and dweight, if they are wanted. False if a weight or dweight is not finite. The
   // batch is cut into slices by the shape alone, and their gradients are added in order.
-  bool Run(const Image& out, const Output& dweight) const {
+  bool Run(const Image& out, const Output& dweight) {
     const int64_t slices = std::min(to_.batch * bands_, DivideUp(kLeastTasks, vectors_));
     const int64_t each = lanes_ * args_.taps();
     Pixel* const totals =
@@ -56,7 +56,7 @@ class Narrow : Bands {
     std::atomic<bool> is_finite = true;
     ForEachTask(slices * vectors_, threads_, [&](int64_t task, int thread) {
       const int64_t vector = task % vectors_;
-      Pixel *const padded = scratch_[thread], *const copy = padded + padded_size_;
+      Pixel *const padded = scratch_[thread].pixels, *const copy = padded + padded_size_;
       Pixel* const own_factors = copy + copy_size_;
       const Finisher::Channels channels = finisher_.ChannelsOf(vector);
       if (out.data) {
@@ -72,7 +72,7 @@ class Narrow : Bands {
         const Pixel* const inputs =
             Plane(from_, is_turned_ ? of_y_ : of_x_, image, vector)
                 .Read(read.begin, read.size(), is_three_by_three_ ? padded + from_.width : copy);
-        Pad(band % bands_, inputs, padded);
+        Pad(band % bands_, inputs, scratch_[thread]);
         if (out.data) {
           const Plane plane(out, is_turned_ ? of_x_ : of_y_, image, vector);
           Pixel* const results = plane.Place(pixels.begin, copy);
@@ -134,7 +134,7 @@ class Narrow : Bands {
   const int64_t vectors_ = of_x_.vectors(), bands_ = count(), padded_size_ = padded_size();
   const int64_t copy_size_ = std::max(most_inputs(), 2 * most_outputs());
   const int threads_ = ThreadsFor(args_.y.size() * args_.taps() * lanes_ / 4, context_.threads);
-  std::vector<Pixel*> scratch_;
+  std::vector<Padded> scratch_;  // the rest of a thread's follows its pixels
 };
 
 }  // namespace
@@ -142,7 +142,7 @@ class Narrow : Bands {
 void NarrowConvolution::Run(const Args& args, cpu::Context& context) {
   const Image& out = args.is_backward ? args.dx : args.y;
   AdviseHugePages(out);
-  const Narrow narrow(args, context);
+  Narrow narrow(args, context);
   // Until dweight is known to be finite, nothing may be added to dx.
   const bool is_in_two = out.adds && args.dweight.wanted();
   *args.has_given_up = (out.adds && !AreFinite(args.weight, args.weight_size())) ||
