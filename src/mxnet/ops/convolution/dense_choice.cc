@@ -30,8 +30,9 @@ Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue) {
                             : Lanes() == 8 && inputs < 1024 ? 12
                                                             : 16;
   const bool suits_dots = rows <= most_rows && inputs >= kLeastDotTerms;
+  // A larger layer of one unit is left to the operator, which turns it round.
   if (suits_dots && outputs < 32)
-    return outputs > 1 || rows * inputs <= 1 << 19 ? Algorithm::kDots : Algorithm::kStock;
+    return outputs > 1 || rows * inputs <= 1 << 16 ? Algorithm::kDots : Algorithm::kStock;
   if ((rows + 16) * InVectors(outputs) * (inputs + 32) < kCostOfACall / 4)
     return Algorithm::kDirect;
   if (suits_dots && (rows + 4) * InVectors(outputs) * inputs < kCostOfACall / 2)
@@ -50,12 +51,14 @@ Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue) {
                                                                                 : Algorithm::kStock;
 }
 
-std::optional<Algorithm> ChooseForProduct(const DenseShape& shape) {
+std::optional<Algorithm> ChooseForProduct(const DenseShape& shape, bool has_bias) {
   if (!SuitsConvolutionKernels(shape)) return {};
   const Algorithm algorithm = ChooseForDenseLayer(shape);
   // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
-  const bool repays_packing = shape.rows > 1024 || (shape.rows > 48 && shape.weights() >= 1 << 19);
-  if (algorithm == Algorithm::kDirect && !repays_packing) return {};
+  // But it writes a bias in a pass of its own.
+  const bool is_faster = shape.rows > 1024 ? has_bias && shape.outputs > 4
+                                           : shape.rows > 48 && shape.weights() >= 1 << 19;
+  if (algorithm == Algorithm::kDirect && !is_faster) return {};
   return algorithm;
 }
 

@@ -12,11 +12,11 @@ struct DenseShape {
   int64_t rows, inputs, outputs;
 };
 
-// For a fused layer: kStock, kDirect, kBfloat16 or kDots.
+// For a fused layer: kDirect, kBfloat16 or kDots, or kStock to run the operator by itself.
 Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue = false);
 
 // For a product: kDirect or kDots, or none if the matrix product is as fast.
-std::optional<Algorithm> ChooseForProduct(const DenseShape& shape);
+std::optional<Algorithm> ChooseForProduct(const DenseShape& shape, bool has_bias);
 
 // Whether such a product runs this pass of FullyConnected faster than stock does.
 bool BeatsStock(const DenseShape& shape, bool is_backward);

@@ -120,7 +120,8 @@ bool RunsAsDenseLayer(Call& call, const Matrix<const float>& x, const Matrix<con
   const bool adds_at_most_a_bias =
       !addend.data || adds_a_number || (addend.row_step == 0 && addend.column_step == 1);
   if (!is_dense(x) || !is_dense(weights) || !is_dense(y) || !adds_at_most_a_bias) return false;
-  const std::optional<Algorithm> algorithm = ChooseForProduct({x.rows, x.columns, y.columns});
+  const std::optional<Algorithm> algorithm =
+      ChooseForProduct({x.rows, x.columns, y.columns}, addend.data);
   if (!algorithm) return false;
   ConvolutionArgs args{};
   args.x = RowsOf({const_cast<float*>(x.data)}, x.rows * x.columns, x.columns);
