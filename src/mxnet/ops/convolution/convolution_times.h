@@ -200,10 +200,8 @@ struct Times {
     const double products = rows * weights / lanes, filters = weights / lanes;
     const double windows = (taps * strides > 1) * rows * groups * depth / lanes;
     const bool fills_16 = lanes == 16 && shape.outputs % 16 == 0;
-    const bool is_first = groups == 1 && !is_turned &&
-                          shape.inputs <= (fills_16     ? 15
-                                           : is_weights ? 3
-                                                        : 7);
+    const int64_t most_plain_inputs = fills_16 ? 15 : is_weights ? 3 : 7;
+    const bool is_first = groups == 1 && !is_turned && shape.inputs <= most_plain_inputs;
     // With AVX-512 it predicts on channels that are last, which suits any count of inputs.
     const bool takes_any = keeps_weights && fills_16 && shape.inputs > 16;
     // A deconvolution's forward pass gets only the widest blocks.

@@ -39,7 +39,8 @@ Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue) {
     return Algorithm::kDots;
   // Stock has a good kernel for one row, but packs its weights for any more.
   if (suits_dots && rows > 1 && inputs >= 1024) return Algorithm::kDots;
-  if (inputs > 8192 && rows > 64) return Algorithm::kStock;
+  // Ours do not share out the terms of such long sums.
+  if (inputs > 8192 && (rows > 64 || (!suits_dots && outputs < 128))) return Algorithm::kStock;
   if (IsNarrow(shape)) {
     // Our work for each vector of outputs needs many rows to repay it, or else a pass saved.
     const bool repays = has_epilogue || (rows >= 32 && outputs <= 1024);
