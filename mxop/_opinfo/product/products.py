@@ -53,7 +53,7 @@ class Dense(Products):
         (60, 2600),
         (410, 24),
         (200, 3, 130),
-        (1100, 9),
+        (4200, 9),
     )
 
     def __init__(self) -> None:
@@ -91,7 +91,8 @@ class Dense(Products):
         if is_long or outputs > 2048 or (outputs == 1 and rows * inputs > 2**17):
             return suits_convolutions, False
         is_small = rows <= 1024 and size <= 16_384
-        is_middling = (4 if size <= 2**18 else 16) <= rows <= 4096 and rows * size <= 2**29
+        most_rows = 2**19 if inputs + outputs <= 96 else 4096
+        is_middling = (4 if size <= 2**18 else 16) <= rows <= most_rows and rows * size <= 2**29
         is_batch = 8 <= rows <= (64 if outputs < 128 else 160)
         is_short = outputs >= 1024 and inputs <= 16 and rows >= 64
         forward = suits_convolutions or ((is_small or is_batch) and not is_short)

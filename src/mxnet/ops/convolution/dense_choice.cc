@@ -83,7 +83,9 @@ bool BeatsStock(const DenseShape& shape, bool is_backward) {
   // large ones it is near the processor's peak, and with few rows near the memory's.
   if (rows <= 1024 && weights <= 16384) return true;
   if (!is_backward) return rows >= 8 && rows <= (outputs < 128 ? 64 : 160);
-  const bool is_middling = rows <= 4096 && outputs <= 4096 && rows * weights <= 1 << 29;
+  // Its passes over short rows are slow however many there are.
+  const int64_t most_rows = inputs + outputs <= 96 ? 1 << 19 : 4096;
+  const bool is_middling = rows <= most_rows && outputs <= 4096 && rows * weights <= 1 << 29;
   return is_middling && (rows >= 16 || (rows >= 4 && weights <= 1 << 18));
 }
 
