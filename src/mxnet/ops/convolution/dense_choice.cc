@@ -12,11 +12,14 @@ bool IsNarrow(const DenseShape& shape) {
   return shape.outputs < 32 || shape.inputs < (shape.rows == 1 && shape.outputs > 4096 ? 192 : 48);
 }
 
-bool SuitsConvolutionKernels(const DenseShape& shape) {
+// kDirect or kDots, if one of those suits a product of this shape.
+std::optional<Algorithm> ConvolutionKernelFor(const DenseShape& shape) {
   const Algorithm algorithm = ChooseForDenseLayer(shape);
-  if (algorithm == Algorithm::kDots) return shape.weights() > 1 << 16 || shape.outputs < 32;
-  return algorithm == Algorithm::kDirect &&
-         (shape.rows > 1024 ? IsNarrow(shape) : shape.weights() > 1 << 16);
+  const bool has_many_weights = shape.weights() > 1 << 16;
+  if (algorithm == Algorithm::kDots && (has_many_weights || shape.outputs < 32)) return algorithm;
+  if (algorithm == Algorithm::kDirect && (shape.rows > 1024 ? IsNarrow(shape) : has_many_weights))
+    return algorithm;
+  return {};
 }
 
 }  // namespace
@@ -53,8 +56,7 @@ Algorithm ChooseForDenseLayer(const DenseShape& shape, bool has_epilogue) {
 }
 
 std::optional<Algorithm> ChooseForProduct(const DenseShape& shape, bool has_bias) {
-  if (!SuitsConvolutionKernels(shape)) return {};
-  const Algorithm algorithm = ChooseForDenseLayer(shape);
+  const std::optional<Algorithm> algorithm = ConvolutionKernelFor(shape);
   // The matrix product packs a few dozen rows in the place of the weights, and starts sooner.
   // But it writes a bias in a pass of its own.
   const bool is_faster = shape.rows > 1024 ? has_bias && shape.outputs > 4
@@ -67,9 +69,9 @@ bool BeatsStock(const DenseShape& shape, bool is_backward) {
   const auto [rows, inputs, outputs] = shape;
   const int64_t weights = shape.weights();
   if (RoundsProducts() && RepaysBfloat16(rows, inputs, outputs)) return true;
-  if (!is_backward && SuitsConvolutionKernels(shape)) return true;
+  if (!is_backward && ConvolutionKernelFor(shape)) return true;
   // Turned round, a layer of one unit has one row, and its data for weights.
-  if (!is_backward && outputs == 1 && SuitsConvolutionKernels({1, inputs, rows})) return true;
+  if (!is_backward && outputs == 1 && ConvolutionKernelFor({1, inputs, rows})) return true;
   // The matrix product does not share out the terms of a sum, so long ones need outputs to share.
   const bool is_long =
       (outputs < 64 && inputs > 1024 && std::max<int64_t>(rows, 8) * inputs > 1 << 14) ||
@@ -83,7 +85,7 @@ bool BeatsStock(const DenseShape& shape, bool is_backward) {
   // large ones it is near the processor's peak, and with few rows near the memory's.
   if (rows <= 1024 && weights <= 16384) return true;
   if (!is_backward) return rows >= 8 && rows <= (outputs < 128 ? 64 : 160);
-  // Its passes over short rows are slow however many there are.
+  // Stock's passes over short rows are slow however many there are.
   const int64_t most_rows = inputs + outputs <= 96 ? 1 << 19 : 4096;
   const bool is_middling = rows <= most_rows && outputs <= 4096 && rows * weights <= 1 << 29;
   return is_middling && (rows >= 16 || (rows >= 4 && weights <= 1 << 18));
